@@ -1,0 +1,65 @@
+"""VIST as it is published: `<split>.story-in-sequence.json` and folders of photos."""
+
+from functools import cache
+from pathlib import Path
+
+from storyctl.api import Photo, Reader, Story, StoryctlError
+from storyctl.files.fields import canonical_split
+from storyctl.files.photo_search import index_by_stem
+from storyctl.files.text import read_json
+from storyctl.files.vist import parse_vist
+
+_ENDING = "story-in-sequence.json"
+
+
+class VistReader(Reader):
+    """Takes the dataset's folder, its `sis` folder, or one annotation file."""
+
+    protocol = "vist-album"
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        return bool(_annotation_files(path))
+
+    def read(self, path: Path) -> list[Story]:
+        files_by_stem = index_by_stem(_dataset_root(path))
+
+        @cache
+        def photo(photo_id: str) -> Photo:
+            file = files_by_stem.get(photo_id)
+            return Photo(photo_id, Path(file) if file else None)
+
+        by_split: dict[str, Path] = {}
+        for file in _annotation_files(path):
+            split = canonical_split(file.name[: -len(_ENDING)].rstrip("._-")) or "train"
+            if (other := by_split.setdefault(split, file)) != file:
+                raise StoryctlError(
+                    f"Both {other} and {file} hold the {split} split.",
+                    hint="Move one of them out of the dataset's folder.",
+                )
+        return [
+            story
+            for split, file in by_split.items()
+            for story in parse_vist(read_json(file), file, split=split, photo=photo)
+        ]
+
+
+def _annotation_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.name.endswith(_ENDING) else []
+    # Globbing every child would list each of the 210,000 photos.
+    folders = [path, path / "sis", *(path / name / "sis" for name in ("annotations", "SIS"))]
+    folders.append(path / "annotations")
+    return [
+        file
+        for folder in folders
+        for file in sorted(folder.glob(f"*{_ENDING}"))
+        if not file.name.startswith(".")
+    ]
+
+
+def _dataset_root(path: Path) -> Path:
+    root = path if path.is_dir() else path.parent
+    while root.resolve().name.lower() in ("sis", "annotations"):
+        root = root.resolve().parent
+    return root

@@ -1,0 +1,3 @@
+from storyctl.cli.main import main
+
+main()

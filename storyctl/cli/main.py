@@ -1,0 +1,57 @@
+"""The `storyctl` command. Command modules import their workflows late, to keep `--help` quick."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from storyctl import __version__
+from storyctl.cli.console import TerminalReporter
+from storyctl.cli.plugins import plugins
+from storyctl.errors import StoryctlError, first_line
+from storyctl.reporting import reporting_to
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (plugins,):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"storyctl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _storyctl(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Write stories about photos, train the models that do it, and score the result."""
+
+
+def main() -> None:
+    # A scheduler's SIGTERM unwinds as Ctrl-C does, so that work is saved and children end.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line and return its exit status."""
+    reporter = TerminalReporter()
+    try:
+        with reporting_to(reporter):
+            app(arguments, prog_name="storyctl")
+    except SystemExit as exit_request:
+        return int(exit_request.code or 0)
+    except (StoryctlError, OSError) as error:
+        if os.environ.get("STORYCTL_DEBUG"):
+            raise
+        known = error if isinstance(error, StoryctlError) else StoryctlError(first_line(error))
+        reporter.fail(known)
+        return 1
+    return 0

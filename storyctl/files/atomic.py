@@ -1,0 +1,95 @@
+"""Writes that either happen whole or not at all, and the lock that keeps a second writer out."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from storyctl.errors import StoryctlError
+
+_TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.tmp")
+
+
+@contextmanager
+def publishing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path; the file or folder made there is synced and renamed to `path`."""
+    # Renaming onto a link would replace the link and leave its target stale.
+    target = path.resolve() if path.is_symlink() else path
+    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        for made in [*temporary.rglob("*"), temporary] if temporary.is_dir() else [temporary]:
+            _sync(made)
+        temporary.replace(target)
+        _sync(target.parent)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        _remove(temporary)
+
+
+def write_text(path: Path, text: str) -> None:
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        # A device or a pipe, such as /dev/stdout, must be written to and never replaced.
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+        return
+    with publishing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(path: Path, value: object, *, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold `folder` against other processes, and clear what a killed writer left half-made."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise StoryctlError(
+            f"Another storyctl process is writing to {folder}.",
+            hint="Wait for it to finish, or stop it, and then repeat this command.",
+        ) from None
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    try:
+        for leftover in list(folder.rglob(".*.tmp")):
+            if _TEMPORARY.fullmatch(leftover.name):
+                _remove(leftover)
+        yield
+    finally:
+        lock.release()
+
+
+def cannot_write(path: Path, error: OSError) -> StoryctlError:
+    return StoryctlError(
+        f"Cannot write {path}: {error.strerror or error}.",
+        hint="Check the path, its permissions and the free space, then repeat the command.",
+    )
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    elif path.exists():
+        path.unlink()

@@ -1,0 +1,85 @@
+"""Finding photo files, whatever their ending or its case."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from storyctl.records import natural_key
+
+# In order of preference, for a photo that exists under several endings.
+PHOTO_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".avif"),
+    *(".gif", ".bmp", ".tif", ".tiff", ".jfif", ".jpe"),
+)
+_RANK = {suffix: rank for rank, suffix in enumerate(PHOTO_SUFFIXES)}
+_SIDE_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
+
+def photos_in(folder: Path) -> list[Path]:
+    """The photos directly in `folder`, in natural order, without hidden or side files."""
+    names = [name for name in _names_in(folder) if _is_photo(name)]
+    return [folder / name for name in sorted(names, key=natural_key)]
+
+
+def index_by_stem(root: Path) -> dict[str, str]:
+    """Map the name without its ending to the path, for every photo at any depth below `root`."""
+    return _best_by_stem(
+        (folder, name) for folder, names in walk(root) for name in names if _is_photo(name)
+    )
+
+
+def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield each visible folder below `root` with its file names. Links are followed once."""
+    seen = set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted(c for c in children if c[0] != "." and c not in _SIDE_FOLDERS)
+        yield folder, sorted(names)
+
+
+class PhotoFinder:
+    """Resolves paths from an annotation file, listing each folder once."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, tuple[set[str], dict[str, str]]] = {}
+
+    def find(self, path: Path) -> Path:
+        """`path` itself, or else the same name with another ending. An absent photo is kept."""
+        folder = path.parent
+        if folder not in self._folders:
+            listed = _names_in(folder)
+            photos = ((str(folder), name) for name in listed if _is_photo(name))
+            self._folders[folder] = set(listed), _best_by_stem(photos)
+        names, by_stem = self._folders[folder]
+        if path.name in names:
+            return path
+        other = by_stem.get(path.stem if _is_photo(path.name) else path.name)
+        return Path(other) if other else path
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name for entry in entries if not entry.is_dir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def _is_photo(name: str) -> bool:
+    return not name.startswith(".") and _suffix(name) in _RANK
+
+
+def _best_by_stem(files: Iterable[tuple[str, str]]) -> dict[str, str]:
+    best: dict[str, str] = {}
+    for folder, name in files:
+        stem = name[: name.rfind(".")]
+        if stem not in best or _RANK[_suffix(name)] < _RANK[_suffix(best[stem])]:
+            best[stem] = f"{folder}{os.sep}{name}"
+    return best

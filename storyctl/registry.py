@@ -1,0 +1,127 @@
+"""Finds plugins through entry points, each on its own so that a broken one breaks no other."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import pluggy
+
+from storyctl import hookspecs
+from storyctl.errors import StoryctlError, first_line
+from storyctl.hookspecs import ENTRY_POINT_GROUP, KINDS, PluginSpec
+
+BUILT_IN = "storyctl"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginEntry:
+    """A plugin that was found. `kind` is `unknown` when its entry point did not even load."""
+
+    kind: str
+    name: str
+    distribution: str
+    summary: str = ""
+    target: str = ""
+    error: str | None = None
+
+
+@cache
+def discover() -> tuple[PluginEntry, ...]:
+    """List every plugin without importing its class. Built-ins come first and keep their names."""
+    points = sorted(
+        entry_points(group=ENTRY_POINT_GROUP),
+        key=lambda point: (_distribution(point) != BUILT_IN, _distribution(point), point.name),
+    )
+    found: list[PluginEntry] = []
+    owners: dict[tuple[str, str], str] = {}
+    for entry in (entry for point in points for entry in _entries_of(point)):
+        if entry.error is None and (owner := owners.get((entry.kind, entry.name))):
+            entry = PluginEntry(**vars(entry) | {"error": f"{owner} already has this name"})
+        elif entry.error is None:
+            owners[entry.kind, entry.name] = entry.distribution
+        found.append(entry)
+    return tuple(found)
+
+
+def available(kind: str) -> list[PluginEntry]:
+    return [entry for entry in discover() if entry.kind == kind and entry.error is None]
+
+
+def load(kind: str, name: str) -> Any:
+    """Import the class of the chosen plugin."""
+    entry = next((entry for entry in available(kind) if entry.name == name), None)
+    if entry is None:
+        raise _unknown(kind, name)
+    module, _, attribute = entry.target.partition(":")
+    try:
+        with redirect_stdout(sys.stderr):
+            return getattr(import_module(module), attribute)
+    except (Exception, SystemExit) as error:
+        raise StoryctlError(
+            f"The {kind} {name} from {entry.distribution} does not load: {_describe(error)}",
+            hint=f"Repair or reinstall {entry.distribution}, or choose another {kind}.",
+        ) from error
+
+
+def _entries_of(point: EntryPoint) -> list[PluginEntry]:
+    distribution = _distribution(point)
+
+    def broken(kind: str, error: BaseException) -> PluginEntry:
+        return PluginEntry(
+            kind=kind, name=point.name, distribution=distribution, error=_describe(error)
+        )
+
+    manager = pluggy.PluginManager(ENTRY_POINT_GROUP)
+    manager.add_hookspecs(hookspecs)
+    entries = []
+    # A plugin that prints while loading must not spoil the JSON on stdout.
+    with redirect_stdout(sys.stderr):
+        try:
+            manager.register(point.load())
+            manager.check_pending()
+        except (Exception, SystemExit) as error:
+            return [broken("unknown", error)]
+        for kind in KINDS:
+            try:
+                entries += [
+                    PluginEntry(kind=kind, distribution=distribution, **vars(_checked(spec)))
+                    for specs in getattr(manager.hook, f"storyctl_{kind}s")()
+                    for spec in specs
+                ]
+            except (Exception, SystemExit) as error:
+                entries.append(broken(kind, error))
+    return entries
+
+
+def _checked(spec: object) -> PluginSpec:
+    if not isinstance(spec, PluginSpec) or ":" not in spec.target:
+        raise TypeError(f"expected PluginSpec(name, summary, 'module:Class'), got {spec!r}")
+    return spec
+
+
+def _unknown(kind: str, name: str) -> StoryctlError:
+    names = ", ".join(entry.name for entry in available(kind)) or "none"
+    suspects = "".join(
+        f" It may belong to {entry.distribution}, which is broken ({entry.error})."
+        for entry in discover()
+        if entry.error and entry.kind in (kind, "unknown")
+    )
+    return StoryctlError(f"There is no {kind} named {name}.", hint=f"Installed: {names}.{suspects}")
+
+
+def _distribution(point: EntryPoint) -> str:
+    return _name_of(point.dist) if point.dist else "unknown"
+
+
+@cache
+def _name_of(distribution: Any) -> str:
+    # Each look-up parses the package's whole metadata file.
+    return str(distribution.name)
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"

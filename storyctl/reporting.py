@@ -1,0 +1,62 @@
+"""Notes, warnings and progress from library code, which never prints.
+
+The CLI installs a reporter that draws on stderr. Without one, messages go to the `storyctl`
+logger and progress is dropped.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+_logger = logging.getLogger("storyctl")
+
+
+class Task:
+    """A piece of long work."""
+
+    def advance(self, amount: int = 1, *, status: str | None = None) -> None:
+        """Count `amount` more as done, and replace the text beside the bar with `status`."""
+
+
+class Reporter:
+    def note(self, message: str) -> None:
+        _logger.info(message)
+
+    def warn(self, message: str) -> None:
+        _logger.warning(message)
+
+    def progress(
+        self, description: str, total: int | None, done: int
+    ) -> AbstractContextManager[Task]:
+        return nullcontext(Task())
+
+
+_LOGGING = Reporter()
+_current: ContextVar[Reporter] = ContextVar("reporter", default=_LOGGING)
+
+
+@contextmanager
+def reporting_to(reporter: Reporter) -> Iterator[None]:
+    token = _current.set(reporter)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def note(message: str) -> None:
+    """Tell the user of an inferred choice or a step taken."""
+    _current.get().note(message)
+
+
+def warn(message: str) -> None:
+    """Tell the user of something that may change how they read the result."""
+    _current.get().warn(message)
+
+
+def progress(
+    description: str, total: int | None = None, *, done: int = 0
+) -> AbstractContextManager[Task]:
+    """Show a progress bar while the block runs."""
+    return _current.get().progress(description, total, done)

@@ -1,0 +1,1 @@
+"""Protocols, tokenisers, metric arithmetic and statistics. Never imports torch."""

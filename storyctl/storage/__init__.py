@@ -1,0 +1,1 @@
+"""The stored formats: features, runs and predictions."""

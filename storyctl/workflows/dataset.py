@@ -1,0 +1,67 @@
+"""Opening a dataset with whichever reader recognises it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from storyctl import registry
+from storyctl.contracts.reader import Reader
+from storyctl.errors import StoryctlError, counted, first_line
+from storyctl.files.fields import canonical_split
+from storyctl.records import Story
+from storyctl.reporting import note, warn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    path: Path
+    protocol: str | None
+    stories: list[Story]
+
+    @property
+    def splits(self) -> Counter[str]:
+        return Counter(story.split or "train" for story in self.stories)
+
+    def split(self, name: str) -> list[Story]:
+        name = canonical_split(name)
+        if name not in self.splits:
+            raise StoryctlError(
+                f"{self.path} has no {name} split.", hint=f"It has: {', '.join(self.splits)}."
+            )
+        return [story for story in self.stories if story.split == name]
+
+
+def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
+    """Read `path`. Texts that name no split are training data."""
+    if not path.exists():
+        raise StoryctlError(
+            f"There is no dataset at {path}.",
+            hint="Pass --data PATH, or link your dataset to `data` in this folder.",
+        )
+    name = reader_name or detect_reader(path)
+    if name is None:
+        names = ", ".join(entry.name for entry in registry.available("reader"))
+        raise StoryctlError(
+            f"No reader recognises {path} (tried: {names}).",
+            hint="Name VIST's folder, which holds sis/train.story-in-sequence.json, "
+            "or a .jsonl file with id, split, photos and sentences on each line.",
+        )
+    reader: Reader = registry.load("reader", name)()
+    stories = [s if s.split else replace(s, split="train") for s in reader.read(path)]
+    if not stories:
+        raise StoryctlError(f"{path} holds no stories.", hint="Check the path.")
+    dataset = Dataset(path=path, protocol=reader.protocol, stories=stories)
+    sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.splits.items())
+    note(f"Data: {path}, read as {name}; {counted(len(stories), 'story')} ({sizes}).")
+    return dataset
+
+
+def detect_reader(path: Path) -> str | None:
+    """The first reader that recognises `path`. Other packages' readers are asked last."""
+    for entry in registry.available("reader"):
+        try:
+            if registry.load("reader", entry.name).detect(path):
+                return entry.name
+        except Exception as error:
+            warn(f"The reader {entry.name} from {entry.distribution} failed: {first_line(error)}")
+    return None

@@ -1,0 +1,42 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from storyctl.cli.main import run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real datasets, which are not ours to ship."""
+    folder = os.environ.get("STORYCTL_TEST_DATA")
+    if not folder:
+        pytest.skip("set STORYCTL_TEST_DATA to the folder of real datasets")
+    return Path(folder).resolve()
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.stderr
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def storyctl(capsys, tmp_path, monkeypatch):
+    """Run a command line in this process, with `tmp_path` as the workspace."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return invoke

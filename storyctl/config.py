@@ -1,0 +1,101 @@
+"""Settings from `storyctl.toml`, `--config`, `--set` and flags. Later sources beat earlier ones."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from storyctl.errors import StoryctlError
+from storyctl.files.text import read_text
+from storyctl.options import OptionsT, parse_options
+from storyctl.reporting import note
+
+WORKSPACE_FILE = Path("storyctl.toml")
+SECTIONS = ("data", "encoder", "decoder", "train", "mle", "search", "metric")
+
+
+class Config:
+    """Sections of settings, each validated by the code that uses it."""
+
+    def __init__(self, sections: Mapping[str, Any] | None = None) -> None:
+        self._sections: dict[str, dict[str, Any]] = deepcopy(dict(sections or {}))
+
+    def section(self, name: str) -> dict[str, Any]:
+        return deepcopy(self._sections.get(name, {}))
+
+    def options(self, name: str, kind: type[OptionsT]) -> OptionsT:
+        return parse_options(kind, self.section(name), section=name)
+
+    def with_flags(self, flags: Mapping[str, Any]) -> "Config":
+        """Lay `section.key` values over these settings. None stands for a flag not given."""
+        changed = Config(self._sections)
+        for key, value in flags.items():
+            if value is not None:
+                value = str(value) if isinstance(value, Path) else value
+                _merge(changed._sections, _nested(key, value))
+        return changed
+
+
+def load_config(file: Path | None = None, assignments: Sequence[str] = ()) -> Config:
+    """Read the workspace's file if there is one, then `file`, then `KEY=VALUE` assignments."""
+    sections: dict[str, Any] = {}
+    for path in [WORKSPACE_FILE] * WORKSPACE_FILE.is_file() + ([file] if file else []):
+        _merge(sections, _checked(_read_toml(path), str(path)))
+        note(f"Settings: {path}.")
+    for assignment in assignments:
+        _merge(sections, _checked(_parse_assignment(assignment), f"--set {assignment}"))
+    return Config(sections)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise StoryctlError(
+            f"{path} is not valid TOML: {error}.",
+            hint='Correct it there. Text needs quotes, as in backbone = "resnet50".',
+        ) from None
+
+
+def _parse_assignment(assignment: str) -> dict[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not equals or "." not in key:
+        raise StoryctlError(
+            f"Cannot read --set {assignment}.",
+            hint="Write SECTION.KEY=VALUE, as in --set decoder.hidden=512.",
+        )
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        value = text.strip()
+    return _nested(key.strip(), value)
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
+
+
+def _checked(sections: dict[str, Any], source: str) -> dict[str, Any]:
+    for name, section in sections.items():
+        if name not in SECTIONS or not isinstance(section, dict):
+            raise StoryctlError(
+                f"{source}: {name} is not a section of settings.",
+                hint=f"Every setting belongs under one of: {', '.join(SECTIONS)}. "
+                'For example, path = "..." goes under [data].',
+            )
+    return sections
+
+
+def _merge(into: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        # Flags are spelt with hyphens, so people spell settings that way too.
+        key = key if isinstance(value, dict) else key.replace("-", "_")
+        if not isinstance(value, dict):
+            into[key] = value
+            continue
+        if not isinstance(into.get(key), dict):
+            into[key] = {}
+        _merge(into[key], value)

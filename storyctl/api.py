@@ -7,35 +7,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from storyctl.contracts.encoder import Encoder, Features, StreamShape
     from storyctl.contracts.reader import Reader
-    from storyctl.errors import StoryctlError
+    from storyctl.errors import BadPhotoError, StoryctlError
+    from storyctl.files.photos import open_photo
     from storyctl.hookspecs import PluginSpec, hookimpl
     from storyctl.options import Options
     from storyctl.records import Photo, Story
     from storyctl.reporting import note, progress, warn
 
 _HOMES = {
+    "BadPhotoError": "errors",
+    "Encoder": "contracts.encoder",
+    "Features": "contracts.encoder",
     "Options": "options",
     "Photo": "records",
     "PluginSpec": "hookspecs",
     "Reader": "contracts.reader",
     "Story": "records",
     "StoryctlError": "errors",
+    "StreamShape": "contracts.encoder",
     "hookimpl": "hookspecs",
     "note": "reporting",
+    "open_photo": "files.photos",
     "progress": "reporting",
     "warn": "reporting",
 }
 
 __all__ = [
+    "BadPhotoError",
+    "Encoder",
+    "Features",
     "Options",
     "Photo",
     "PluginSpec",
     "Reader",
     "Story",
     "StoryctlError",
+    "StreamShape",
     "hookimpl",
     "note",
+    "open_photo",
     "progress",
     "warn",
 ]

@@ -1,4 +1,4 @@
-"""The one exception that users see, and the wording that its messages share."""
+"""The exceptions that users see, and the wording that their messages share."""
 
 from collections.abc import Collection
 from itertools import islice
@@ -14,6 +14,10 @@ class StoryctlError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
+
+
+class BadPhotoError(StoryctlError):
+    """One photo cannot be used. The message is the reason alone: the core adds the name."""
 
 
 def name_some(names: Collection[object], *, most: int = 5) -> str:

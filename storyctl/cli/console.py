@@ -34,7 +34,7 @@ def show(result: RenderableType) -> None:
 
 
 def show_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2, default=str))
 
 
 class TerminalReporter(Reporter):

@@ -9,12 +9,16 @@ import typer
 
 from storyctl import __version__
 from storyctl.cli.console import TerminalReporter
+from storyctl.cli.extract import extract
 from storyctl.cli.plugins import plugins
 from storyctl.errors import StoryctlError, first_line
 from storyctl.reporting import reporting_to
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (plugins,):
+for command in (
+    extract,
+    plugins,
+):
     app.command()(command)
 
 

@@ -3,13 +3,23 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from storyctl import registry
 from storyctl.contracts.reader import Reader
-from storyctl.errors import StoryctlError, counted, first_line
+from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files.fields import canonical_split
-from storyctl.records import Story
+from storyctl.options import Options
+from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
+
+
+class DataOptions(Options):
+    """The `data` settings. `reader` is detected from the path unless it is named."""
+
+    path: Path | None = None
+    reader: str | None = None
+    bad_photos: Literal["skip", "stop"] = "skip"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +31,15 @@ class Dataset:
     @property
     def splits(self) -> Counter[str]:
         return Counter(story.split or "train" for story in self.stories)
+
+    def photos(self) -> list[Photo]:
+        """Each photo once, in order of first use. Texts without photos are refused."""
+        if bare := [story.id for story in self.stories if not story.photos]:
+            raise StoryctlError(
+                f"{self.path} names no photos for {name_some(bare)}.",
+                hint='Give every text a "photos" list.',
+            )
+        return list({photo.id: photo for story in self.stories for photo in story.photos}.values())
 
     def split(self, name: str) -> list[Story]:
         name = canonical_split(name)

@@ -1,0 +1,96 @@
+"""A ResNet rebuilt for inference: the same function in far fewer passes over memory."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torchvision.models import ResNet
+
+from storyctl.nn.products import uses_onednn
+
+
+class FoldedResNet(nn.Module):
+    """Batch norm is folded into the convolutions, and tensors are channels-last."""
+
+    def __init__(self, model: ResNet) -> None:
+        super().__init__()
+        self.stem = _FoldedConvolution(model.conv1, model.bn1, relu=True)
+        self.pool = model.maxpool
+        stages = (model.layer1, model.layer2, model.layer3, model.layer4)
+        self.blocks = nn.Sequential(*(_Block(block) for stage in stages for block in stage))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
+        return self.blocks(self.pool(self.stem(pixels))).mean(dim=(2, 3))
+
+
+class _Block(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        parts = dict(block.named_children())
+        *inner, self.last = (
+            _FoldedConvolution(parts[f"conv{number}"], parts[f"bn{number}"], relu=True)
+            for number in (1, 2, 3)
+            if f"conv{number}" in parts
+        )
+        self.inner = nn.Sequential(*inner)
+        self.shortcut: nn.Module = nn.Identity()
+        if "downsample" in parts:
+            convolution, norm = parts["downsample"].children()
+            self.shortcut = _FoldedConvolution(convolution, norm, relu=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.last(self.inner(inputs), self.shortcut(inputs))
+
+
+class _FoldedConvolution(nn.Module):
+    """Convolution, batch norm, the residual sum and ReLU. On a CPU they are one oneDNN call."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, convolution: nn.Module, norm: nn.Module, *, relu: bool) -> None:
+        super().__init__()
+        assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
+        assert norm.running_mean is not None and norm.running_var is not None
+        weight, bias = fuse_conv_bn_weights(
+            convolution.weight,
+            None,
+            norm.running_mean,
+            norm.running_var,
+            norm.eps,
+            norm.weight,
+            norm.bias,
+        )
+        self.register_buffer("weight", weight.data.contiguous(memory_format=torch.channels_last))
+        self.register_buffer("bias", bias.data)
+        self._padding = [int(side) for side in convolution.padding]
+        self._stride, self._dilation = list(convolution.stride), list(convolution.dilation)
+        self._groups, self._relu = convolution.groups, relu
+        self._packed: dict[torch.Size, Tensor] = {}
+
+    def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
+        """`residual` is overwritten."""
+        if uses_onednn(inputs):
+            return self._fused(inputs, residual)
+        outputs = functional.conv2d(
+            inputs, self.weight, self.bias, self._stride, self._padding, self._dilation, self._groups
+        )
+        if residual is not None:
+            outputs += residual
+        return outputs.relu_() if self._relu else outputs
+
+    def _fused(self, inputs: Tensor, residual: Tensor | None) -> Tensor:
+        onednn = torch.ops.mkldnn
+        geometry = (self._padding, self._stride, self._dilation, self._groups)
+        if inputs.shape not in self._packed:
+            # oneDNN's best layout depends on the input's shape; only the latest is kept.
+            packed = onednn._reorder_convolution_weight(self.weight, *geometry, list(inputs.shape))
+            self._packed = {inputs.shape: packed}
+        parameters = (self._packed[inputs.shape], self.bias, *geometry)
+        if residual is None:
+            activation = "relu" if self._relu else "none"
+            return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")
+        return onednn._convolution_pointwise_.binary(
+            residual, inputs, *parameters, "add", 1.0, "relu", [], ""
+        )

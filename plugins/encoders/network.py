@@ -1,0 +1,23 @@
+"""What the `backbone` encoder needs from a network, whichever library it comes from."""
+
+from dataclasses import dataclass
+
+from PIL.Image import Resampling
+from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """`module` maps normalised pixels [P, 3, size, size] to pooled features [P, D]."""
+
+    module: nn.Module
+    architecture: str
+    weights: str
+    digest: str
+    revision: str | None
+    pooling: str
+    size: int = 224
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    resampling: Resampling = Resampling.BILINEAR
+    crop_fraction: float = 0.875

@@ -1,0 +1,104 @@
+"""Getting a backbone's weights from a file or the Hugging Face hub, without running any code."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from storyctl.api import StoryctlError
+from storyctl.errors import first_line
+
+_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`revision` is the commit that was downloaded, and None for any other source."""
+
+    tensors: dict[str, Tensor]
+    source: str
+    revision: str | None = None
+
+
+def is_local(name: str) -> bool:
+    """Whether `name` is meant as a path, even if nothing is there."""
+    looks_like_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
+    return looks_like_path or name.endswith(_WEIGHT_SUFFIXES) or Path(name).exists()
+
+
+def get_weights(name: str, revision: str | None) -> Weights:
+    if is_local(name):
+        path = Path(name).expanduser()
+        return Weights(read_weights(path / "model.safetensors" if path.is_dir() else path), name)
+    path = hub_file(name, "model.safetensors", revision)
+    return Weights(read_weights(path), name, revision_of(path))
+
+
+def hub_file(repository: str, name: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, revision=revision))
+    except Exception as error:
+        raise cannot_download(repository, error) from error
+
+
+def revision_of(hub_path: Path) -> str:
+    """The hub's cache keeps a file in a folder named after its commit."""
+    return hub_path.parent.name
+
+
+def cannot_download(repository: str, error: Exception) -> StoryctlError:
+    return StoryctlError(
+        f"Cannot get {repository} from the Hugging Face hub ({type(error).__name__}).",
+        hint=f"Check the name. If this machine is offline, run `hf download {repository}` on one "
+        "that shares its cache, or pass a local copy with --weights.",
+    )
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """Read safetensors, or a PyTorch file with the loader that admits nothing but tensors."""
+    if not path.is_file():
+        raise StoryctlError(f"There is no weights file at {path}.", hint="Check the path.")
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        found = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    except Exception as error:
+        is_refusal = "weights_only" in str(error).lower().replace(" ", "_")
+        reason = "it is not a file of plain tensors" if is_refusal else first_line(error)
+        raise StoryctlError(
+            f"Cannot read the weights in {path}: {reason}.",
+            hint="Use a .safetensors file, or a state dict saved by torch.save. "
+            "Pickled models are never loaded, because they can run code.",
+        ) from None
+    for wrapper in ("state_dict", "model"):
+        if isinstance(found, Mapping) and isinstance(found.get(wrapper), Mapping):
+            found = found[wrapper]
+    if not isinstance(found, Mapping) or not any(isinstance(v, Tensor) for v in found.values()):
+        raise StoryctlError(f"{path} holds no state dict.", hint="Save model.state_dict().")
+    return {
+        str(key).removeprefix("module."): value
+        for key, value in found.items()
+        if isinstance(value, Tensor)
+    }
+
+
+def weights_digest(tensors: Mapping[str, Tensor]) -> str:
+    """A hash of the numbers alone, so that one model has one fingerprint in any file format."""
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        if tensors[name].is_floating_point():
+            digest.update(tensors[name].detach().float().cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def does_not_fit(weights: str, backbone: str, reason: str) -> StoryctlError:
+    return StoryctlError(
+        f"The weights in {weights} do not fit {backbone}: {reason}.",
+        hint="Name the backbone that they belong to with --backbone.",
+    )

@@ -1,0 +1,70 @@
+"""`storyctl extract`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from storyctl.cli.console import plain, show, show_json
+from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Data
+from storyctl.errors import counted
+from storyctl.reporting import warn
+
+if TYPE_CHECKING:
+    from storyctl.workflows.extract import Extraction
+
+
+def extract(
+    data: Data = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="A torchvision ResNet, or a timm or transformers model. Default: resnet152",
+        ),
+    ] = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(metavar="FILE_OR_HUB_NAME", help="Other weights for the backbone."),
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="An encoder plugin, such as arel. Default: backbone"),
+    ] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn a dataset's photos into stored features. Repeat the command to resume it."""
+    from storyctl.config import load_config
+    from storyctl.workflows.extract import extract as extract_features
+
+    flags = {
+        "data.path": data,
+        "encoder.name": encoder,
+        "encoder.backbone": backbone,
+        "encoder.weights": weights,
+    }
+    result = extract_features(load_config(config, assignments or ()).with_flags(flags))
+    _warn_of_bad_photos(result)
+    if as_json:
+        show_json(asdict(result))
+        return
+    show(
+        plain(
+            f"{counted(result.encoded + result.reused, 'photo')} in {result.store}: "
+            f"{result.encoded:,} encoded now, {result.reused:,} already there, "
+            f"{len(result.bad_photos):,} bad."
+        )
+    )
+
+
+def _warn_of_bad_photos(result: "Extraction") -> None:
+    for bad in result.bad_photos:
+        warn(f"Bad photo {bad.path or bad.id}: {bad.reason}. Stories: {', '.join(bad.stories)}.")
+    if result.bad_photos:
+        warn(
+            "Policy: `train` leaves out the stories with a bad photo. `sample` keeps every story, "
+            "shows the model the nearest good photo instead, and records that. "
+            "Replace the files and repeat this command to add them."
+        )

@@ -1,0 +1,20 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Data = Annotated[
+    Path | None,
+    typer.Option("--data", metavar="PATH", help="A VIST folder or a .jsonl file. Default: data"),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="TOML settings, laid over storyctl.toml."),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as decoder.hidden=512."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

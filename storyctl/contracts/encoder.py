@@ -1,0 +1,69 @@
+"""The contract of an encoder, which turns photos into named streams of features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from storyctl.options import Options, Plugin
+from storyctl.records import Photo
+
+
+@dataclass(frozen=True)
+class StreamShape:
+    """Each photo has up to `regions` vectors of `width` numbers. A pooled photo has one."""
+
+    regions: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Features:
+    """One stream for P photos: `values` [P, R, D], and `mask` [P, R], true for real regions.
+
+    Without a mask, every region is real.
+    """
+
+    values: NDArray[Any]
+    mask: NDArray[Any] | None = None
+
+
+class Encoder(Plugin, ABC):
+    """Load any weights in `__init__`, so that a missing model fails before long work."""
+
+    imported: ClassVar[bool] = False
+    """True for features that another tool made: their recipe is unknown and no photo is read."""
+
+    batch_size: int = 16
+    """Photos in one call of `encode`."""
+
+    @property
+    @abstractmethod
+    def streams(self) -> Mapping[str, StreamShape]:
+        """The streams that `encode` returns. Appearance goes in the one named `visual`."""
+
+    @abstractmethod
+    def recipe(self) -> Mapping[str, Any]:
+        """JSON values for all that decides the features, such as a hash of the weights.
+
+        Its hash is the fingerprint that keeps unlike features apart, so leave out paths.
+        """
+
+    @abstractmethod
+    def load(self, photo: Photo) -> Any:
+        """Read and preprocess one photo, or raise `BadPhotoError`. Runs in several threads."""
+
+    @abstractmethod
+    def encode(self, loaded: Sequence[Any]) -> Mapping[str, Features]:
+        """Encode a batch of what `load` returned."""
+
+    def pinned_options(self) -> Options:
+        """Options that rebuild this very encoder later, with downloads named by revision."""
+        return self.options
+
+    def local_files(self) -> Mapping[str, Path]:
+        """The options that name local weights, which stores and runs then keep a copy of."""
+        return {}

@@ -1,0 +1,77 @@
+"""The one place where a photo file becomes upright RGB pixels."""
+
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from storyctl.errors import BadPhotoError, first_line
+
+# Pillow would otherwise try every format it knows, and hand PostScript to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF", "AVIF")
+
+
+def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.Image:
+    """Decode the first frame, rotated as its EXIF says, with transparency on white.
+
+    A large JPEG is decoded at a reduced scale that keeps both sides at `smallest_side` or more,
+    which is several times faster.
+    """
+    formats = _supported_formats()
+    try:
+        if path is None or not path.is_file():
+            raise BadPhotoError("there is no such file")
+        with Image.open(path, formats=formats) as image:
+            if smallest_side:
+                image.draft(None, (smallest_side, smallest_side))
+            image.load()
+            return _to_rgb(ImageOps.exif_transpose(image))
+    except BadPhotoError:
+        raise
+    except UnidentifiedImageError:
+        raise BadPhotoError(_what_it_is_instead(path)) from None
+    except Image.DecompressionBombError:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise BadPhotoError(f"it is over the limit of {limit:,} pixels") from None
+    except PermissionError:
+        raise BadPhotoError("permission to read it is denied") from None
+    except Exception as error:
+        # Decoders raise nearly anything on damaged data: OSError, SyntaxError, struct.error.
+        raise BadPhotoError(f"it is damaged ({first_line(error)})") from None
+
+
+@cache
+def _supported_formats() -> tuple[str, ...]:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    Image.init()
+    # Phones take photos between Pillow's warning size and its refusal size.
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow clips deep pixels at 255 instead of scaling them, which gives a white photo.
+        pixels = np.asarray(image, dtype=np.float32)
+        full_scale = 1.0 if image.mode == "F" else 65535.0
+        scaled = pixels.clip(min=0) * (255 / max(full_scale, float(pixels.max())))
+        image = Image.fromarray(scaled.round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _what_it_is_instead(path: Path | None) -> str:
+    start = b""
+    if path:
+        with path.open("rb") as file:
+            start = file.read(256)
+    if not start:
+        return "the file is empty"
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return "it is a web page, not a photo"
+    return "it is not in a photo format that storyctl reads"

@@ -1,0 +1,1 @@
+"""What decoders and fusion modes share. Imports torch."""

@@ -1,0 +1,81 @@
+"""What a store and a run remember of the encoder that made their features."""
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from storyctl.contracts.encoder import Encoder, StreamShape
+from storyctl.files.atomic import publishing
+
+_FILES_FOLDER = "encoder"
+
+
+class EncoderRecord(BaseModel):
+    """`files` maps options to copies of local weights, relative to the store or the run."""
+
+    name: str
+    fingerprint: str
+    imported: bool
+    recipe: dict[str, Any]
+    streams: dict[str, StreamShape]
+    options: dict[str, Any]
+    files: dict[str, str] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str, encoder: Encoder) -> Self:
+        recipe = dict(encoder.recipe())
+        identity = json.dumps([name, recipe], sort_keys=True)
+        return cls(
+            name=name,
+            fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:12],
+            imported=encoder.imported,
+            recipe=recipe,
+            streams=dict(encoder.streams),
+            options=encoder.pinned_options().model_dump(mode="json"),
+            files={
+                option: f"{_FILES_FOLDER}/{option}/{path.absolute().name}"
+                for option, path in encoder.local_files().items()
+            },
+        )
+
+    @property
+    def description(self) -> str:
+        if self.imported:
+            return f"imported by {self.name}, recipe unknown"
+        return str(self.recipe.get("architecture", self.name))
+
+    def options_in(self, folder: Path) -> dict[str, Any]:
+        """The encoder's options, with local weights pointing at the copies in `folder`."""
+        return self.options | {option: str(folder / file) for option, file in self.files.items()}
+
+    def copy_files(self, encoder: Encoder, folder: Path) -> None:
+        for option, source in encoder.local_files().items():
+            _copy(source, folder / self.files[option], shutil.copyfile)
+
+    def share_files(self, source: Path, folder: Path) -> None:
+        """Give `folder` the copies that `source` holds, as hard links where that is possible."""
+        for file in self.files.values():
+            _copy(source / file, folder / file, _link_or_copy)
+
+
+def _copy(source: Path, target: Path, copy_file: Any) -> None:
+    if target.exists():
+        return
+    with publishing(target) as temporary:
+        if source.is_dir():
+            hidden = shutil.ignore_patterns(".*")
+            shutil.copytree(source, temporary, copy_function=copy_file, ignore=hidden)
+        else:
+            copy_file(source, temporary)
+
+
+def _link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

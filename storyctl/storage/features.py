@@ -1,0 +1,129 @@
+"""The feature store: each photo once, in float16, in shards that are published whole."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from storyctl.contracts.encoder import Features
+from storyctl.errors import StoryctlError
+from storyctl.records import Photo, natural_key
+from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.manifest import Manifest
+from storyctl.storage.shards import Shard, ShardIndex, write_shard
+from storyctl.storage.stamps import Stamp
+
+FEATURES_FOLDER = Path("features")
+_MANIFEST = "manifest.json"
+
+
+class StoreManifest(Manifest):
+    """`data` is the dataset last extracted. `bad_photos` maps photo ids to what was wrong."""
+
+    FORMAT: ClassVar[str] = "storyctl-features"
+    VERSION: ClassVar[int] = 1
+
+    encoder: EncoderRecord
+    data: str | None = None
+    bad_photos: dict[str, str] = Field(default_factory=dict)
+
+
+class Location(NamedTuple):
+    shard: int
+    row: int
+
+
+class FeatureStore:
+    def __init__(self, path: Path) -> None:
+        if not self.exists(path):
+            raise StoryctlError(
+                f"{path} is not a feature store.",
+                hint="Name a folder that `storyctl extract` made under features/.",
+            )
+        self.path = path
+        self.manifest = StoreManifest.read(path / _MANIFEST)
+        self.encoder = self.manifest.encoder
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / _MANIFEST).is_file()
+
+    @classmethod
+    def create(cls, path: Path, encoder: EncoderRecord) -> "FeatureStore":
+        StoreManifest(encoder=encoder).write(path / _MANIFEST)
+        return cls(path)
+
+    @staticmethod
+    def paths_in(root: Path) -> list[Path]:
+        """The stores in `root`, the most recently extracted first."""
+        manifests = sorted(root.glob(f"*/{_MANIFEST}"), key=lambda file: -file.stat().st_mtime_ns)
+        return [file.parent for file in manifests]
+
+    def save_manifest(self) -> None:
+        self.manifest.write(self.path / _MANIFEST)
+
+    def locate(self, photo: Photo) -> Location | None:
+        """Find the features of this very photo: datasets may share ids, and files may change."""
+        locations = self._locations.get(photo.id)
+        if not locations:
+            return None
+        if photo.path is None or self.encoder.imported:
+            return locations[-1]
+        try:
+            for location in reversed(locations):
+                stamp = self._shards[location.shard].index.stamps[location.row]
+                if stamp is None or stamp.matches(photo.path):
+                    return location
+        except OSError:
+            # Features are often moved to a cluster without their photos.
+            return locations[-1]
+        return None
+
+    def read(self, locations: Sequence[Location], streams: Iterable[str]) -> dict[str, Features]:
+        slots: dict[int, list[int]] = defaultdict(list)
+        for slot, location in enumerate(locations):
+            slots[location.shard].append(slot)
+        found = {}
+        for name in streams:
+            shape = self.encoder.streams[name]
+            values = np.empty((len(locations), shape.regions, shape.width), np.float16)
+            mask = np.empty((len(locations), shape.regions), np.bool_)
+            for number, chosen in slots.items():
+                rows = [locations[slot].row for slot in chosen]
+                values[chosen] = self._shards[number].values(name, rows)
+                mask[chosen] = self._shards[number].mask(name, rows)
+            found[name] = Features(values, mask)
+        return found
+
+    def append(
+        self, ids: Sequence[str], stamps: Sequence[Stamp | None], streams: Mapping[str, Features]
+    ) -> None:
+        """Publish one shard. The caller holds the store's lock."""
+        shards, locations = self._shards, self._locations
+        taken = (int(shard.folder.name) for shard in shards if shard.folder.name.isdecimal())
+        folder = self.path / "shards" / f"{max(taken, default=0) + 1:06d}"
+        write_shard(folder, ShardIndex(ids=list(ids), stamps=list(stamps)), streams)
+        shards.append(Shard(folder, self.encoder.streams))
+        _add_locations(locations, len(shards) - 1, ids)
+
+    @cached_property
+    def _shards(self) -> list[Shard]:
+        folders = [folder for folder in self.path.glob("shards/[!.]*") if folder.is_dir()]
+        folders.sort(key=lambda folder: natural_key(folder.name))
+        return [Shard(folder, self.encoder.streams) for folder in folders]
+
+    @cached_property
+    def _locations(self) -> dict[str, list[Location]]:
+        locations: dict[str, list[Location]] = {}
+        for number, shard in enumerate(self._shards):
+            _add_locations(locations, number, shard.index.ids)
+        return locations
+
+
+def _add_locations(locations: dict[str, list[Location]], shard: int, ids: Sequence[str]) -> None:
+    for row, photo_id in enumerate(ids):
+        locations.setdefault(photo_id, []).append(Location(shard, row))

@@ -9,24 +9,36 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from storyctl.contracts.encoder import Encoder, Features, StreamShape
     from storyctl.contracts.reader import Reader
+    from storyctl.contracts.tokenizer import Tokenizer
     from storyctl.errors import BadPhotoError, StoryctlError
     from storyctl.files.photos import open_photo
     from storyctl.hookspecs import PluginSpec, hookimpl
+    from storyctl.nn.batch import Batch, Stream
+    from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
+    from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
     from storyctl.options import Options
     from storyctl.records import Photo, Story
     from storyctl.reporting import note, progress, warn
 
 _HOMES = {
     "BadPhotoError": "errors",
+    "Batch": "nn.batch",
+    "Decoder": "nn.decoder",
+    "DecoderContext": "nn.decoder",
     "Encoder": "contracts.encoder",
     "Features": "contracts.encoder",
     "Options": "options",
     "Photo": "records",
     "PluginSpec": "hookspecs",
     "Reader": "contracts.reader",
+    "Sentences": "nn.decoder",
     "Story": "records",
     "StoryctlError": "errors",
+    "Stream": "nn.batch",
     "StreamShape": "contracts.encoder",
+    "Tokenizer": "contracts.tokenizer",
+    "Vocabulary": "nn.vocabulary",
+    "VocabularyOptions": "nn.vocabulary",
     "hookimpl": "hookspecs",
     "note": "reporting",
     "open_photo": "files.photos",
@@ -36,15 +48,23 @@ _HOMES = {
 
 __all__ = [
     "BadPhotoError",
+    "Batch",
+    "Decoder",
+    "DecoderContext",
     "Encoder",
     "Features",
     "Options",
     "Photo",
     "PluginSpec",
     "Reader",
+    "Sentences",
     "Story",
     "StoryctlError",
+    "Stream",
     "StreamShape",
+    "Tokenizer",
+    "Vocabulary",
+    "VocabularyOptions",
     "hookimpl",
     "note",
     "open_photo",

@@ -32,6 +32,14 @@ class Reporter:
         return nullcontext(Task())
 
 
+class _Silent(Reporter):
+    def note(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        pass
+
+
 _LOGGING = Reporter()
 _current: ContextVar[Reporter] = ContextVar("reporter", default=_LOGGING)
 
@@ -43,6 +51,11 @@ def reporting_to(reporter: Reporter) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def quietly() -> AbstractContextManager[None]:
+    """Drop the messages of work that is repeated many times over."""
+    return reporting_to(_Silent())
 
 
 def note(message: str) -> None:

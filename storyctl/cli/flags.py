@@ -18,3 +18,9 @@ Assignments = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as decoder.hidden=512."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+FeatureFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--features", metavar="DIR", help="A feature store. Default: the latest that fits"
+    ),
+]

@@ -11,12 +11,16 @@ from storyctl import __version__
 from storyctl.cli.console import TerminalReporter
 from storyctl.cli.extract import extract
 from storyctl.cli.plugins import plugins
+from storyctl.cli.sample import sample
+from storyctl.cli.train import train
 from storyctl.errors import StoryctlError, first_line
 from storyctl.reporting import reporting_to
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     extract,
+    train,
+    sample,
     plugins,
 ):
     app.command()(command)
@@ -41,6 +45,8 @@ def _storyctl(
 def main() -> None:
     # A scheduler's SIGTERM unwinds as Ctrl-C does, so that work is saved and children end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Without huge pages, Linux spends a tenth of a CPU training step mapping fresh tensors.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     sys.exit(run(sys.argv[1:]))
 
 

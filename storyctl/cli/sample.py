@@ -1,0 +1,85 @@
+"""`storyctl sample`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from storyctl.cli.console import show_json
+from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Data, FeatureFolder
+from storyctl.cli.stories import show_stories
+from storyctl.errors import StoryctlError, counted
+from storyctl.reporting import note
+
+_SHOWN_BESIDE_A_FILE = 3
+
+
+def _option(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description)
+
+
+def sample(
+    photos: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[PHOTO_OR_FOLDER]...",
+            help="Loose photos make one story, and so does each folder. Default: a dataset's split",
+        ),
+    ] = None,
+    run: Annotated[Path | None, _option("DIR", "Default: the latest under runs/")] = None,
+    data: Data = None,
+    split: Annotated[str | None, _option("NAME", "Default: test, or else val")] = None,
+    features: FeatureFolder = None,
+    output: Annotated[Path | None, _option("FILE", "Save predictions for `score`.")] = None,
+    greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest word.")] = False,
+    beam: Annotated[int | None, _option("N", "Beam search of this width. Default: 5")] = None,
+    temperature: Annotated[float | None, _option("T", "Sample at this temperature.")] = None,
+    top_k: Annotated[int | None, _option("K", "Sample from the K likeliest words.")] = None,
+    top_p: Annotated[float | None, _option("P", "Sample from the nucleus of mass P.")] = None,
+    seed: Annotated[int | None, _option("N", "For sampling. Default: 0")] = None,
+    min_length: Annotated[int | None, _option("N", "Tokens a sentence. Default: 5")] = None,
+    max_length: Annotated[int | None, _option("N", "Tokens a sentence. Default: 100")] = None,
+    length_penalty: Annotated[
+        float | None, _option("A", "The beam divides by length to this power. Default: 1")
+    ] = None,
+    block_ngrams: Annotated[int | None, _option("N", "Repeat no N-gram in a story.")] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write stories with a trained run. Search settings default to those it was trained with."""
+    from storyctl.config import load_config
+
+    if photos and (data or split or features):
+        raise StoryctlError(
+            "Photos cannot be named together with --data, --split or --features.",
+            hint="Write about either your own photos or a dataset's split.",
+        )
+    search = {
+        "method": "greedy" if greedy else None,
+        "beam": beam,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "seed": seed,
+        "min_length": min_length,
+        "max_length": max_length,
+        "length_penalty": length_penalty,
+        "block_ngrams": block_ngrams,
+    }
+    flags = {"data.path": data} | {f"search.{key}": value for key, value in search.items()}
+    settings = load_config(config, assignments or ()).with_flags(flags)
+
+    from storyctl.workflows.sample import sample as write_predictions
+
+    predictions = write_predictions(
+        settings, photos=photos or (), run_path=run, split=split, features=features
+    )
+    if output:
+        predictions.write(output)
+    if as_json:
+        show_json(predictions.document())
+    else:
+        show_stories(predictions.stories[: _SHOWN_BESIDE_A_FILE if output else None])
+    if output:
+        note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")

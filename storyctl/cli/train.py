@@ -1,0 +1,84 @@
+"""`storyctl train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from storyctl.cli.console import plain, show, show_json
+from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Data, FeatureFolder
+from storyctl.cli.stories import show_stories
+from storyctl.errors import counted
+
+if TYPE_CHECKING:
+    from storyctl.workflows.train import Training
+
+_ENDINGS = {"steps": "the step limit", "epochs": "the epoch limit", "patience": "an early stop"}
+
+
+def train(
+    data: Data = None,
+    decoder: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A decoder plugin. Default: manager-worker")
+    ] = None,
+    features: FeatureFolder = None,
+    run: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run's folder. Default: one under runs/"),
+    ] = None,
+    warm_start: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="The most steps that a stage takes.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0")] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a decoder on stored features. Repeat the command to resume it."""
+    from storyctl.config import load_config
+
+    flags = {
+        "data.path": data,
+        "decoder.name": decoder,
+        "train.features": features,
+        "train.run": run,
+        "train.warm_start": warm_start,
+        "train.steps": steps,
+        "train.seed": seed,
+    }
+    settings = load_config(config, assignments or ()).with_flags(flags)
+
+    from storyctl.workflows.train import train as train_run
+
+    result = train_run(settings)
+    if not as_json:
+        _show_result(result)
+        return
+    show_json(
+        {
+            "run": result.run,
+            "was_finished": result.was_finished,
+            "stages": [stage.model_dump() for stage in result.stages],
+            "predictions": result.predictions_file,
+        }
+    )
+
+
+def _show_result(result: "Training") -> None:
+    if result.was_finished:
+        show(plain(f"{result.run} is already finished; there is nothing to train."))
+    else:
+        show_stories(result.predictions.stories[:1])
+        show("")
+    for stage in result.stages:
+        show(
+            plain(
+                f"{result.run}, {stage.name}: {counted(stage.steps, 'step')}, ended by "
+                f"{_ENDINGS[stage.ending or 'steps']}. Best validation {stage.measure}: "
+                f"{stage.best_value:.3f}, at step {stage.best_step:,}."
+            )
+        )
+    show(plain(f"Score the validation stories with: storyctl score {result.predictions_file}"))

@@ -1,0 +1,35 @@
+"""The contract of a decoder's tokenizer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+
+class Tokenizer(ABC):
+    """Turns one sentence into ids below `size`, and back."""
+
+    size: int
+
+    start: int
+    """Given to the first `step` of every sentence."""
+
+    end: int
+    """Ends a sentence."""
+
+    banned: frozenset[int] = frozenset()
+    """Never written, such as the unknown word."""
+
+    closers: frozenset[int] = frozenset()
+    """Marks such as the full stop, after which an over-long sentence is ended."""
+
+    @abstractmethod
+    def encode(self, sentence: str) -> list[int]:
+        """The ids of a human sentence, without `start` or `end`."""
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of ids that hold neither `start` nor `end`."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what the decoder's `load_tokenizer` needs into `folder`, which exists."""

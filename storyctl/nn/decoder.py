@@ -1,0 +1,79 @@
+"""The contract of a decoder, which gives sentences about photos their probabilities."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torch import Tensor, nn
+
+from storyctl.contracts.encoder import StreamShape
+from storyctl.contracts.tokenizer import Tokenizer
+from storyctl.nn.batch import Batch
+from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
+from storyctl.options import Options, Plugin
+
+State = TypeVar("State")
+
+Sentences = Sequence[Sequence[Sequence[int]]]
+"""Token ids by story and sentence. No sentence is empty: a whole one closes with the end token."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderContext:
+    """What the data decides about a decoder."""
+
+    tokenizer: Tokenizer
+    streams: Mapping[str, StreamShape]
+
+
+class Decoder(Plugin, nn.Module, ABC, Generic[State]):
+    """Training calls `log_probs`. Search calls the rest, on a state that it never looks into.
+
+    A state has one row for each story being written. No method may change a state in place.
+    `storyctl.testing.check_decoder` tests all this.
+    """
+
+    Options: ClassVar[type[Options]] = VocabularyOptions
+
+    streams: Sequence[str] = ("visual",)
+    """The streams of features that it reads."""
+
+    def __init__(self, options: Any, context: DecoderContext) -> None:
+        nn.Module.__init__(self)
+        Plugin.__init__(self, options)
+        self.tokenizer = context.tokenizer
+
+    @classmethod
+    def fit_tokenizer(cls, options: Any, sentences: Iterable[str]) -> Tokenizer:
+        """Make a new run's tokenizer. The default needs options built on `VocabularyOptions`."""
+        return Vocabulary.fit(sentences, options)
+
+    @classmethod
+    def load_tokenizer(cls, options: Any, folder: Path) -> Tokenizer:
+        return Vocabulary.load(folder, options)
+
+    @abstractmethod
+    def log_probs(self, batch: Batch, sentences: Sentences) -> Tensor:
+        """The log-probability of each token given all before it, flat and in the order given."""
+
+    @abstractmethod
+    def start(self, batch: Batch) -> State:
+        """The state before the first sentence."""
+
+    @abstractmethod
+    def next_sentence(self, state: State) -> State:
+        """Begin a sentence, from the first state or the one whose logits gave the last token."""
+
+    @abstractmethod
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        """Read one token a row [N], `tokenizer.start` at first, and return logits [N, V]."""
+
+    @abstractmethod
+    def select(self, state: State, rows: Tensor) -> State:
+        """Keep these rows, in this order. A row may be named more than once."""
+
+    @abstractmethod
+    def join(self, states: Sequence[State]) -> State:
+        """Put together the rows of states that ended the same sentence at different steps."""

@@ -1,0 +1,62 @@
+"""Where each token goes when a batch's sentences run position by position, without padding."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from storyctl.nn.decoder import Sentences
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedPosition:
+    """The s-th sentences of the stories `rows`, longest first, in time-major order.
+
+    `sizes[t]` of them have a token t, and `last` locates the final token of each.
+    """
+
+    rows: Tensor
+    sizes: list[int]
+    last: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedSentences:
+    """`inputs` and `targets` hold one position after another. `restore` undoes that order."""
+
+    positions: list[PackedPosition]
+    inputs: Tensor
+    targets: Tensor
+    restore: Tensor
+
+
+def pack_sentences(sentences: Sentences, start: int, device: torch.device) -> PackedSentences:
+    targets = np.fromiter(chain.from_iterable(chain.from_iterable(sentences)), np.int64)
+    lengths = np.zeros((len(sentences), max(map(len, sentences))), np.int64)
+    for row, story in enumerate(sentences):
+        lengths[row, : len(story)] = [len(sentence) for sentence in story]
+    offsets = lengths.cumsum().reshape(lengths.shape) - lengths
+    inputs = np.roll(targets, 1)
+    inputs[offsets[lengths > 0]] = start
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(device)
+
+    positions, pieces = [], []
+    for length, offset in zip(lengths.T, offsets.T, strict=True):
+        rows = np.argsort(-length, kind="stable")[: np.count_nonzero(length)]
+        steps = np.arange(length.max())[:, None]
+        is_real = steps < length[rows]
+        sizes = is_real.sum(axis=1)
+        last = (sizes.cumsum() - sizes)[length[rows] - 1] + np.arange(len(rows))
+        positions.append(PackedPosition(rows=tensor(rows), sizes=sizes.tolist(), last=tensor(last)))
+        pieces.append((offset[rows] + steps)[is_real])
+    order = np.concatenate(pieces)
+    return PackedSentences(
+        positions=positions,
+        inputs=tensor(inputs[order]),
+        targets=tensor(targets[order]),
+        restore=tensor(order.argsort()),
+    )

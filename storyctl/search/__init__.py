@@ -1,0 +1,1 @@
+"""The one search: greedy, beam and sampling, a sentence at a time. Imports torch."""

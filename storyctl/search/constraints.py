@@ -1,0 +1,70 @@
+"""Which tokens may come next. Every way of searching obeys the same rules."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from storyctl.contracts.tokenizer import Tokenizer
+from storyctl.search.hypothesis import Hypothesis
+from storyctl.search.settings import SearchOptions
+
+
+class Constraints:
+    def __init__(self, tokenizer: Tokenizer, options: SearchOptions) -> None:
+        self._tokenizer, self._options = tokenizer, options
+        self._never = sorted(tokenizer.banned - {tokenizer.end})
+        self._words = tokenizer.size - len(self._never) - 1
+
+    def apply(self, log_probs: Tensor, hypotheses: Sequence[Hypothesis]) -> None:
+        """Set what is forbidden to -inf in `log_probs` [N, V]. Some token always remains."""
+        end = self._tokenizer.end
+        rows: list[int] = []
+        tokens: list[int] = []
+        ending = []
+        for row, hypothesis in enumerate(hypotheses):
+            banned = repeating_tokens(hypothesis, self._options.block_ngrams)
+            if self._must_end(hypothesis.current) or len(banned) >= self._words:
+                ending.append(row)
+                continue
+            if len(hypothesis.current) < self._options.min_length:
+                banned.add(end)
+            rows += [row] * len(banned)
+            tokens += banned
+        log_probs[:, self._never] = -torch.inf
+        log_probs[rows, tokens] = -torch.inf
+        if ending:
+            # A decoder may give the end token no chance at all, and it must end even so.
+            kept = log_probs[ending, end].clamp(min=-1e4)
+            log_probs[ending] = -torch.inf
+            log_probs[ending, end] = kept
+
+    def _must_end(self, sentence: tuple[int, ...]) -> bool:
+        if len(sentence) >= self._options.max_length:
+            return True
+        is_long = len(sentence) > max(self._options.soft_length, self._options.min_length - 1)
+        return is_long and sentence[-1] in self._tokenizer.closers
+
+
+def repeating_tokens(hypothesis: Hypothesis, order: int) -> set[int]:
+    """The tokens that would repeat an n-gram of the story, across sentence ends too.
+
+    A sentence's start counts as a token, so blocking bigrams makes every sentence open anew.
+    """
+    if not order:
+        return set()
+    current, context = hypothesis.current, order - 1
+    story = (*chain.from_iterable(hypothesis.sentences), *current)
+    if not context:
+        return set(story)
+    prefix = story[-context:]
+    banned = {
+        story[index]
+        for index in range(context, len(story))
+        if story[index - 1] == prefix[-1] and story[index - context : index] == prefix
+    }
+    if len(current) == context - 1:
+        openings = (sentence[:context] for sentence in hypothesis.sentences)
+        banned.update(start[-1] for start in openings if start and start[:-1] == current)
+    return banned

@@ -1,0 +1,68 @@
+"""The `search` settings."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from storyctl.errors import StoryctlError
+from storyctl.options import Options, parse_options
+
+_SAMPLING_KEYS = frozenset({"temperature", "top_k", "top_p"})
+_METHOD_KEYS = _SAMPLING_KEYS | {"method", "beam"}
+
+
+class SearchOptions(Options):
+    """Lengths count a sentence's tokens, without its end token."""
+
+    method: Literal["beam", "greedy", "sample"] = "beam"
+    beam: int = Field(5, ge=1, le=1000)
+    temperature: float = Field(1.0, gt=0)
+    top_k: int | None = Field(None, ge=1)
+    top_p: float = Field(1.0, gt=0, le=1)
+    seed: int = Field(0, ge=0)
+    min_length: int = Field(5, ge=0)
+    soft_length: int = Field(30, ge=0)
+    max_length: int = Field(100, ge=1)
+    length_penalty: float = Field(1.0, ge=0, le=10)
+    block_ngrams: int = Field(0, ge=0)
+    sentences: int | None = Field(None, ge=1, le=1000)
+    batch_size: int = Field(64, ge=1)
+
+    @property
+    def width(self) -> int:
+        return self.beam if self.method == "beam" else 1
+
+    @property
+    def description(self) -> str:
+        method = f"beam {self.beam}" if self.method == "beam" else self.method
+        parts = [method]
+        if self.method == "sample":
+            parts = [f"sampling at temperature {self.temperature:g}", f"seed {self.seed}"]
+            parts += [f"top-k {self.top_k}"] if self.top_k else []
+            parts += [f"top-p {self.top_p:g}"] if self.top_p < 1 else []
+        parts += [f"no repeated {self.block_ngrams}-grams"] if self.block_ngrams else []
+        return ", ".join(parts)
+
+
+def search_options(
+    given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None
+) -> SearchOptions:
+    """Lay the user's settings over a run's. A temperature, top-k or top-p implies sampling."""
+    values = dict(inherited or {})
+    sampling = sorted(_SAMPLING_KEYS & given.keys())
+    implied = "sample" if sampling else "beam" if "beam" in given else None
+    method = given.get("method", implied)
+    if method and method != values.get("method"):
+        values = {key: value for key, value in values.items() if key not in _METHOD_KEYS}
+        values["method"] = method
+    options = parse_options(SearchOptions, values | dict(given), section="search")
+    unused = [] if options.method == "sample" else sampling
+    if "beam" in given and options.beam != options.width:
+        unused = [*unused, "beam"]
+    if unused:
+        raise StoryctlError(
+            f"search.{unused[0]} has no effect when search.method is {options.method}.",
+            hint="Choose one way to search: a beam, greedy, or temperature, top-k and top-p.",
+        )
+    return options

@@ -1,0 +1,193 @@
+"""Settling everything about a training run before any of it is written."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from storyctl import __version__, registry
+from storyctl.config import Config
+from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.nn.feed import Feed
+from storyctl.records import Story
+from storyctl.reporting import note, warn
+from storyctl.search.settings import SearchOptions, search_options
+from storyctl.storage.features import FeatureStore
+from storyctl.storage.runs import RUNS_FOLDER, Run, RunManifest, StageRecord
+from storyctl.training.settings import StageOptions, TrainOptions
+from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
+from storyctl.workflows.decoders import DecoderChoice
+from storyctl.workflows.splits import plan_splits, with_hold_out
+from storyctl.workflows.store_choice import candidate_stores, complete_store
+
+DEFAULT_DECODER = "manager-worker"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainPlan:
+    """`validation` is the whole split; `training` and `measurable` lack stories with bad photos."""
+
+    path: Path
+    manifest: RunManifest
+    options: TrainOptions
+    mle: StageOptions
+    search: SearchOptions
+    decoder: DecoderChoice
+    parent: Run | None
+    store: FeatureStore
+    feed: Feed
+    protocol: str | None
+    training: list[Story]
+    validation: list[Story]
+    measurable: list[Story]
+
+
+def plan_training(config: Config) -> TrainPlan:
+    options, mle = config.options("train", TrainOptions), config.options("mle", StageOptions)
+    if mle.select != "loss":
+        registry.load("metric", mle.select)
+    parent = Run.open(options.warm_start) if options.warm_start else None
+    begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
+    search = search_options(config.section("search"), parent.manifest.search if parent else None)
+    decoder = _choose_decoder(config, parent)
+    stores = candidate_stores(options.features, parent or begun)
+
+    data_options = config.options("data", DataOptions)
+    dataset = open_dataset(
+        data_options.path or _default_data(stores), reader_name=data_options.reader
+    )
+    dataset.photos()
+    data = plan_splits(dataset, options, data_options.reader)
+    dataset = with_hold_out(dataset, data)
+    training, validation = dataset.split(data.train_split), dataset.split(data.validation_split)
+    photos = list(dict.fromkeys(p for story in training + validation for p in story.photos))
+    store, feed = complete_store(stores, photos, dataset.path, parent or begun)
+    training = _without_bad_photos(training, "training", feed, dataset, data_options)
+    measurable = _without_bad_photos(validation, "validation", feed, dataset, data_options)
+
+    settings = {
+        "data": _digest([_texts(training), _texts(measurable)]),
+        "features": store.encoder.fingerprint,
+        "decoder": {"name": decoder.name, **decoder.options.model_dump(mode="json")},
+        "train": {"precision": options.precision, "from": _weights_digest(parent)},
+        "mle": mle.model_dump(mode="json", exclude={"epochs"}),
+        # Search shapes the weights only where a metric selects them.
+        "search": None if mle.select == "loss" else search.model_dump(mode="json"),
+    }
+    default_path = RUNS_FOLDER / f"{decoder.name}-{_digest([settings, options.seed])[:8]}"
+    limits = [options.steps, mle.epochs]
+    return TrainPlan(
+        path=options.run or default_path,
+        manifest=RunManifest(
+            storyctl=__version__,
+            system=f"{decoder.name}-{_system_digest(settings, limits, search, parent)}",
+            seed=options.seed,
+            decoder=decoder.name,
+            decoder_options=decoder.options.model_dump(mode="json"),
+            encoder=store.encoder,
+            data=data,
+            settings=settings,
+            search=search.model_dump(mode="json"),
+            limits={"steps": options.steps, "mle.epochs": mle.epochs},
+            stages=[StageRecord(name="mle")],
+        ),
+        options=options,
+        mle=mle,
+        search=search,
+        decoder=decoder,
+        parent=parent,
+        store=store,
+        feed=feed,
+        protocol=dataset.protocol,
+        training=training,
+        validation=validation,
+        measurable=measurable,
+    )
+
+
+def refuse_other_settings(run: Run, planned: RunManifest) -> None:
+    """A run is resumed only by the settings that began it."""
+    old, new = (
+        dict(_flattened(manifest.settings)) | {"train.seed": manifest.seed}
+        for manifest in (run.manifest, planned)
+    )
+    changes = [
+        "the stories" if key == "data" else f"{key} ({old[key]}, now {new[key]})"
+        for key in old
+        if key in new and old[key] != new[key]
+    ]
+    if changes:
+        raise StoryctlError(
+            f"{run.path} was begun with other settings: {name_some(changes)}.",
+            hint=f"Repeat them to resume it, or name a new --run (with --from {run.path} to "
+            "start from its weights).",
+        )
+
+
+def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
+    given = config.section("decoder")
+    name = str(given.pop("name", parent.manifest.decoder if parent else DEFAULT_DECODER))
+    if parent is None:
+        return DecoderChoice(name, given)
+    if name != parent.manifest.decoder:
+        raise StoryctlError(
+            f"{parent.path} trained the decoder {parent.manifest.decoder}, not {name}.",
+            hint="Leave out --decoder, or --from.",
+        )
+    return DecoderChoice(name, parent.manifest.decoder_options | given)
+
+
+def _default_data(stores: Sequence[FeatureStore]) -> Path:
+    extracted = stores[0].manifest.data if stores else None
+    if Path("data").exists() or not extracted:
+        return Path("data")
+    note(f"There is no ./data, so the dataset is the one last extracted: {extracted}.")
+    return Path(extracted)
+
+
+def _without_bad_photos(
+    stories: list[Story], purpose: str, feed: Feed, dataset: Dataset, options: DataOptions
+) -> list[Story]:
+    bad = dict.fromkeys(s.id for s in stories if not all(photo in feed for photo in s.photos))
+    described = f"{len(bad):,} of {counted(len(stories), f'{purpose} story')}"
+    if bad and (len(bad) == len(stories) or options.bad_photos == "stop"):
+        raise StoryctlError(
+            f"{described} in {dataset.path} have a bad photo: {name_some(bad)}.",
+            hint="`storyctl extract` lists the photos. Replace them, and extract again.",
+        )
+    if bad:
+        warn(f"The loss leaves out {described}, for a bad photo: {name_some(bad)}.")
+    return [story for story in stories if story.id not in bad]
+
+
+def _texts(stories: list[Story]) -> list[Any]:
+    return [(story.photo_ids, story.sentences) for story in stories]
+
+
+def _weights_digest(run: Run | None) -> str | None:
+    if run is None:
+        return None
+    with run.best_checkpoint().open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _system_digest(
+    settings: dict[str, Any], limits: list[int | None], search: SearchOptions, parent: Run | None
+) -> str:
+    # Warm starts from several seeds of one system are themselves one system.
+    train = settings["train"] | {"from": parent.manifest.system if parent else None}
+    return _digest([settings | {"train": train}, limits, search.model_dump(mode="json")])[:6]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

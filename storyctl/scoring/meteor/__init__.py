@@ -1,0 +1,7 @@
+"""METEOR 1.5 (Denkowski and Lavie 2014), equal to the Java program's but without Java."""
+
+from storyctl.scoring.meteor.layout import MAX_WORDS
+from storyctl.scoring.meteor.metric import Meteor
+from storyctl.scoring.meteor.settings import DEFAULT, HTER, MeteorSettings
+
+__all__ = ["DEFAULT", "HTER", "MAX_WORDS", "Meteor", "MeteorSettings"]

@@ -1,0 +1,98 @@
+"""Compiles the kernels with numba once, and afterwards runs them without importing numba.
+
+numba's own cache would cost over half a second in every process, more than scoring a whole test
+set, and it keeps pickles beside the source. Its code generator, llvmlite, loads in a tenth of that.
+"""
+
+import ctypes
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import llvmlite
+import numpy as np
+from llvmlite import binding as llvm
+from numpy.typing import NDArray
+
+from storyctl.errors import StoryctlError
+from storyctl.reporting import progress, warn
+from storyctl.scoring.meteor.cache import read_cached, write_cached
+
+_KERNELS = ("align_items", "hash_lines")
+
+
+def call(kernel: str, *arguments: NDArray[Any] | int) -> int:
+    """Run a function of `kernels.entry`. Arrays must be contiguous and of the types it names."""
+    addresses, _owner = load()
+    values = [
+        ctypes.c_void_p(value.ctypes.data)
+        if isinstance(value, np.ndarray)
+        else ctypes.c_int64(value)
+        for value in arguments
+    ]
+    return int(ctypes.CFUNCTYPE(ctypes.c_int64, *map(type, values))(addresses[kernel])(*values))
+
+
+@cache
+def load() -> tuple[dict[str, int], object]:
+    """Each kernel's address, and the object that keeps its code alive."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # No CPU is named, so machines that share a cache folder can share the code.
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    name = f"kernels-{_fingerprint()}.bin"
+    code = read_cached(name)
+    if code is None:
+        with progress("Compiling METEOR (first run only)"):
+            compiled = _compile()
+            code = _object_code(compiled, machine)
+        if code is None:
+            warn("With this version or set-up of numba, METEOR is compiled anew in every run.")
+            return {kernel: function.address for kernel, function in compiled.items()}, compiled
+        write_cached(name, code)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(bytes(code)))
+    engine.finalize_object()
+    return {kernel: engine.get_function_address(kernel) for kernel in _KERNELS}, engine
+
+
+def _fingerprint() -> str:
+    package = files("storyctl.scoring.meteor")
+    kernels = sorted((package / "kernels").iterdir(), key=lambda file: file.name)
+    digest = hashlib.sha256(f"{llvm.get_process_triple()} {llvmlite.__version__}".encode())
+    for file in [package / "layout.py", package / "native.py", *kernels]:
+        if file.name.endswith(".py"):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _compile() -> dict[str, Any]:
+    import numba
+
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise StoryctlError("METEOR cannot be compiled.", hint="Unset NUMBA_DISABLE_JIT.")
+    from storyctl.scoring.meteor.kernels import entry
+
+    return {kernel: getattr(entry, kernel) for kernel in _KERNELS}
+
+
+def _object_code(compiled: dict[str, Any], machine: llvm.TargetMachine) -> memoryview | None:
+    """The kernels as one object file, or None if they call into numba's or Python's runtime."""
+    module = llvm.parse_assembly("")
+    module.triple = machine.triple
+    for kernel, function in compiled.items():
+        part = llvm.parse_assembly(function.inspect_llvm())
+        part.get_function(function.native_name).name = kernel
+        module.link_in(part)
+    symbols = [*module.functions, *module.global_variables]
+    for symbol in symbols:
+        if not symbol.is_declaration and symbol.name not in compiled:
+            symbol.linkage = "internal"
+    # Seen whole, the kernels raise nothing, so the optimiser drops numba's error handling.
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    builder.getModulePassManager().run(module, builder)
+    for symbol in [*module.functions, *module.global_variables]:
+        if symbol.is_declaration and not symbol.name.startswith("llvm."):
+            return None
+    return memoryview(machine.emit_object(module))

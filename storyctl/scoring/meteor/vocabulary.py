@@ -1,0 +1,109 @@
+"""What the aligner needs to know about each word, worked out when the word is first met."""
+
+from itertools import chain
+
+import numpy as np
+import Stemmer
+from numpy.typing import NDArray
+
+from storyctl.errors import StoryctlError
+from storyctl.scoring.meteor.hashes import hash_words
+from storyctl.scoring.meteor.layout import CONTENT, FUNCTION, WORD
+from storyctl.scoring.meteor.tables import Integers, Tables
+
+# Past this size the vocabulary starts afresh, so a long training cannot grow it for ever.
+_MOST_REMEMBERED = 200_000
+
+# WordNet's rules for finding a base form. The first that gives a listed word wins.
+_ENDINGS = [
+    ("s", ""),
+    ("ses", "s"),
+    ("xes", "x"),
+    ("zes", "z"),
+    ("ches", "ch"),
+    ("shes", "sh"),
+    ("men", "man"),
+    ("ies", "y"),
+    ("es", "e"),
+    ("es", ""),
+    ("ed", "e"),
+    ("ed", ""),
+    ("ing", "e"),
+    ("ing", ""),
+    ("er", ""),
+    ("est", ""),
+    ("er", "e"),
+    ("est", "e"),
+]
+_ANY_ENDING = tuple(ending for ending, _ in _ENDINGS)
+
+
+class Vocabulary:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._stemmer = _english_stemmer()
+        self._rows: dict[str, int] = {}
+        self._records = np.empty(0, WORD)
+
+    def look_up(self, texts: list[list[str]]) -> NDArray[np.void]:
+        """One `WORD` for each word of each text, end to end."""
+        if len(self._rows) > _MOST_REMEMBERED:
+            self._rows.clear()
+        words = list(chain.from_iterable(texts))
+        if new := list(set(words).difference(self._rows)):
+            start, stop = len(self._rows), len(self._rows) + len(new)
+            if stop > len(self._records):
+                self._records = np.concatenate([self._records[:start], np.empty(stop, WORD)])
+            self._records[start:stop] = self._describe(new)
+            self._rows.update(zip(new, range(start, stop), strict=True))
+        return self._records.take(np.fromiter(map(self._rows.get, words), np.intp, len(words)))
+
+    def _describe(self, words: list[str]) -> NDArray[np.void]:
+        tables = self._tables
+        records = np.empty(len(words), WORD)
+        records["hash"] = hashes = hash_words(words)
+        records["spelling"] = [*map(_java_hash_code, words)]
+        records["stem"] = [*map(_java_hash_code, self._stemmer.stemWords(words))]
+        records["word_class"] = [
+            FUNCTION if word.lower() in tables.function_words else CONTENT for word in words
+        ]
+        records["synsets"][:, 0] = tables.lemmas.find(hashes)
+        irregular = tables.irregular_forms.find(hashes)
+        records["synsets"][:, 1] = np.where(irregular[:, 1:], irregular, self._regular_bases(words))
+        return records
+
+    def _regular_bases(self, words: list[str]) -> Integers:
+        """The start and stop of the synsets of each word's base form, [N, 2]."""
+        rows, guesses = [], []
+        for row, word in enumerate(words):
+            if len(word) > 2 and word.endswith(_ANY_ENDING) and not word.endswith("ss"):
+                for ending, replacement in _ENDINGS:
+                    if word.endswith(ending):
+                        rows.append(row)
+                        guesses.append(word.removesuffix(ending) + replacement)
+        found = self._tables.lemmas.find(hash_words(guesses))
+        listed = found[:, 1] > 0
+        with_base, first = np.unique(np.array(rows, np.intp)[listed], return_index=True)
+        bases = np.zeros((len(words), 2), np.int64)
+        bases[with_base] = found[listed][first]
+        return bases
+
+
+def _english_stemmer() -> Stemmer.Stemmer:
+    stemmer = Stemmer.Stemmer("english", 0)
+    # Snowball 3 changed the English rules, which would move scores without a word of warning.
+    if stemmer.stemWord("evening") != "even":
+        raise StoryctlError(
+            "METEOR 1.5 needs the English stemmer of Snowball 2, and a later one is installed.",
+            hint="Run `pip install 'PyStemmer<3'`.",
+        )
+    return stemmer
+
+
+def _java_hash_code(word: str) -> int:
+    code = 0
+    for unit in (
+        word.encode() if word.isascii() else memoryview(word.encode("utf-16")[2:]).cast("H")
+    ):
+        code = (31 * code + unit) & 0xFFFFFFFF
+    return code

@@ -1,0 +1,177 @@
+"""Checks of the installation. To add one, write a function and list it in `examine`."""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from storyctl import registry, reporting
+from storyctl.errors import StoryctlError, counted, first_line
+from storyctl.files.cache import cache_folder
+from storyctl.scoring.reference.installation import (
+    METEOR_JAR,
+    METEOR_PARAPHRASES,
+    REINSTALL_HINT,
+    SPICE_JAR,
+    packaged,
+)
+from storyctl.scoring.reference.java import INSTALL_HINT, java_job
+from storyctl.scoring.reference.spice_jar import CORENLP_HINT, corenlp_jars, spice_entry_point
+
+JAVA_TIMEOUT = 15.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """`probe` describes what it found, or raises StoryctlError with the fix as its hint."""
+
+    name: str
+    needed_for: str
+    required: bool
+    probe: Callable[[], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    name: str
+    needed_for: str
+    required: bool
+    ok: bool
+    detail: str
+    fix: str | None = None
+
+
+def examine(*, corenlp: Path | None = None) -> list[Finding]:
+    """Run every check. Nothing is downloaded, and nothing is left on disk."""
+    spice = partial(_spice, corenlp)
+    checks = [
+        Check(name="device", needed_for="extract, train, sample", required=True, probe=_device),
+        Check(name="cache", needed_for="quick METEOR", required=False, probe=_cache),
+        Check(name="meteor", needed_for="METEOR", required=True, probe=_meteor_tables),
+        Check(name="java", needed_for="SPICE, reference engine", required=False, probe=_java),
+        Check(name="spice", needed_for="SPICE", required=False, probe=spice),
+        Check(name="built-ins", needed_for="every command", required=True, probe=_built_ins),
+        Check(name="plugins", needed_for="their own features", required=False, probe=_plugins),
+    ]
+    findings = []
+    with reporting.progress("Checking", len(checks)) as task:
+        for check in checks:
+            findings.append(_run(check))
+            task.advance()
+    return findings
+
+
+def _run(check: Check) -> Finding:
+    finding = partial(
+        Finding, name=check.name, needed_for=check.needed_for, required=check.required
+    )
+    try:
+        return finding(ok=True, detail=check.probe())
+    except StoryctlError as error:
+        return finding(ok=False, detail=error.message, fix=error.hint)
+    except OSError as error:
+        return finding(ok=False, detail=first_line(error), fix="Check that path's permissions.")
+
+
+def _device() -> str:
+    try:
+        import torch
+
+        from storyctl.nn.device import best_device
+
+        device = best_device()
+        # A GPU can be visible and still lack kernels in this build of PyTorch.
+        torch.ones(1, device=device).sum().item()
+    except Exception as error:
+        raise StoryctlError(
+            f"PyTorch does not work: {first_line(error)}",
+            hint="Install the build for this machine from https://pytorch.org/get-started.",
+        ) from error
+    if device.type != "cuda":
+        threads = counted(torch.get_num_threads(), "thread")
+        return f"{device.type}, {threads}, torch {torch.__version__}"
+    gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    names = ", ".join(f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus)
+    return f"cuda, {names}, torch {torch.__version__}"
+
+
+def _cache() -> str:
+    folder = cache_folder().absolute()
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise StoryctlError(
+            f"Cannot write to {folder}: {error.strerror}.",
+            hint="Set STORYCTL_CACHE to a folder that you can write to.",
+        ) from error
+    return str(folder)
+
+
+def _meteor_tables() -> str:
+    jar = packaged(METEOR_JAR)
+    packaged(METEOR_PARAPHRASES)
+    _require_whole(jar, hint=REINSTALL_HINT)
+    return f"tables in {jar.parent}"
+
+
+def _java() -> str:
+    with java_job("`java -version`", timeout=JAVA_TIMEOUT) as job:
+        try:
+            version = job.major_version()
+        except StoryctlError as error:
+            raise StoryctlError(error.message, hint=INSTALL_HINT) from error
+        if version is None or version < 8:
+            raise job.failure("does not report Java 8 or newer", hint=INSTALL_HINT)
+    return f"Java {version} at {job.java}"
+
+
+def _spice(corenlp: Path | None) -> str:
+    _require_whole(packaged(SPICE_JAR), hint=REINSTALL_HINT)
+    jars = corenlp_jars(corenlp)
+    for jar in jars:
+        _require_whole(jar, hint=CORENLP_HINT)
+    with java_job("SPICE's Java", timeout=JAVA_TIMEOUT) as job:
+        spice_entry_point(job)
+    return f"CoreNLP 3.6.0 in {jars[0].parent}"
+
+
+def _require_whole(jar: Path, *, hint: str) -> None:
+    if not zipfile.is_zipfile(jar):
+        raise StoryctlError(f"{jar} is damaged or cut short.", hint=hint)
+
+
+def _built_ins() -> str:
+    entries = [entry for entry in registry.discover() if entry.distribution == registry.BUILT_IN]
+    if not entries:
+        raise StoryctlError("None is registered.", hint="Install storyctl with `pip install .`.")
+    return _load_all(entries)
+
+
+def _plugins() -> str:
+    entries = [entry for entry in registry.discover() if entry.distribution != registry.BUILT_IN]
+    return _load_all(entries) if entries else "none from other packages"
+
+
+def _load_all(entries: list[registry.PluginEntry]) -> str:
+    faults = [(entry, fault) for entry in entries if (fault := _fault_of(entry))]
+    if faults:
+        distributions = sorted({entry.distribution for entry, _ in faults})
+        raise StoryctlError(
+            "\n".join(fault for _, fault in faults),
+            hint=f"Repair or reinstall {', '.join(distributions)}.",
+        )
+    return f"{counted(len(entries), 'plugin')} loaded"
+
+
+def _fault_of(entry: registry.PluginEntry) -> str | None:
+    if entry.error:
+        return f"{entry.name} from {entry.distribution} is broken: {entry.error}"
+    try:
+        registry.load(entry.kind, entry.name)
+    except StoryctlError as error:
+        return error.message
+    return None

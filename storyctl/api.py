@@ -7,7 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from storyctl.contracts.corpus import Corpus
     from storyctl.contracts.encoder import Encoder, Features, StreamShape
+    from storyctl.contracts.metric import Metric
     from storyctl.contracts.reader import Reader
     from storyctl.contracts.tokenizer import Tokenizer
     from storyctl.errors import BadPhotoError, StoryctlError
@@ -19,14 +21,17 @@ if TYPE_CHECKING:
     from storyctl.options import Options
     from storyctl.records import Photo, Story
     from storyctl.reporting import note, progress, warn
+    from storyctl.workflows.score import score
 
 _HOMES = {
     "BadPhotoError": "errors",
     "Batch": "nn.batch",
+    "Corpus": "contracts.corpus",
     "Decoder": "nn.decoder",
     "DecoderContext": "nn.decoder",
     "Encoder": "contracts.encoder",
     "Features": "contracts.encoder",
+    "Metric": "contracts.metric",
     "Options": "options",
     "Photo": "records",
     "PluginSpec": "hookspecs",
@@ -43,16 +48,19 @@ _HOMES = {
     "note": "reporting",
     "open_photo": "files.photos",
     "progress": "reporting",
+    "score": "workflows.score",
     "warn": "reporting",
 }
 
 __all__ = [
     "BadPhotoError",
     "Batch",
+    "Corpus",
     "Decoder",
     "DecoderContext",
     "Encoder",
     "Features",
+    "Metric",
     "Options",
     "Photo",
     "PluginSpec",
@@ -69,6 +77,7 @@ __all__ = [
     "note",
     "open_photo",
     "progress",
+    "score",
     "warn",
 ]
 

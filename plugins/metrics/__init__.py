@@ -1,1 +1,24 @@
 """The built-in metrics."""
+
+from storyctl.api import PluginSpec, hookimpl
+
+_METRICS = (
+    ("bleu", "BLEU-1 to BLEU-4", "overlap:Bleu"),
+    ("meteor", "METEOR 1.5, with the protocol's settings", "meteor:Meteor"),
+    ("rouge-l", "ROUGE-L", "overlap:RougeL"),
+    ("cider", "CIDEr-D", "cider:Cider"),
+    ("spice", "SPICE 1.0; needs Java and CoreNLP", "spice:Spice"),
+    ("length", "Mean tokens a story", "diagnostics:Length"),
+    ("distinct", "Distinct n-grams as a share of all", "diagnostics:Distinct"),
+    (
+        "repeated-sentences",
+        "Share of sentences that repeat one in their story",
+        "diagnostics:RepeatedSentences",
+    ),
+    ("distinct-stories", "Distinct stories as a share of all", "diagnostics:DistinctStories"),
+)
+
+
+@hookimpl
+def storyctl_metrics() -> list[PluginSpec]:
+    return [PluginSpec(name, summary, f"{__name__}.{target}") for name, summary, target in _METRICS]

@@ -9,9 +9,11 @@ import typer
 
 from storyctl import __version__
 from storyctl.cli.console import TerminalReporter
+from storyctl.cli.doctor import doctor
 from storyctl.cli.extract import extract
 from storyctl.cli.plugins import plugins
 from storyctl.cli.sample import sample
+from storyctl.cli.score import score
 from storyctl.cli.train import train
 from storyctl.errors import StoryctlError, first_line
 from storyctl.reporting import reporting_to
@@ -21,7 +23,9 @@ for command in (
     extract,
     train,
     sample,
+    score,
     plugins,
+    doctor,
 ):
     app.command()(command)
 

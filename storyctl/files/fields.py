@@ -52,6 +52,12 @@ class Fields:
     def optional_id(self, key: str) -> str | None:
         return None if self.get(key) in (None, "") else self.id(key)
 
+    def ids(self, key: str) -> list[str]:
+        value = self.get(key)
+        if not isinstance(value, list) or None in map(as_id, value):
+            raise self.fault(key, "a list of names or whole numbers")
+        return list(filter(None, map(as_id, value)))
+
     def text(self, key: str) -> str:
         if not isinstance(value := self.get(key), str):
             raise self.fault(key, "text")
@@ -70,5 +76,5 @@ class Fields:
 
 
 def _preview(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False, default=repr)
     return text if len(text) <= 60 else f"{text[:57]}..."

@@ -53,7 +53,7 @@ def parse_json(
     """Parse a whole file's text, or the single line numbered `line`."""
     place = f"{path}, line {line}" if line else str(path)
     try:
-        return json.loads(text, strict=False, object_pairs_hook=object_pairs_hook)
+        value = json.loads(text, strict=False, object_pairs_hook=object_pairs_hook)
     except json.JSONDecodeError as error:
         if not text.strip():
             raise StoryctlError(f"{path} is empty.", hint="Check how it was saved.") from None
@@ -63,14 +63,14 @@ def parse_json(
             hint="Correct the file there; if that is its end, it may have been cut short.",
         ) from None
     except RecursionError:
-        raise StoryctlError(
-            f"{place}: JSON nested deeper than the limit of {MAX_NESTING} levels.",
-            hint="Check that this is the file you meant.",
-        ) from None
+        raise _too_deep(place) from None
     except ValueError:
         raise StoryctlError(
             f"{place}: a number has thousands of digits.", hint="Put it in quotes."
         ) from None
+    if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(value):
+        raise _too_deep(place)
+    return value
 
 
 def read_json(path: Path) -> Any:
@@ -78,11 +78,34 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    return parse_json_lines(read_text(path), path)
+
+
+def parse_json_lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
     """Yield each line's number and value, passing over blank lines."""
-    for number, line in enumerate(split_lines(read_text(path)), start=1):
+    for number, line in enumerate(split_lines(text), start=1):
         # Joining files leaves each one's byte-order mark at the start of a line.
         if content := line.lstrip("\ufeff").strip():
             yield number, parse_json(content, path, line=number)
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+    return bool(level)
+
+
+def _too_deep(place: str) -> StoryctlError:
+    return StoryctlError(
+        f"{place}: JSON nested deeper than the limit of {MAX_NESTING} levels.",
+        hint="Check that this is the file you meant.",
+    )
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -1,0 +1,21 @@
+"""BLEU and ROUGE-L."""
+
+from storyctl.api import Corpus, Metric
+from storyctl.contracts.metric import Floats
+from storyctl.scoring.bleu import bleu_scores, bleu_statistics
+from storyctl.scoring.ngrams import MAX_ORDER, ngrams_of
+from storyctl.scoring.rouge import rouge_l
+
+
+class Bleu(Metric):
+    def statistics(self, corpus: Corpus) -> Floats:
+        return bleu_statistics(ngrams_of(corpus))
+
+    def aggregate(self, totals: Floats, count: Floats) -> dict[str, Floats]:
+        scores = bleu_scores(totals)
+        return {f"bleu-{index + 1}": scores[..., index] for index in range(MAX_ORDER)}
+
+
+class RougeL(Metric):
+    def statistics(self, corpus: Corpus) -> list[float]:
+        return list(map(rouge_l, corpus.predictions, corpus.references))

@@ -1,0 +1,97 @@
+"""The flags and wording that `score` and `compare` share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from storyctl.cli.tables import Format
+from storyctl.errors import StoryctlError
+from storyctl.scoring.protocols import PROTOCOLS
+
+References = Annotated[
+    Path | None,
+    typer.Option(
+        "--references",
+        metavar="FILE",
+        help="The human stories: a file or a dataset's folder. Default: those in the predictions",
+    ),
+]
+Protocol = Annotated[
+    str | None,
+    typer.Option("--protocol", metavar="NAME", help=f"{', '.join(PROTOCOLS)}. Default: inferred"),
+]
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--metric",
+        metavar="NAME",
+        help="A metric from `storyctl plugins`, one score such as bleu-4, `diagnostics` or "
+        "`default`. Repeat it for several. Default: bleu, meteor, rouge-l, cider",
+    ),
+]
+Verbatim = Annotated[
+    bool, typer.Option("--verbatim", help="Take text exactly as stored, without tokenising it.")
+]
+Subset = Annotated[bool, typer.Option("--subset", help="Score only the ids on both sides.")]
+PerItem = Annotated[bool, typer.Option("--per-item", help="Also give each item's scores.")]
+Split = Annotated[
+    str | None,
+    typer.Option(
+        "--split", metavar="NAME", help="The references' split. Default: the predictions' own"
+    ),
+]
+Template = Annotated[
+    Path | None,
+    typer.Option("--template", metavar="FILE", help="The VIST challenge's list of sequences."),
+]
+Engine = Annotated[
+    str,
+    typer.Option(
+        "--engine", metavar="NAME", help="native, or reference for pycocoevalcap and its Java."
+    ),
+]
+Timeout = Annotated[
+    float,
+    typer.Option(
+        "--timeout", metavar="SECONDS", min=0.001, help="How long the reference engine's Java gets."
+    ),
+]
+CoreNlp = Annotated[
+    Path | None,
+    typer.Option("--corenlp", metavar="DIR", help="A folder with SPICE's CoreNLP 3.6.0 jars."),
+]
+OutputFormat = Annotated[
+    Format,
+    typer.Option(
+        "--format", metavar="NAME", case_sensitive=False, help="rich, json, markdown, latex or csv."
+    ),
+]
+
+_TITLES = {"meteor": "METEOR", "rouge-l": "ROUGE-L", "cider": "CIDEr", "spice": "SPICE"}
+
+
+def metric_options(
+    config: Path | None, assignments: list[str] | None, corenlp: Path | None
+) -> dict[str, Any]:
+    from storyctl.config import load_config
+
+    settings = load_config(config, assignments or ())
+    return settings.with_flags({"metric.spice.corenlp": corenlp}).section("metric")
+
+
+def title(score: str) -> str:
+    """A score's name as papers print it."""
+    return score.upper() if score.startswith("bleu-") else _TITLES.get(score, score)
+
+
+def raise_failures(failures: Mapping[str, str]) -> None:
+    """End with the reasons why metrics failed, once the other scores have been printed."""
+    by_reason: dict[str, list[str]] = {}
+    for metric, reason in failures.items():
+        by_reason.setdefault(reason, []).append(metric)
+    if by_reason:
+        raise StoryctlError(
+            "\n".join(f"No score for {', '.join(names)}. {why}" for why, names in by_reason.items())
+        )

@@ -1,0 +1,68 @@
+"""What a metric is given: predictions beside their references, prepared by a protocol."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from storyctl.records import Story
+
+
+@dataclass(frozen=True, eq=False)
+class Passage:
+    """One text. `story` is what the file held; the rest is worked out on first use."""
+
+    story: Story
+    _prepare: Callable[[str], str] = field(repr=False)
+    _split: Callable[[str], list[str]] = field(repr=False)
+
+    @cached_property
+    def text(self) -> str:
+        """The protocol's tokens, joined by spaces."""
+        return self._prepare(self.story.text)
+
+    @property
+    def tokens(self) -> list[str]:
+        return self.text.split()
+
+    @cached_property
+    def written_sentences(self) -> tuple[str, ...]:
+        """The story's own list of sentences, or else its text cut after `.`, `!` and `?`."""
+        if len(self.story.sentences) > 1:
+            return self.story.sentences
+        return tuple(self._split(self.story.text))
+
+    @cached_property
+    def sentences(self) -> tuple[str, ...]:
+        """`written_sentences`, each in the protocol's tokens."""
+        return tuple(map(self._prepare, self.written_sentences))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """`prediction.story.photos` is empty where the files do not say which photos it is about."""
+
+    id: str
+    prediction: Passage
+    references: tuple[Passage, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Corpus:
+    """One system's items, in the order of their ids."""
+
+    items: Sequence[Item]
+    protocol: str
+    verbatim: bool
+    _by_photo: Callable[[], Mapping[str, tuple[Passage, ...]]] = field(repr=False)
+
+    @cached_property
+    def predictions(self) -> list[str]:
+        return [item.prediction.text for item in self.items]
+
+    @cached_property
+    def references(self) -> list[list[str]]:
+        return [[passage.text for passage in item.references] for item in self.items]
+
+    def written_for(self, photo_id: str) -> tuple[Passage, ...]:
+        """Every reference sentence about a photo; none where the references name no photos."""
+        return self._by_photo().get(photo_id, ())

@@ -1,0 +1,52 @@
+"""The contract of a metric."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from storyctl.contracts.corpus import Corpus
+from storyctl.errors import StoryctlError
+from storyctl.options import Plugin
+
+Floats = NDArray[np.float64]
+
+
+class UndefinedScoreError(StoryctlError):
+    """The metric has no value on these items. The score is reported as null, with the reason."""
+
+
+class Metric(Plugin, ABC):
+    """Scores predictions through statistics that add up, so that resampling needs no rescoring.
+
+    Options come from `--set metric.NAME.KEY=VALUE`. A `StoryctlError` from `statistics` loses
+    this metric alone: the others are still reported.
+    """
+
+    scale: ClassVar[float] = 100.0
+    """Scores are multiplied by this for reporting."""
+
+    whole_stories: ClassVar[bool] = False
+    """True to be given whole stories even by `per-photo`, whose items are single sentences."""
+
+    resamplable: ClassVar[bool] = True
+    """False where a row depends on the other predictions, which rules out intervals and tests."""
+
+    @abstractmethod
+    def statistics(self, corpus: Corpus) -> ArrayLike:
+        """Return a row of K finite numbers for each item: [N, K], or [N] for one number."""
+
+    def aggregate(self, totals: Floats, count: Floats) -> Floats | Mapping[str, Floats]:
+        """Turn sums of rows [..., K] over `count` [...] items into scores [...].
+
+        The leading axes hold items or resamples, so index with `totals[..., k]`. NaN stands for
+        no score. A metric with several scores names them `NAME-PART`, as in `bleu-4`. The
+        default is the mean of the first column.
+        """
+        return totals[..., 0] / count
+
+    def signature(self, corpus: Corpus) -> Mapping[str, object]:
+        """The choices that move the score. The default is every option that was changed."""
+        return dict(self.options.model_dump(mode="json", exclude_defaults=True))

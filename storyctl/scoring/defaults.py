@@ -1,0 +1,9 @@
+"""Defaults that the commands and the Python API share. Importing them costs `--help` nothing."""
+
+ENGINE = "native"
+TIMEOUT = 900.0
+TEST = "randomisation"
+RESAMPLES = 10_000
+CONFIDENCE = 0.95
+CORRECTION = "holm"
+SEED = 0

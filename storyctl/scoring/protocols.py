@@ -1,0 +1,65 @@
+"""The named protocols: what an item is, how its text is prepared, and which METEOR scores it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from storyctl.errors import StoryctlError
+
+STANDARD_METRICS = ("bleu", "meteor", "rouge-l", "cider")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """`unit` is what one prediction answers for. `per_photo` then scores its sentences singly."""
+
+    name: str
+    unit: Literal["album", "sequence", "photo"]
+    tokenisation: str
+    hter: bool
+    meteor_is_mean: bool = False
+    per_photo: bool = False
+    reference_sentences: int | None = None
+    metrics: tuple[str, ...] = STANDARD_METRICS
+
+    @property
+    def meteor(self) -> str:
+        """METEOR's settings, as signatures name them."""
+        return ("hter" if self.hter else "default-norm") + "-mean" * self.meteor_is_mean
+
+    @property
+    def item_noun(self) -> str:
+        return "sentence" if self.per_photo else self.unit
+
+
+PROTOCOLS = {
+    protocol.name: protocol
+    for protocol in (
+        Protocol(name="vist-album", unit="album", tokenisation="vist", hter=True),
+        Protocol(name="vist-sequence", unit="sequence", tokenisation="vist-ascii", hter=True),
+        Protocol(
+            name="vist-challenge",
+            unit="sequence",
+            tokenisation="vist-ascii",
+            hter=True,
+            meteor_is_mean=True,
+            metrics=("meteor",),
+        ),
+        Protocol(name="coco", unit="photo", tokenisation="ptb", hter=False),
+        Protocol(
+            name="paragraph",
+            unit="photo",
+            tokenisation="paragraph",
+            hter=False,
+            reference_sentences=6,
+        ),
+        Protocol(name="per-photo", unit="sequence", tokenisation="ptb", hter=False, per_photo=True),
+    )
+}
+
+
+def protocol_named(name: str) -> Protocol:
+    if (protocol := PROTOCOLS.get(name.strip().lower().replace("_", "-"))) is None:
+        raise StoryctlError(
+            f"There is no protocol named {name}.", hint=f"Choose from: {', '.join(PROTOCOLS)}."
+        )
+    return protocol

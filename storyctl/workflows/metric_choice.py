@@ -1,0 +1,67 @@
+"""From the names and options that a user typed to metrics ready to run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from storyctl import registry
+from storyctl.contracts.metric import Metric
+from storyctl.errors import StoryctlError, first_line
+from storyctl.options import parse_options
+from storyctl.reporting import note
+from storyctl.scoring.measurement import ChosenMetric
+
+MetricOptions = Mapping[str, Mapping[str, Any]]
+
+DIAGNOSTICS = ("length", "distinct", "repeated-sentences", "distinct-stories")
+
+
+def choose_metrics(
+    names: Sequence[str], options: MetricOptions, *, defaults: Sequence[str]
+) -> list[ChosenMetric]:
+    """A name is a metric (`bleu`), one of its scores (`bleu-4`), `default` or `diagnostics`."""
+    installed = [entry.name for entry in registry.available("metric")]
+    groups = {"default": defaults, "diagnostics": DIAGNOSTICS}
+    typed = [part.strip() for name in names for part in name.split(",") if part.strip()]
+    wanted: dict[str, list[str]] = {}
+    for spelling in typed or defaults:
+        name = spelling if spelling in installed else spelling.lower().replace("_", "-")
+        for score in [name] if name in installed else groups.get(name, [name]):
+            wanted.setdefault(_owner(score, installed), []).append(score)
+    for name, values in options.items():
+        if name not in installed or not isinstance(values, Mapping):
+            raise StoryctlError(
+                f"The setting metric.{name} is not a metric's option.",
+                hint=f"Write metric.NAME.KEY=VALUE, where NAME is one of: {', '.join(installed)}.",
+            )
+    chosen = []
+    for name, scores in wanted.items():
+        only = None if name in scores else tuple(dict.fromkeys(scores))
+        metric = _built(name, options.get(name, {}))
+        chosen.append(ChosenMetric(name=name, metric=metric, wanted=only))
+    if idle := [name for name in options if name not in wanted]:
+        note(f"The settings of {', '.join(idle)} go unused without --metric {idle[0]}.")
+    return chosen
+
+
+def _owner(score: str, installed: Sequence[str]) -> str:
+    owners = [name for name in installed if f"{score}-".startswith(f"{name}-")]
+    return max(owners, key=len, default=score)
+
+
+def _built(name: str, values: Mapping[str, Any]) -> Metric:
+    kind = registry.load("metric", name)
+    if not (isinstance(kind, type) and issubclass(kind, Metric)):
+        raise StoryctlError(
+            f"The metric {name} is not a subclass of storyctl.api.Metric.",
+            hint="Report this to its author.",
+        )
+    options = parse_options(kind.Options, values, section=f"metric.{name}")
+    try:
+        return kind(options)
+    except StoryctlError:
+        raise
+    except Exception as error:
+        raise StoryctlError(
+            f"The metric {name} does not start: {first_line(error)}",
+            hint="Report this to its author.",
+        ) from error

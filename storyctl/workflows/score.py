@@ -1,0 +1,81 @@
+"""Scoring one system."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from storyctl.scoring import defaults
+from storyctl.scoring.measurement import number
+from storyctl.workflows.metric_choice import MetricOptions
+from storyctl.workflows.pairing import pair
+from storyctl.workflows.scorer import Scorer
+from storyctl.workflows.scoring_inputs import Source, open_predictions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreResult:
+    """Scores are times 100, as papers print them.
+
+    A metric in `undefined` has the score None, and one in `failures` has no score at all.
+    Both give the reason.
+    """
+
+    protocol: str
+    items: int
+    signature: str
+    scores: dict[str, float | None]
+    per_item: dict[str, dict[str, float | None]]
+    undefined: dict[str, str]
+    failures: dict[str, str]
+
+
+def score(
+    predictions: Source,
+    *,
+    references: Source | None = None,
+    protocol: str | None = None,
+    metrics: Sequence[str] | None = None,
+    options: MetricOptions | None = None,
+    verbatim: bool = False,
+    subset: bool = False,
+    split: str | None = None,
+    template: str | Path | None = None,
+    engine: str = defaults.ENGINE,
+    timeout: float = defaults.TIMEOUT,
+) -> ScoreResult:
+    """Score predictions as `storyctl score` does; the keywords are its flags.
+
+    `predictions` and `references` are each a path, `Story` records, or a dictionary from id to
+    text. `options` holds each metric's settings, as in `{"cider": {"frequencies": path}}`.
+    Raises `StoryctlError` for bad input, or when every metric fails.
+    """
+    pairing = pair(
+        [open_predictions(predictions)],
+        references=references,
+        protocol=protocol,
+        verbatim=verbatim,
+        subset=subset,
+        split=split,
+        template=template,
+    )
+    scorer = Scorer(pairing, metrics=metrics, options=options, engine=engine, timeout=timeout)
+    scored = scorer.run(pairing.systems[0])
+    scores: dict[str, float | None] = {}
+    per_item: dict[str, dict[str, float | None]] = {}
+    for metric, measurement in scored.measurements.items():
+        if measurement is None:
+            scores[metric] = None
+            continue
+        for name, values in measurement.per_item.items():
+            scores[name] = number(measurement.scores[name])
+            for item, value in zip(measurement.ids, values.tolist(), strict=True):
+                per_item.setdefault(item, {})[name] = number(value)
+    return ScoreResult(
+        protocol=pairing.references.protocol.name,
+        items=scored.items,
+        signature=scorer.signature(scored),
+        scores=scores,
+        per_item=per_item,
+        undefined=scorer.undefined,
+        failures=scorer.failures,
+    )

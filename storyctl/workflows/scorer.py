@@ -1,0 +1,130 @@
+"""Runs the chosen metrics on one system after another. One metric's failure loses no other."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from storyctl import __version__
+from storyctl.contracts.corpus import Corpus
+from storyctl.contracts.metric import UndefinedScoreError
+from storyctl.errors import StoryctlError, first_line
+from storyctl.records import Story
+from storyctl.reporting import progress, warn
+from storyctl.scoring.measurement import ChosenMetric, Measurement, measure
+from storyctl.scoring.reference_set import ReferenceSet
+from storyctl.scoring.signature import format_signature
+from storyctl.workflows.metric_choice import MetricOptions, choose_metrics
+from storyctl.workflows.pairing import Pairing
+from storyctl.workflows.reference_engine import REFERENCE_METRICS, ReferenceEngine
+
+ENGINES = ("native", "reference")
+
+
+@dataclass(kw_only=True)
+class Scored:
+    """One system's results. A measurement is None where its metric is undefined."""
+
+    items: int
+    measurements: dict[str, Measurement | None] = field(default_factory=dict)
+    choices: dict[str, object] = field(default_factory=dict)
+
+
+class Scorer:
+    """`undefined` and `failures` give the reason for each metric that has no score."""
+
+    def __init__(
+        self,
+        pairing: Pairing,
+        *,
+        metrics: Sequence[str] | None,
+        options: MetricOptions | None,
+        engine: str,
+        timeout: float,
+    ) -> None:
+        if engine not in ENGINES:
+            raise StoryctlError(
+                f"There is no engine named {engine}.", hint=f"Choose {' or '.join(ENGINES)}."
+            )
+        self._pairing, self._timeout = pairing, timeout
+        self._is_reference = engine == "reference"
+        self.metrics = choose_metrics(
+            [metrics] if isinstance(metrics, str) else metrics or (),
+            options or {},
+            defaults=pairing.references.protocol.metrics,
+        )
+        self.undefined: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
+
+    def run(self, stories: Mapping[str, Story], references: ReferenceSet | None = None) -> Scored:
+        references = references or self._pairing.references
+        by_story = not references.protocol.per_photo
+
+        @cache
+        def corpus_of(whole: bool) -> tuple[Corpus, list[str]]:
+            return references.corpus(stories, whole=whole)
+
+        corpus, albums = corpus_of(by_story)
+        engine = ReferenceEngine(corpus, albums, self._timeout) if self._is_reference else None
+        scored = Scored(items=len(corpus.items))
+        pending = [chosen for chosen in self.metrics if chosen.name not in self.failures]
+        with progress("Scoring", len(pending)) as task:
+            for chosen in pending:
+                task.advance(0, status=chosen.name)
+                whole = by_story or chosen.metric.whole_stories
+                self._measure(chosen, *corpus_of(whole), engine, scored)
+                task.advance()
+        return scored
+
+    def signature(self, baseline: Scored) -> str:
+        references, stories = self._pairing.references, self._pairing.systems[0]
+        parts: dict[str, object] = {
+            "protocol": references.protocol.name,
+            "tok": references.tokenisation,
+            "meteor": references.protocol.meteor,
+            "refs": references.digest(stories),
+            "items": baseline.items,
+        }
+        if self._pairing.subset_of is not None:
+            parts["subset"] = f"{len(stories)}/{self._pairing.subset_of}"
+        if references.protocol.per_photo or any(c.metric.whole_stories for c in self.metrics):
+            parts["sentences"] = self._sentence_source()
+        if self._is_reference:
+            parts["engine"] = "reference"
+        return format_signature(parts | baseline.choices | {"storyctl": __version__})
+
+    def _measure(
+        self,
+        chosen: ChosenMetric,
+        corpus: Corpus,
+        albums: list[str],
+        engine: ReferenceEngine | None,
+        scored: Scored,
+    ) -> None:
+        try:
+            if engine and chosen.name in REFERENCE_METRICS:
+                measurement = engine.measure(chosen)
+            else:
+                measurement = measure(chosen, corpus, albums)
+            choices = chosen.metric.signature(corpus)
+        except UndefinedScoreError as error:
+            scored.measurements[chosen.name] = None
+            if chosen.name not in self.undefined:
+                self.undefined[chosen.name] = str(error)
+                warn(str(error))
+        except Exception as error:
+            if os.environ.get("STORYCTL_DEBUG"):
+                raise
+            if not isinstance(error, StoryctlError):
+                error = chosen.fault(f"{type(error).__name__}: {first_line(error)}")
+            self.failures[chosen.name] = str(error)
+            if len(self.failures) == len(self.metrics):
+                raise error from None
+        else:
+            scored.measurements[chosen.name] = measurement
+            scored.choices |= {f"{chosen.name}.{key}": value for key, value in choices.items()}
+
+    def _sentence_source(self) -> str:
+        systems = self._pairing.systems
+        listed = {len(s.sentences) > 1 for stories in systems for s in stories.values()}
+        return "mixed" if len(listed) > 1 else "listed" if True in listed else "split"

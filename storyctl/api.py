@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from storyctl.options import Options
     from storyctl.records import Photo, Story
     from storyctl.reporting import note, progress, warn
+    from storyctl.workflows.compare import compare
     from storyctl.workflows.score import score
 
 _HOMES = {
@@ -44,6 +45,7 @@ _HOMES = {
     "Tokenizer": "contracts.tokenizer",
     "Vocabulary": "nn.vocabulary",
     "VocabularyOptions": "nn.vocabulary",
+    "compare": "workflows.compare",
     "hookimpl": "hookspecs",
     "note": "reporting",
     "open_photo": "files.photos",
@@ -73,6 +75,7 @@ __all__ = [
     "Tokenizer",
     "Vocabulary",
     "VocabularyOptions",
+    "compare",
     "hookimpl",
     "note",
     "open_photo",

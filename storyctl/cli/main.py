@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from storyctl import __version__
+from storyctl.cli.compare import compare
 from storyctl.cli.console import TerminalReporter
 from storyctl.cli.doctor import doctor
 from storyctl.cli.extract import extract
@@ -24,6 +25,7 @@ for command in (
     train,
     sample,
     score,
+    compare,
     plugins,
     doctor,
 ):

@@ -8,7 +8,7 @@ import typer
 from storyctl.cli import scoring
 from storyctl.cli.console import show_json
 from storyctl.cli.flags import AsJson, Assignments, ConfigFile
-from storyctl.cli.tables import Format, Table, show_table
+from storyctl.cli.tables import Format, Table, show_tables
 from storyctl.errors import counted
 from storyctl.scoring import defaults
 from storyctl.scoring.protocols import PROTOCOLS
@@ -55,38 +55,28 @@ def score(
         timeout=timeout,
     )
     if as_json or output_format is Format.JSON:
-        show_json({k: v for k, v in vars(result).items() if per_item or k != "per_item"})
-    elif output_format is Format.CSV:
-        show_table(_csv_table(result, per_item=per_item), output_format)
+        show_json(scoring.as_document(result, per_item=per_item))
     else:
-        if per_item:
-            show_table(_items_table(result), output_format)
-            print()
-        show_table(_scores_table(result), output_format)
+        is_csv = output_format is Format.CSV
+        items = _items_table(result, is_csv=is_csv) if per_item else None
+        show_tables(_scores_table(result, is_csv=is_csv), items, output_format)
     scoring.raise_failures(result.failures)
 
 
-def _scores_table(result: "ScoreResult") -> Table:
+def _scores_table(result: "ScoreResult", *, is_csv: bool) -> Table:
     items = counted(result.items, PROTOCOLS[result.protocol].item_noun)
+    names = result.scores if is_csv else map(scoring.title, result.scores)
     return Table(
-        header=("Metric", "Score"),
-        rows=[(scoring.title(name), value) for name, value in result.scores.items()],
-        notes=[f"{items} under {result.protocol}. Report these scores with their signature:"],
+        header=("metric", "score") if is_csv else ("Metric", "Score"),
+        rows=list(zip(names, result.scores.values(), strict=True)),
+        notes=[f"{items} under {result.protocol}. Report the scores with their signature:"],
         signature=result.signature,
     )
 
 
-def _items_table(result: "ScoreResult") -> Table:
-    return Table(header=("Item", *map(scoring.title, result.scores)), rows=_item_rows(result))
-
-
-def _csv_table(result: "ScoreResult", *, per_item: bool) -> Table:
-    if per_item:
-        header, rows = ("id", *result.scores), _item_rows(result)
-        return Table(header=header, rows=rows, signature=result.signature)
-    scores = list(result.scores.items())
-    return Table(header=("metric", "score"), rows=scores, signature=result.signature)
-
-
-def _item_rows(result: "ScoreResult") -> list[tuple[str | float | None, ...]]:
-    return [(item, *map(scores.get, result.scores)) for item, scores in result.per_item.items()]
+def _items_table(result: "ScoreResult", *, is_csv: bool) -> Table:
+    return Table(
+        header=("id", *result.scores) if is_csv else ("Item", *map(scoring.title, result.scores)),
+        rows=[(item, *map(scores.get, result.scores)) for item, scores in result.per_item.items()],
+        signature=result.signature if is_csv else None,
+    )

@@ -86,6 +86,10 @@ def title(score: str) -> str:
     return score.upper() if score.startswith("bleu-") else _TITLES.get(score, score)
 
 
+def as_document(result: object, *, per_item: bool) -> dict[str, Any]:
+    return {key: value for key, value in vars(result).items() if per_item or key != "per_item"}
+
+
 def raise_failures(failures: Mapping[str, str]) -> None:
     """End with the reasons why metrics failed, once the other scores have been printed."""
     by_reason: dict[str, list[str]] = {}

@@ -50,6 +50,16 @@ class Table:
     signature: str | None = None
 
 
+def show_tables(summary: Table, details: Table | None, format: Format) -> None:
+    """The summary comes last, where a terminal leaves it in view. CSV holds just one table."""
+    if details:
+        show_table(details, format)
+        if format is Format.CSV:
+            return
+        print()
+    show_table(summary, format)
+
+
 def show_table(table: Table, format: Format) -> None:
     if format is Format.RICH:
         _show_in_terminal(table)

@@ -70,6 +70,15 @@ class ReferenceSet:
         )
         return corpus, albums
 
+    def without(self, held: Mapping[str, Story]) -> "ReferenceSet":
+        """These references, less one story of each named target. Targets keep their names."""
+        rest = ReferenceSet((), self.protocol, verbatim=self.verbatim)
+        for name, target in self.targets.items():
+            kept = tuple(p for p in target.references if p.story is not held.get(name))
+            rest.targets[name] = replace(target, references=kept)
+            rest.stories += [passage.story for passage in kept]
+        return rest
+
     @cached_property
     def by_photo(self) -> dict[str, tuple[Passage, ...]]:
         """Every sentence written for each photo."""
@@ -90,7 +99,7 @@ class ReferenceSet:
     def digest(self, names: Iterable[str]) -> str:
         """A hash of what these targets are scored against, whatever the file's format or order."""
         content = json.dumps(sorted(map(sorted, self.documents(names))))
-        return hashlib.sha256(content.encode()).hexdigest()[:12]
+        return hashlib.sha256(content.encode()).hexdigest()[:8]
 
     def _album(self, story: Story) -> str | None:
         return story.album if self.protocol.unit == "album" else None

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from storyctl.scoring import defaults
-from storyctl.scoring.measurement import number
 from storyctl.workflows.metric_choice import MetricOptions
 from storyctl.workflows.pairing import pair
 from storyctl.workflows.scorer import Scorer
@@ -60,22 +59,12 @@ def score(
     )
     scorer = Scorer(pairing, metrics=metrics, options=options, engine=engine, timeout=timeout)
     scored = scorer.run(pairing.systems[0])
-    scores: dict[str, float | None] = {}
-    per_item: dict[str, dict[str, float | None]] = {}
-    for metric, measurement in scored.measurements.items():
-        if measurement is None:
-            scores[metric] = None
-            continue
-        for name, values in measurement.per_item.items():
-            scores[name] = number(measurement.scores[name])
-            for item, value in zip(measurement.ids, values.tolist(), strict=True):
-                per_item.setdefault(item, {})[name] = number(value)
     return ScoreResult(
         protocol=pairing.references.protocol.name,
         items=scored.items,
         signature=scorer.signature(scored),
-        scores=scores,
-        per_item=per_item,
+        scores=scored.scores(),
+        per_item=scored.per_item(),
         undefined=scorer.undefined,
         failures=scorer.failures,
     )

@@ -11,7 +11,7 @@ from storyctl.contracts.metric import UndefinedScoreError
 from storyctl.errors import StoryctlError, first_line
 from storyctl.records import Story
 from storyctl.reporting import progress, warn
-from storyctl.scoring.measurement import ChosenMetric, Measurement, measure
+from storyctl.scoring.measurement import ChosenMetric, Measurement, measure, number
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.scoring.signature import format_signature
 from storyctl.workflows.metric_choice import MetricOptions, choose_metrics
@@ -28,6 +28,20 @@ class Scored:
     items: int
     measurements: dict[str, Measurement | None] = field(default_factory=dict)
     choices: dict[str, object] = field(default_factory=dict)
+
+    def scores(self) -> dict[str, float | None]:
+        scores: dict[str, float | None] = {}
+        for metric, found in self.measurements.items():
+            scores |= {n: number(v) for n, v in found.scores.items()} if found else {metric: None}
+        return scores
+
+    def per_item(self) -> dict[str, dict[str, float | None]]:
+        items: dict[str, dict[str, float | None]] = {}
+        for found in filter(None, self.measurements.values()):
+            for name, values in found.per_item.items():
+                for item, value in zip(found.ids, values.tolist(), strict=True):
+                    items.setdefault(item, {})[name] = number(value)
+        return items
 
 
 class Scorer:

@@ -1,0 +1,91 @@
+"""Intervals and p-values for systems scored on the same albums, each with one or more seeds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from storyctl.contracts.metric import Floats
+from storyctl.scoring import resampling
+from storyctl.scoring.measurement import Measurement
+
+Seeds = Sequence[Mapping[str, Measurement]]
+"""One system's measurements by metric, for each of its seeds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """By score. `p_values` are against the first system, and not yet corrected."""
+
+    intervals: dict[str, Floats]
+    p_values: dict[str, float]
+
+
+def estimate(
+    systems: Sequence[Seeds],
+    *,
+    test: str,
+    resamples: int,
+    confidence: float,
+    new_rng: Callable[[], np.random.Generator],
+) -> list[Estimate]:
+    """All measurements need rows. `new_rng` must give the same stream on every call.
+
+    That pairs the resamples, and keeps one system's figures apart from what else is compared.
+    """
+    albums = sorted({album for found in systems[0][0].values() for album in found.albums})
+    if len(albums) < 2:
+        return [Estimate(intervals={}, p_values={}) for _ in systems]
+    layout = _Layout(systems[0][0], albums)
+    totals = [[layout.totals(seed) for seed in seeds] for seeds in systems]
+    stacked = [seed for seeds in totals for seed in seeds]
+    sums = resampling.bootstrap_sums(np.hstack(stacked), resamples, new_rng())
+    resampled = iter(np.hsplit(sums, len(stacked)))
+    samples = [np.mean([layout.scores(next(resampled)) for _ in seeds], axis=0) for seeds in totals]
+    observed = [np.mean([layout.scores(s.sum(axis=0)) for s in seeds], axis=0) for seeds in totals]
+
+    def p_values(index: int) -> Floats:
+        if test == "bootstrap":
+            return resampling.bootstrap_p(
+                samples[index] - samples[0], observed[index] - observed[0]
+            )
+        first, second = np.mean(totals[0], axis=0), np.mean(totals[index], axis=0)
+        return resampling.randomisation_p(first, second, layout.scores, resamples, new_rng())
+
+    return [
+        Estimate(
+            intervals=dict(zip(layout.names, resampling.interval(s, confidence).T, strict=True)),
+            p_values=dict(zip(layout.names, p_values(index).tolist(), strict=True))
+            if index
+            else {},
+        )
+        for index, s in enumerate(samples)
+    ]
+
+
+class _Layout:
+    """Every metric's statistics side by side, so that one matrix product resamples them all."""
+
+    def __init__(self, measurements: Mapping[str, Measurement], albums: list[str]) -> None:
+        self._metrics = {name: found.chosen for name, found in measurements.items()}
+        self._albums = {album: index for index, album in enumerate(albums)}
+        self._ends = np.cumsum([np.shape(_rows(found))[1] for found in measurements.values()])
+        self.names = [score for found in measurements.values() for score in found.scores]
+
+    def totals(self, measurements: Mapping[str, Measurement]) -> Floats:
+        blocks = []
+        for found in map(measurements.__getitem__, self._metrics):
+            blocks.append(np.zeros((len(self._albums), _rows(found).shape[1])))
+            np.add.at(blocks[-1], [self._albums[album] for album in found.albums], _rows(found))
+        return np.hstack(blocks)
+
+    def scores(self, sums: Floats) -> Floats:
+        blocks = np.split(sums, self._ends[:-1], axis=-1)
+        named = (m.scores(block) for m, block in zip(self._metrics.values(), blocks, strict=True))
+        return np.stack([values for scores in named for values in scores.values()], axis=-1)
+
+
+def _rows(measurement: Measurement) -> Floats:
+    if measurement.rows is None:
+        raise ValueError(f"{measurement.chosen.name} cannot be resampled")
+    return measurement.rows

@@ -3,8 +3,7 @@
 import gzip
 import zipfile
 import zlib
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from storyctl.scoring.meteor.hashes import hash_lines, hash_words
 from storyctl.scoring.meteor.layout import BUCKET_BITS, MAX_SYNSETS
 from storyctl.scoring.meteor.tables import REINSTALL, Integers
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**20
 _MEGABYTE = 2**20
 
 
@@ -42,42 +41,44 @@ def _word_lists(archive: zipfile.ZipFile) -> list[Integers]:
 
 
 def _synonyms(archive: zipfile.ZipFile) -> list[Integers]:
-    lemmas = _line_pairs(archive, "synonym/english.synsets")
-    own = {lemma: [*map(int, synsets)] for lemma, synsets in lemmas}
-    inherited: dict[str, list[int]] = {}
+    own = dict(_line_pairs(archive, "synonym/english.synsets"))
+    inherited: dict[str, list[str]] = {}
     for base, forms in _line_pairs(archive, "synonym/english.exceptions"):
-        for form in forms:
-            # A synset of its own marks the form as listed even if its bases have none.
-            inherited.setdefault(form, [-1 - len(inherited)]).extend(own.get(base, []))
-    parts: list[Integers] = []
-    values: list[int] = []
-    for synsets_by_word in (own, inherited):
-        hashes = hash_words(list(synsets_by_word))
-        order = np.argsort(hashes)
-        unsorted = list(synsets_by_word.values())
-        lists = [unsorted[row] for row in order.tolist()]
-        if max(map(len, lists)) > MAX_SYNSETS:
-            raise ValueError(f"a word has over {MAX_SYNSETS} synsets")
-        parts += [hashes[order], np.cumsum([len(values), *map(len, lists)])]
-        values.extend(chain.from_iterable(lists))
-    return [*parts, np.array(values, np.int64)]
+        for form in forms.split():
+            inherited.setdefault(form, []).append(own.get(base, ""))
+    listings = [*own.values(), *map(" ".join, inherited.values())]
+    sizes = [len(listing.split()) for listing in listings]
+    if max(sizes) > MAX_SYNSETS:
+        raise ValueError(f"a word has over {MAX_SYNSETS} synsets")
+    starts = np.cumsum([0, *sizes])
+    return [
+        *_directory(hash_words([*own]), starts[: len(own) + 1]),
+        *_directory(hash_words([*inherited]), starts[len(own) :]),
+        np.fromstring(" ".join(listings), np.int64, sep=" "),
+    ]
 
 
 def _paraphrases(path: Path) -> list[Integers]:
-    # Each entry is three lines: a probability, which is not used, a phrase and its paraphrase.
-    _, phrases, paraphrases = _hash_gzipped_lines(path).reshape(-1, 3).T
-    # Stable, because the table's order decides ties between alignments.
-    order = np.argsort(phrases, kind="stable")
-    phrases = phrases[order]
-    starts = np.flatnonzero(np.r_[True, phrases[1:] != phrases[:-1], True])
-    keys = phrases[starts[:-1]]
-    half = 2 ** (BUCKET_BITS - 1)
-    buckets = np.searchsorted(keys >> (64 - BUCKET_BITS), np.arange(-half, half + 1))
-    return [keys, starts, buckets, paraphrases[order]]
+    phrases, starts, paraphrases = [], [], []
+    entries = 0
+    previous = np.int64(0)
+    for block in _entries(path):
+        # A phrase's entries are next to each other, in an order that decides ties.
+        changes = np.flatnonzero(np.diff(block[:, 0], prepend=previous))
+        phrases.append(block[changes, 0])
+        starts.append(entries + changes)
+        paraphrases.append(block[:, 1].copy())
+        entries, previous = entries + len(block), block[-1, 0]
+    keys, ranges = _directory(np.concatenate(phrases), np.concatenate([*starts, [entries]]))
+    buckets = (keys >> (64 - BUCKET_BITS)) + 2 ** (BUCKET_BITS - 1)
+    filters = np.zeros(2**BUCKET_BITS, np.int64)
+    np.bitwise_or.at(filters, buckets, 1 << (keys & 63))
+    first_rows = np.searchsorted(buckets, np.arange(2**BUCKET_BITS + 1))
+    return [keys, ranges, first_rows, filters, np.concatenate(paraphrases)]
 
 
-def _hash_gzipped_lines(path: Path) -> Integers:
-    blocks = []
+def _entries(path: Path) -> Iterator[Integers]:
+    """The hashes of each phrase and its paraphrase, in blocks of [N, 2]."""
     megabytes = path.stat().st_size // _MEGABYTE
     with (
         path.open("rb") as packed,
@@ -85,20 +86,29 @@ def _hash_gzipped_lines(path: Path) -> Integers:
         progress("Indexing METEOR's paraphrases (first run only)", megabytes) as task,
     ):
         shown = 0
-        while block := file.read(_BLOCK_BYTES):
-            blocks.append(hash_lines(block + file.readline()))
+        while text := file.read(_BLOCK_BYTES) + file.readline():
+            # An entry is three lines, the first a probability that METEOR does not use.
+            rest = b"".join(file.readline() for _ in range(-text.count(b"\n") % 3))
+            yield hash_lines(text + rest).reshape(-1, 3)[:, 1:]
             task.advance(packed.tell() // _MEGABYTE - shown)
             shown = packed.tell() // _MEGABYTE
-    return np.concatenate(blocks)
+
+
+def _directory(hashes: Integers, starts: Integers) -> tuple[Integers, Integers]:
+    """The fields of a `Directory`, given where each key's values start and where the last stop."""
+    keys, order = np.unique(hashes, return_index=True)
+    if len(keys) < len(hashes):
+        raise ValueError("a word or phrase is listed in two places")
+    return keys, np.column_stack([starts[order], starts[order + 1]]).ravel()
 
 
 def _lines(archive: zipfile.ZipFile, name: str) -> list[str]:
     return archive.read(name).decode().splitlines()
 
 
-def _line_pairs(archive: zipfile.ZipFile, name: str) -> Iterable[tuple[str, list[str]]]:
+def _line_pairs(archive: zipfile.ZipFile, name: str) -> Iterable[tuple[str, str]]:
     lines = _lines(archive, name)
-    return zip(lines[::2], map(str.split, lines[1::2]), strict=True)
+    return zip(lines[::2], lines[1::2], strict=True)
 
 
 def _code_points(words: Iterable[str]) -> Integers:

@@ -17,7 +17,7 @@ KINDS = 4
 HYPOTHESIS, REFERENCE = range(2)
 CONTENT, FUNCTION = range(2)
 
-BUCKET_BITS = 19
+BUCKET_BITS = 17
 """The paraphrase table is entered by this many leading bits of a phrase's hash."""
 
 WORD = np.dtype(
@@ -101,7 +101,7 @@ _PATH = np.dtype(
     ]
 )
 
-_CHILD = np.dtype([("cost", "i8"), ("parent", "i4"), ("candidate", "i4")])
+_CHILD = np.dtype([("key", "i8"), ("candidate", "i8")])
 _STEP = np.dtype([("candidate", "i4"), ("previous", "i4")])
 
 _BEAM = np.dtype(

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storyctl.errors import StoryctlError, counted
-from storyctl.scoring.meteor.aligner import shared_aligner
 from storyctl.scoring.meteor.formula import score_counts
 from storyctl.scoring.meteor.layout import COLUMNS
 from storyctl.scoring.meteor.settings import DEFAULT, MeteorSettings
@@ -25,6 +24,9 @@ class Meteor:
         self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
     ) -> NDArray[np.float64]:
         """One row an item: its counts against its best reference, the first on a tie."""
+        # Here, so that naming the settings does not load LLVM.
+        from storyctl.scoring.meteor.aligner import shared_aligner
+
         _check_pairing(hypotheses, references)
         rows = np.empty((len(hypotheses), COLUMNS))
         for start in range(0, len(rows), _ITEMS_AT_ONCE):

@@ -7,7 +7,7 @@ set, and it keeps pickles beside the source. Its code generator, llvmlite, loads
 import ctypes
 import hashlib
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -58,12 +58,10 @@ def load() -> tuple[dict[str, int], object]:
 
 
 def _fingerprint() -> str:
-    package = files("storyctl.scoring.meteor")
-    kernels = sorted((package / "kernels").iterdir(), key=lambda file: file.name)
+    package = Path(__file__).parent
     digest = hashlib.sha256(f"{llvm.get_process_triple()} {llvmlite.__version__}".encode())
-    for file in [package / "layout.py", package / "native.py", *kernels]:
-        if file.name.endswith(".py"):
-            digest.update(file.read_bytes())
+    for source in [package / "layout.py", Path(__file__), *sorted(package.glob("kernels/*.py"))]:
+        digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
 

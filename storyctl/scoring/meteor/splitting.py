@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import chain
+from itertools import pairwise
 
 _LETTER = "A-Za-zÀ-ÖØ-öø-ž\u0400-\u0527\ua640-\ua66e\ua67e-\ua697\u1d00-\u1d7f"
 _CONTROLS = "".join(map(chr, range(0x21)))
 _LINE_BREAK = re.compile("[\t-\r\x1c-\x1e\x85\u2028\u2029]")
-_WIDE_SPACES = frozenset([*map(chr, range(0x2000, 0x200B)), "\xa0", "\u202f", "\u205f", "\u3000"])
+_WIDE_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _HAS_LETTER = re.compile(f"[{_LETTER}]")
 
 # The comma and apostrophe rules consume a neighbour on each side, so two of them can compete for
@@ -46,14 +46,15 @@ def normalised_words(text: str, abbreviations: Mapping[str, bool]) -> list[str]:
 
     `abbreviations` keep their full stop: always if they map to true, or else before a number.
     """
-    tokens = list(chain.from_iterable(map(_tokens, _PIECE_BOUNDARY.split(_one_line(text)))))
-    for position, token in enumerate(tokens):
-        if token[-1] == "." and token[0:2] not in (".", ".."):
-            following = tokens[position + 1][0] if position + 1 < len(tokens) else ""
-            tokens[position] = _settle_full_stop(token, following, abbreviations)
-    if not text.isascii():
-        tokens = [token for token in tokens if token not in _WIDE_SPACES]
-    return " ".join(tokens).strip(_CONTROLS).lower().split(" ") if tokens else []
+    spaced = " ".join(filter(None, map(_space_out, _PIECE_BOUNDARY.split(_one_line(text)))))
+    parts = f"{spaced} ".split(". ")
+    for number, (part, following) in enumerate(pairwise(parts)):
+        head, space, word = part.rpartition(" ")
+        parts[number] = head + space + _settle_full_stop(word, following[:1], abbreviations)
+    line = " ".join(parts)
+    if not line.isascii():
+        line = _WIDE_SPACE.sub(" ", line)
+    return plain_words(line.lower())
 
 
 def _one_line(text: str) -> str:
@@ -65,22 +66,23 @@ def _one_line(text: str) -> str:
 
 
 @lru_cache(maxsize=2**16)
-def _tokens(piece: str) -> tuple[str, ...]:
+def _space_out(piece: str) -> str:
     if piece.isascii() and piece.removesuffix(".").isalnum():
-        return (piece,)
+        return piece
     piece = f" {piece} "
     for pattern, replacement in _REWRITES:
         piece = pattern.sub(replacement, piece)
-    return tuple(filter(None, piece.split(" ")))
+    return " ".join(filter(None, piece.split(" ")))
 
 
-def _settle_full_stop(token: str, following: str, abbreviations: Mapping[str, bool]) -> str:
-    """Drop, keep or split off the dot that ends `token`; `following` is the next character."""
-    word = token[:-1]
+def _settle_full_stop(word: str, following: str, abbreviations: Mapping[str, bool]) -> str:
+    """Drop, keep or split off the dot after `word`; `following` starts the next token."""
+    if not word.strip("."):
+        return f"{word}."
     if "." in word and _HAS_LETTER.search(word):
         return word.replace(".", "")
     if "a" <= following <= "z" or abbreviations.get(word):
-        return token
+        return f"{word}."
     if word in abbreviations and "0" <= following <= "9":
-        return token
+        return f"{word}."
     return f"{word} ."

@@ -11,7 +11,7 @@ from storyctl.errors import StoryctlError
 from storyctl.scoring.meteor.cache import read_cached, write_cached
 
 # Raise this with any change to the parts, their order or the hash function.
-_VERSION = 1
+_VERSION = 2
 REINSTALL = "Run `pip install --force-reinstall pycocoevalcap`."
 
 Integers = NDArray[np.int64]
@@ -19,15 +19,15 @@ Integers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Directory:
-    """Sorted hashes; the values of key `i` lie from `starts[i]` to `starts[i + 1]`."""
+    """Sorted hashes, and for each in turn the start and the stop of its values."""
 
     keys: Integers
-    starts: Integers
+    ranges: Integers
 
     def find(self, hashes: Integers) -> Integers:
         """The start and stop of each hash's values, [N, 2]: both 0 if it is not listed."""
         rows = np.minimum(np.searchsorted(self.keys, hashes), len(self.keys) - 1)
-        return self.starts[rows[:, None] + (0, 1)] * (self.keys[rows] == hashes)[:, None]
+        return self.ranges.reshape(-1, 2)[rows] * (self.keys[rows] == hashes)[:, None]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Tables:
     phrases: Directory
     phrase_buckets: Integers
     """The first row of `phrases` for each value of a hash's leading bits."""
+    phrase_filters: Integers
+    """For each bucket, bit `key % 64` of each of its keys, which turns most other hashes away."""
     paraphrases: Integers
     """The values of `phrases`, which are hashes too."""
 
@@ -66,6 +68,7 @@ def load_tables() -> Tables:
         synsets=next(parts),
         phrases=Directory(next(parts), next(parts)),
         phrase_buckets=next(parts),
+        phrase_filters=next(parts),
         paraphrases=next(parts),
     )
 

@@ -1,13 +1,16 @@
 """Chooses among the candidates as the Java program's beam search does, quirks and all.
 
-A path's cost orders it by gain (high first), then closed chunks, then distance. Equal paths stay
-in the order they were made.
+A path's cost orders it by gain (high first), then closed chunks, then distance. Equal children keep
+the order of their parents and then that of their candidates, with the skip last.
 """
+
+from numba import uintp
 
 from storyctl.scoring.meteor.kernels.jit import Record, kernel
 from storyctl.scoring.meteor.layout import BEAM_WIDTH, EXACT, HYPOTHESIS, REFERENCE
 
-# The limits keep distance below 2**36, and chunks below 2**13.
+# The unit of each part of a cost. A child's key is its cost plus its parent's rank.
+_DISTANCE = 1 << 6
 _CHUNK = 1 << 36
 _GAIN = 1 << 49
 _NO_OPEN_CHUNK = -1
@@ -24,56 +27,59 @@ def best_path(beam: Record, found: Record, hypothesis_length: int, reference_len
         start.used[block] = 0
     turn, width = 0, 1
     for position in range(reference_length):
+        # Past a word that nothing matches, no chunk is open and another such word changes nothing.
+        if position and not (found.first[position] or found.coverage[REFERENCE, position - 1]):
+            continue
         children = _choose_children(beam, turn, width, found, position)
         _grow_paths(beam, turn, children, found, position, blocks)
         turn, width = 1 - turn, children
     best = beam.paths[turn, 0]
     for rank in range(1, width):
-        if _closed_cost(beam.paths[turn, rank]) < _closed_cost(best):
+        if _closed(beam.paths[turn, rank]) < _closed(best):
             best = beam.paths[turn, rank]
     return best.last_step
 
 
 @kernel
 def _choose_children(beam: Record, turn: int, width: int, found: Record, position: int) -> int:
-    """Keep the cheapest ways to go past `position` in `beam.children`, and count them."""
-    first = found.first[position]
-    forced = first != 0 and _has_no_rival(found, found.entries[first])
-    count = 0
-    for parent in range(width):
+    """Keep the cheapest ways to go past `position` in `beam.children`, and count them.
+
+    Going candidate by candidate meets the exact matches first, so most others are turned away
+    at one comparison.
+    """
+    count, link = 0, found.first[position]
+    forced = link != 0 and _has_no_rival(found, found.entries[link])
+    while link:
+        match = found.entries[link]
+        gain, distance = _gain(match) * _GAIN, abs(position - match.hypothesis_start) * _DISTANCE
+        for parent in range(width):
+            path = beam.paths[turn, parent]
+            if path.reference_end <= position and _is_free(path, match):
+                cost = path.cost if path.hypothesis_end == match.hypothesis_start else _closed(path)
+                count = _offer(beam, count, cost - gain + parent, link)
+                # The Java program charges the distance to the parent instead of the child, so it
+                # is the later siblings that pay for it.
+                path.cost += distance
+        link = match.next
+    for parent in range(0 if forced else width):
         path = beam.paths[turn, parent]
-        if path.reference_end > position:
-            count = _offer(beam, count, path.cost, parent, 0)
-            continue
-        # The Java program adds a match's distance to the parent instead of the child, so it is
-        # the later siblings that pay for it.
-        inherited, link = 0, first
-        while link:
-            match = found.entries[link]
-            if _is_free(path, match):
-                cost = _closed_cost(path)
-                if path.hypothesis_end == match.hypothesis_start:
-                    cost = path.cost
-                count = _offer(beam, count, cost + inherited - _gain(match) * _GAIN, parent, link)
-                inherited += abs(position - match.hypothesis_start)
-            link = match.next
-        if not forced:
-            count = _offer(beam, count, _closed_cost(path) + inherited, parent, 0)
+        cost = path.cost if path.reference_end > position else _closed(path)
+        count = _offer(beam, count, cost + parent, 0)
     return count
 
 
 @kernel
-def _offer(beam: Record, count: int, cost: int, parent: int, candidate: int) -> int:
-    """Insert a child after those that cost no more, dropping the worst if the beam is full."""
+def _offer(beam: Record, count: int, key: int, candidate: int) -> int:
+    """Insert a child after those with no greater key, dropping the worst if the beam is full."""
     children = beam.children
-    if count == BEAM_WIDTH and cost >= children[BEAM_WIDTH - 1].cost:
+    if count == BEAM_WIDTH and key >= children[BEAM_WIDTH - 1].key:
         return count
-    rank = min(count, BEAM_WIDTH - 1)
-    while rank and children[rank - 1].cost > cost:
-        children[rank] = children[rank - 1]
-        rank -= 1
-    child = children[rank]
-    child.cost, child.parent, child.candidate = cost, parent, candidate
+    # Unsigned, to spare the hottest loop numba's handling of negative indices.
+    rank = uintp(min(count, BEAM_WIDTH - 1))
+    while rank and children[rank - uintp(1)].key > key:
+        children[rank] = children[rank - uintp(1)]
+        rank -= uintp(1)
+    children[rank].key, children[rank].candidate = key, candidate
     return min(count + 1, BEAM_WIDTH)
 
 
@@ -83,10 +89,11 @@ def _grow_paths(
 ) -> None:
     for rank in range(children):
         child = beam.children[rank]
-        parent, path = beam.paths[turn, child.parent], beam.paths[1 - turn, rank]
-        path.cost, path.last_step = child.cost, parent.last_step
+        parent, path = beam.paths[turn, child.key % _DISTANCE], beam.paths[1 - turn, rank]
+        path.cost, path.last_step = child.key - child.key % _DISTANCE, parent.last_step
         path.hypothesis_end, path.reference_end = parent.hypothesis_end, parent.reference_end
-        for block in range(blocks):
+        path.used[0] = parent.used[0]
+        for block in range(1, blocks):
             path.used[block] = parent.used[block]
         if child.candidate:
             match = found.entries[child.candidate]
@@ -130,5 +137,5 @@ def _gain(match: Record) -> int:
 
 
 @kernel
-def _closed_cost(path: Record) -> int:
+def _closed(path: Record) -> int:
     return path.cost + (0 if path.hypothesis_end == _NO_OPEN_CHUNK else _CHUNK)

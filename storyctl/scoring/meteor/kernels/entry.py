@@ -23,7 +23,7 @@ def hash_lines(text: Pointer, size: int, hashes: Pointer) -> int:
 
 
 @numba.cfunc(
-    _INTEGER(_RECORDS, _INTEGERS, _INTEGERS, _INTEGER, *[_INTEGERS] * 5, _RECORDS, _RECORDS),
+    _INTEGER(_RECORDS, _INTEGERS, _INTEGERS, _INTEGER, *[_INTEGERS] * 6, _RECORDS, _RECORDS),
 )
 def align_items(
     word_records: Pointer,
@@ -31,9 +31,10 @@ def align_items(
     item_starts: Pointer,
     items: int,
     synsets: Pointer,
+    phrase_filters: Pointer,
     phrase_buckets: Pointer,
     phrase_keys: Pointer,
-    phrase_starts: Pointer,
+    phrase_ranges: Pointer,
     paraphrases: Pointer,
     workspace: Pointer,
     count_records: Pointer,
@@ -50,7 +51,7 @@ def align_items(
             is_hypothesis = number == item_starts[item]
             text = work.hypothesis if is_hypothesis else work.reference
             load_text(text, words, text_starts[number], text_starts[number + 1])
-            list_phrases(text, phrase_buckets, phrase_keys, phrase_starts)
+            list_phrases(text, phrase_filters, phrase_buckets, phrase_keys, phrase_ranges)
             if is_hypothesis:
                 index_synsets(work.hypothesis_synsets, text, synsets)
                 continue

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import numba
+from numba.extending import register_jitable
 
 Record = Any
 """A structure from `layout`, passed by reference."""
@@ -10,5 +10,5 @@ Record = Any
 Pointer = Any
 """The address of an array's first element, which can be indexed."""
 
-# NumPy's error model leaves out the checks that raise, and Python never calls these directly.
-kernel = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# Unlike `njit`, this compiles no wrappers for Python and no copy for each constant argument.
+kernel = register_jitable(error_model="numpy")

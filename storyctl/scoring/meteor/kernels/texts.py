@@ -24,7 +24,9 @@ def load_text(text: Record, words: Pointer, start: int, stop: int) -> None:
 
 
 @kernel
-def list_phrases(text: Record, buckets: Pointer, keys: Pointer, starts: Pointer) -> None:
+def list_phrases(
+    text: Record, filters: Pointer, buckets: Pointer, keys: Pointer, ranges: Pointer
+) -> None:
     """List the spans that the paraphrase table has entries for, by start and then by length."""
     count = 0
     for position in range(text.length):
@@ -32,11 +34,13 @@ def list_phrases(text: Record, buckets: Pointer, keys: Pointer, starts: Pointer)
         for length in range(1, min(MAX_PHRASE_WORDS, text.length - position) + 1):
             phrase = extend_phrase(phrase, text.words[position + length - 1].hash)
             bucket = (phrase >> (64 - BUCKET_BITS)) + (1 << (BUCKET_BITS - 1))
+            if not (filters[bucket] >> (phrase & 63)) & 1:
+                continue
             for row in range(buckets[bucket], buckets[bucket + 1]):
                 if keys[row] == phrase:
                     listed = text.phrases[count]
                     listed.start, listed.length = position, length
-                    listed.first, listed.stop = starts[row], starts[row + 1]
+                    listed.first, listed.stop = ranges[2 * row], ranges[2 * row + 1]
                     count += 1
     text.phrase_count = count
 

@@ -1,0 +1,174 @@
+"""The manager-worker's training step and beam search, at the sizes of Hu et al. 2020.
+
+    python benchmarks/storyteller.py STORIES.jsonl
+
+The file gives real sentences, five a story; the features are random.
+"""
+
+import argparse
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+# As the command line sets it, and for both sides alike. torch reads it once.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+import numpy as np
+import torch
+from plain_manager_worker import PlainManagerWorker, in_plain_layout
+from torch import Tensor
+
+from storyctl.api import Batch, DecoderContext, Features, Photo, Story, StreamShape, Vocabulary
+from storyctl.files.story_lines import parse_story_lines
+from storyctl.files.text import read_json_lines
+from storyctl.nn.device import best_device
+from storyctl.nn.products import Multiplier
+from storyctl.scoring.tokenizers.vist import vist_tokens
+from storyctl.search.settings import SearchOptions
+from storyctl.search.writer import write_stories
+from storyctl.training.objective import MaximumLikelihood
+from storyctl.training.settings import StageOptions
+from storyctl.training.stepper import Stepper, make_accelerator
+from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
+
+STORIES, SENTENCES, FEATURES, WORDS, EMBEDDING, HIDDEN = 64, 5, 2048, 12_977, 300, 512
+DEVICE = best_device()
+
+# Multiply-adds of one row of each product that no implementation can avoid.
+_FOR_A_STORY = FEATURES * 5 * HIDDEN
+_FOR_A_PHOTO = FEATURES * 9 * HIDDEN
+_FOR_A_GOAL = 2 * HIDDEN * 4 * HIDDEN + HIDDEN * 5 * HIDDEN
+_FOR_A_TOKEN = (EMBEDDING + HIDDEN) * 4 * HIDDEN + HIDDEN * WORDS
+_FOR_THE_FEATURES = STORIES * (_FOR_A_STORY + SENTENCES * _FOR_A_PHOTO)
+
+
+class CountingDecoder(ManagerWorker):
+    """Counts the rows that a search asks for."""
+
+    goals = tokens = 0
+
+    def next_sentence(self, state: Any) -> Any:
+        self.goals += len(state.rows.story)
+        return super().next_sentence(state)
+
+    def step(self, state: Any, tokens: Tensor) -> tuple[Tensor, Any]:
+        self.tokens += len(tokens)
+        return super().step(state, tokens)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stories", type=Path)
+    parser.add_argument("--repeats", type=int, default=7)
+    arguments = parser.parse_args()
+    stories, vocabulary = _read(arguments.stories)
+    values = np.random.default_rng(0).exponential(0.4, (STORIES * SENTENCES, 1, FEATURES))
+    batch = Batch.of(stories, {"visual": Features(values)}, DEVICE)
+    torch.manual_seed(0)
+    context = DecoderContext(tokenizer=vocabulary, streams={"visual": StreamShape(1, FEATURES)})
+    decoder = CountingDecoder(ManagerWorkerOptions(), context).to(DEVICE)
+    print(f"{DEVICE.type}, {torch.get_num_threads()} threads, float32")
+    _training(decoder, batch, stories, arguments.repeats)
+    _search(decoder, batch, stories, arguments.repeats)
+
+
+def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeats: int) -> None:
+    tokenizer, options = decoder.tokenizer, StageOptions()
+    sentences = [[[*tokenizer.encode(s), tokenizer.end] for s in t.sentences] for t in stories]
+    photos = batch.streams["visual"].mean()[batch.photo_rows]
+    plain = PlainManagerWorker(FEATURES, WORDS, EMBEDDING, HIDDEN, decoder.options.dropout)
+    plain.to(DEVICE).load_state_dict(in_plain_layout(decoder.state_dict()), strict=False)
+    objective = MaximumLikelihood(decoder)
+
+    ours = objective.eval()(batch, stories).loss
+    theirs = plain.eval()(photos, sentences, tokenizer.start)
+    (ours + theirs).backward()
+    gradients = in_plain_layout({n: _gradient(w) for n, w in decoder.named_parameters()})
+    gap = max(
+        float((mine - _gradient(plain.get_parameter(name))).abs().max() / mine.abs().max())
+        for name, mine in gradients.items()
+    )
+    print(f"loss {ours.item():.5f}, plain {theirs.item():.5f}; gradients within {gap:.0e}")
+
+    stepper = Stepper(make_accelerator("fp32"), objective, options)
+    optimizer = torch.optim.Adam(plain.train().parameters(), options.rate, amsgrad=True, fused=True)
+
+    def plain_step() -> None:
+        optimizer.zero_grad()
+        plain(photos, sentences, tokenizer.start).backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), options.clip)
+        optimizer.step()
+
+    tokens = sum(len(sentence) for story in sentences for sentence in story)
+    # Features need no gradient, so their products are done twice and the others three times.
+    work = 2 * _FOR_THE_FEATURES + 3 * (STORIES * SENTENCES * _FOR_A_GOAL + tokens * _FOR_A_TOKEN)
+    jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "plain": plain_step}
+    seconds, rate = _best_times(jobs, repeats)
+    print(f"MLE step of {tokens:,} tokens: {seconds['ours']:.3f} s, plain {seconds['plain']:.3f} s")
+    print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed (target: at least 3)")
+    _print_against_products(seconds["ours"], work, rate, target=1.3)
+
+
+def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeats: int) -> None:
+    # An untrained decoder never ends a sentence, so each is stopped at the real mean length.
+    words = sum(len(decoder.tokenizer.encode(s)) for story in stories for s in story.sentences)
+    options = SearchOptions(beam=5, max_length=round(words / STORIES / SENTENCES), block_ngrams=2)
+    write_stories(decoder.eval(), batch, options)
+    work = _FOR_THE_FEATURES + decoder.goals * _FOR_A_GOAL + decoder.tokens * _FOR_A_TOKEN
+    seconds, rate = _best_times({"ours": lambda: write_stories(decoder, batch, options)}, repeats)
+    print(f"Beam 5 with bigram blocking, {STORIES} stories: {seconds['ours']:.3f} s")
+    _print_against_products(seconds["ours"], work, rate, target=2)
+
+
+def _best_times(
+    jobs: Mapping[str, Callable[[], object]], repeats: int
+) -> tuple[dict[str, float], float]:
+    """Each job's best time, taking turns, and the best rate of a large square product."""
+    side = 2048
+    square = torch.randn(side, side, device=DEVICE)
+    packed = Multiplier(square, None, packed_for=side)
+    products = {"torch.mm": lambda: square @ square, "packed": lambda: packed(square)}
+    best: dict[str, float] = {}
+    for _ in range(repeats):
+        for name, job in {**jobs, **products}.items():
+            started = time.perf_counter()
+            job()
+            if DEVICE.type == "cuda":
+                torch.cuda.synchronize()
+            best[name] = min(best.get(name, np.inf), time.perf_counter() - started)
+    return best, side**3 / min(best[name] for name in products)
+
+
+def _print_against_products(seconds: float, work: int, rate: float, *, target: float) -> None:
+    print(
+        f"  {seconds * rate / work:.2f}x the time of its {2 * work / 1e9:.0f} GFLOP of products "
+        f"at {2 * rate / 1e9:.0f} GFLOP/s (target: at most {target})"
+    )
+
+
+def _read(path: Path) -> tuple[list[Story], Vocabulary]:
+    stories = [
+        story
+        for story in parse_story_lines(read_json_lines(path), path)
+        if len(story.sentences) == SENTENCES
+    ]
+    counts = Counter(word for story in stories for word in vist_tokens(story.text))
+    words = [word for word, _ in counts.most_common()] + [f"unused {n}" for n in range(WORDS)]
+    chosen = [
+        replace(story, photos=tuple(Photo(f"{story.id}/{n}") for n in range(SENTENCES)))
+        for story in Random(0).sample(stories, STORIES)
+    ]
+    return chosen, Vocabulary(words[: WORDS - Vocabulary([]).size], max_words=29)
+
+
+def _gradient(weight: Tensor) -> Tensor:
+    return torch.zeros_like(weight) if weight.grad is None else weight.grad
+
+
+if __name__ == "__main__":
+    main()

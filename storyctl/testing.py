@@ -1,0 +1,145 @@
+"""Contract checks for plugin authors. Each raises `AssertionError` and says what was broken."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from storyctl.contracts.encoder import Encoder, Features, StreamShape
+from storyctl.nn.batch import Batch, distinct_photos
+from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
+from storyctl.options import parse_options
+from storyctl.records import Photo, Story
+from storyctl.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+
+__all__ = ["check_decoder", "check_encoder"]
+
+_CPU = torch.device("cpu")
+_TEXTS = (
+    ("we walked to the lake .", "the water was cold", "we went home and we slept ."),
+    ("the dog ran .", "it ran to the cold lake and it swam there ."),
+    ("home", "we slept", "the dog walked home ."),
+)
+
+
+def check_decoder(kind: type[Decoder[Any]], **options: Any) -> None:
+    """Build `kind` with `options` on random features, and test the whole decoder contract."""
+    settings = parse_options(kind.Options, options, section="decoder")
+    tokenizer = kind.fit_tokenizer(settings, [sentence for text in _TEXTS for sentence in text])
+    shapes = {name: StreamShape(regions=3, width=8) for name in kind.streams}
+    decoder = kind(settings, DecoderContext(tokenizer=tokenizer, streams=shapes)).eval()
+    batch = _random_batch(shapes)
+    sentences = [[[*tokenizer.encode(s), tokenizer.end] for s in text] for text in _TEXTS]
+    sizes = [sum(map(len, story)) for story in sentences]
+
+    expected = decoder.log_probs(batch, sentences)
+    if expected.shape != (sum(sizes),) or not expected.isfinite().all():
+        raise AssertionError("log_probs must give one finite value a token")
+    expected.sum().backward()
+    if not any(w.grad is not None and w.grad.any() for w in decoder.parameters()):
+        raise AssertionError("log_probs gives no weight a gradient")
+
+    with torch.no_grad():
+        alone = [decoder.log_probs(batch.take([row]), [s]) for row, s in enumerate(sentences)]
+        _require_close(torch.cat(alone), expected, "batch mates change log_probs")
+        _require_close(
+            _stepwise(decoder, batch, sentences, copies=1),
+            expected,
+            "stepwise and teacher-forced probabilities differ",
+        )
+        _require_close(
+            _stepwise(decoder, batch, sentences, copies=2),
+            expected,
+            "select does not commute with step",
+        )
+        with TemporaryDirectory() as name:
+            folder = Path(name)
+            tokenizer.save(folder)
+            save_checkpoint(folder / "weights", Checkpoint(step=0), decoder)
+            context = DecoderContext(
+                tokenizer=kind.load_tokenizer(settings, folder), streams=shapes
+            )
+            reloaded = kind(settings, context).eval()
+            load_checkpoint(folder / "weights", reloaded)
+        if any(reloaded.tokenizer.encode(s) != tokenizer.encode(s) for t in _TEXTS for s in t):
+            raise AssertionError("reloading changes the tokenizer")
+        _require_close(
+            reloaded.log_probs(batch, sentences), expected, "reloading changes log_probs"
+        )
+
+
+def check_encoder(kind: type[Encoder], photos: Sequence[Path], **options: Any) -> None:
+    """Build `kind` with `options`, and test it on two or more photo files."""
+    encoder = kind(parse_options(kind.Options, options, section="encoder"))
+    loaded = [encoder.load(Photo(path.name, path)) for path in photos]
+    together, alone = encoder.encode(loaded), encoder.encode(loaded[-1:])
+    rebuilt = kind(encoder.pinned_options())
+    if rebuilt.recipe() != encoder.recipe():
+        raise AssertionError("pinned_options gives another recipe")
+    again = rebuilt.encode(loaded)
+    for name, shape in encoder.streams.items():
+        values = _real_values(together[name])
+        if values.shape != (len(photos), shape.regions, shape.width):
+            raise AssertionError(f"the stream {name} has the shape {tuple(values.shape)}")
+        _require_close(_real_values(alone[name]), values[-1:], f"batch mates change {name}")
+        _require_close(_real_values(again[name]), values, f"one recipe gives two kinds of {name}")
+
+
+def _random_batch(shapes: Mapping[str, StreamShape]) -> Batch:
+    """Stories of unequal length that share a photo. One photo has few regions, and one none."""
+    stories = [
+        Story(id=str(row), sentences=text, photos=tuple(Photo(name) for name in names))
+        for row, (text, names) in enumerate(zip(_TEXTS, ("abc", "da", "efg"), strict=True))
+    ]
+    count, random = len(distinct_photos(stories)), np.random.default_rng(0)
+    features = {}
+    for name, shape in shapes.items():
+        mask = np.ones((count, shape.regions), bool)
+        mask[1, 1:] = mask[4] = False
+        values = random.normal(size=(count, shape.regions, shape.width)) * mask[..., None]
+        features[name] = Features(values, mask)
+    return Batch.of(stories, features, _CPU)
+
+
+def _stepwise(decoder: Decoder[Any], batch: Batch, sentences: Sentences, *, copies: int) -> Tensor:
+    """Drive the decoder as a search does. With copies, rows are also repeated and reordered."""
+    owners = list(range(len(batch)))
+    state = decoder.start(batch)
+    found: dict[tuple[int, int, int], Tensor] = {}
+
+    def select(rows: list[int]) -> tuple[Any, list[int]]:
+        return decoder.select(state, torch.tensor(rows)), [owners[row] for row in rows]
+
+    for position in range(max(map(len, sentences))):
+        going_on = [row for row, owner in enumerate(owners) if len(sentences[owner]) > position]
+        state, owners = select(going_on * copies)
+        state = decoder.next_sentence(state)
+        ended: list[tuple[Any, list[int]]] = []
+        for step in range(max(len(sentences[owner][position]) for owner in owners)):
+            tokens = [[decoder.tokenizer.start, *sentences[o][position]][step] for o in owners]
+            log_probs = (stepped := decoder.step(state, torch.tensor(tokens)))[0].log_softmax(dim=1)
+            state = stepped[1]
+            for row, owner in enumerate(owners):
+                found[owner, position, step] = log_probs[row, sentences[owner][position][step]]
+            left = [len(sentences[owner][position]) - step - 1 for owner in owners]
+            if rows := [row for row, count in enumerate(left) if not count]:
+                ended.append(select(rows))
+            if rows := [row for row, count in enumerate(left) if count]:
+                state, owners = select(rows[::-1] if copies > 1 else rows)
+        state = decoder.join([part for part, _ in ended])
+        owners = [owner for _, part_owners in ended for owner in part_owners]
+    return torch.stack([found[key] for key in sorted(found)])
+
+
+def _real_values(features: Features) -> Tensor:
+    real = True if features.mask is None else features.mask[..., None]
+    return torch.from_numpy(np.where(real, features.values, 0)).float()
+
+
+def _require_close(found: Tensor, expected: Tensor, fault: str) -> None:
+    if found.shape != expected.shape or not torch.allclose(found, expected, rtol=1e-3, atol=1e-4):
+        raise AssertionError(fault)

@@ -1,0 +1,143 @@
+from random import Random
+
+import pytest
+import torch
+from plain_manager_worker import PlainManagerWorker, in_plain_layout
+
+from models.toys import TinyTransformer, random_batch, random_manager_worker
+from storyctl.api import StoryctlError, Stream, Vocabulary, VocabularyOptions
+from storyctl.testing import check_decoder
+from storyctl_plugins.decoders.manager_worker import ManagerWorker
+
+WORDS = [f"w{number}" for number in range(20)]
+SMALL = {"hidden": 8, "embedding": 6, "init_range": 1.0}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+def random_sentences(counts):
+    random = Random(0)
+    return [
+        [[*random.choices(range(2, 23), k=random.randrange(9)), Vocabulary.end] for _ in range(n)]
+        for n in counts
+    ]
+
+
+def gradients_of(decoder, loss):
+    decoder.zero_grad()
+    loss.backward()
+    return {name: weight.grad.cpu() for name, weight in decoder.named_parameters()}
+
+
+@pytest.mark.parametrize(("kind", "options"), [(ManagerWorker, SMALL), (TinyTransformer, {})])
+def test_decoders_keep_the_contract(kind, options):
+    assert check_decoder(kind, **options) is None
+
+
+class ForgetsToSelect(ManagerWorker):
+    def select(self, state, rows):
+        return super().select(state, rows.sort().values)
+
+
+class LeaksAcrossTheBatch(ManagerWorker):
+    def log_probs(self, batch, sentences):
+        return super().log_probs(batch, sentences) - len(batch)
+
+
+class StepsDifferently(ManagerWorker):
+    def step(self, state, tokens):
+        logits, state = super().step(state, tokens)
+        return logits * 2, state
+
+
+class KeepsWeightsOutside(ManagerWorker):
+    def state_dict(self):
+        return {name: weight * 0 for name, weight in super().state_dict().items()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [
+        (ForgetsToSelect, "select"),
+        (LeaksAcrossTheBatch, "batch mates"),
+        (StepsDifferently, "stepwise"),
+        (KeepsWeightsOutside, "reloading"),
+    ],
+)
+def test_the_contract_check_names_what_is_broken(kind, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_decoder(kind, **SMALL)
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+def test_loss_and_gradients_equal_a_plain_implementation(onednn, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", onednn)
+    decoder = random_manager_worker(WORDS)
+    batch, sentences = random_batch([4] * 5), random_sentences([4] * 5)
+    plain = PlainManagerWorker(6, decoder.tokenizer.size, 7, 12, dropout=0)
+    plain.load_state_dict(in_plain_layout(decoder.state_dict()), strict=False)
+
+    loss = -decoder.log_probs(batch, sentences).sum() / 20
+    expected = plain(batch.streams["visual"].mean()[batch.photo_rows], sentences, Vocabulary.start)
+    expected.backward()
+
+    torch.testing.assert_close(loss, expected)
+    for name, gradient in in_plain_layout(gradients_of(decoder, loss)).items():
+        torch.testing.assert_close(gradient, plain.get_parameter(name).grad, rtol=1e-3, atol=1e-5)
+
+
+def test_gradients_are_right_for_unequal_stories_and_token_weights():
+    decoder = random_manager_worker(WORDS, hidden=3, embedding=2).double()
+    batch, sentences = random_batch([3, 1, 2]), random_sentences([3, 1, 2])
+    stream = batch.streams["visual"]
+    batch.streams["visual"] = Stream(stream.values.double(), stream.mask)
+    weights = torch.randn(sum(len(s) for story in sentences for s in story), dtype=torch.float64)
+
+    def loss():
+        return decoder.log_probs(batch, sentences) @ weights
+
+    gradients = gradients_of(decoder, loss())
+    for name, parameter in decoder.named_parameters():
+        nudge = torch.randn_like(parameter) * 1e-6
+        with torch.no_grad():
+            before = loss()
+            parameter += nudge
+            change = loss() - before
+            parameter -= nudge
+        assert float(change) == pytest.approx(float((gradients[name] * nudge).sum()), rel=1e-3)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_mixed_precision_stays_close_to_float32(device):
+    decoder = random_manager_worker(WORDS, init_range=0.3)
+    sentences = random_sentences([3, 2])
+    exact = decoder.log_probs(random_batch([3, 2]), sentences)
+    expected = gradients_of(decoder, exact.sum())
+    with torch.autocast(device, torch.bfloat16):
+        mixed = decoder.to(device).log_probs(random_batch([3, 2], device=device), sentences)
+
+    assert mixed.dtype == torch.float32 and not torch.equal(mixed.cpu(), exact)
+    torch.testing.assert_close(mixed.cpu(), exact, rtol=0.02, atol=0.02)
+    for name, gradient in gradients_of(decoder, mixed.sum()).items():
+        assert (gradient - expected[name]).norm() < 0.05 * expected[name].norm()
+
+
+def test_padded_regions_change_nothing_and_a_photo_may_have_none():
+    values = torch.randn(3, 50, 4)
+    mask = torch.arange(50) < torch.tensor([[50], [7], [0]])
+    pooled = Stream(values.masked_fill(~mask[..., None], torch.nan), mask).mean()
+    expected = torch.stack([values[0].mean(dim=0), values[1, :7].mean(dim=0), torch.zeros(4)])
+    torch.testing.assert_close(pooled, expected)
+
+
+def test_the_vocabulary_keeps_words_seen_six_times():
+    sentences = ["We didn't go."] * 6 + ["we go <end>"]
+    vocabulary = Vocabulary.fit(sentences, VocabularyOptions(max_words=4, min_count=6))
+    assert vocabulary.decode(vocabulary.encode("We didn't swim far.")) == "we did n't <unk>"
+    assert Vocabulary.end not in vocabulary.encode("<end>")
+
+
+def test_a_small_dataset_lowers_the_threshold_unless_it_is_set():
+    vocabulary = Vocabulary.fit(["a rare bird"], VocabularyOptions())
+    assert vocabulary.decode(vocabulary.encode("a rare bird")) == "a rare bird"
+    with pytest.raises(StoryctlError, match="No word occurs 2 times"):
+        Vocabulary.fit(["a rare bird"], VocabularyOptions(min_count=2))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from storyctl.contracts.corpus import Corpus
     from storyctl.contracts.encoder import Encoder, Features, StreamShape
-    from storyctl.contracts.metric import Metric
+    from storyctl.contracts.metric import Metric, UndefinedScoreError
     from storyctl.contracts.reader import Reader
     from storyctl.contracts.tokenizer import Tokenizer
     from storyctl.errors import BadPhotoError, StoryctlError
@@ -43,6 +43,7 @@ _HOMES = {
     "Stream": "nn.batch",
     "StreamShape": "contracts.encoder",
     "Tokenizer": "contracts.tokenizer",
+    "UndefinedScoreError": "contracts.metric",
     "Vocabulary": "nn.vocabulary",
     "VocabularyOptions": "nn.vocabulary",
     "compare": "workflows.compare",
@@ -73,6 +74,7 @@ __all__ = [
     "Stream",
     "StreamShape",
     "Tokenizer",
+    "UndefinedScoreError",
     "Vocabulary",
     "VocabularyOptions",
     "compare",

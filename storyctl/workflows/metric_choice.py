@@ -13,6 +13,11 @@ from storyctl.scoring.measurement import ChosenMetric
 MetricOptions = Mapping[str, Mapping[str, Any]]
 
 DIAGNOSTICS = ("length", "distinct", "repeated-sentences", "distinct-stories")
+_SPELLINGS = {
+    **{f"bleu{order}": f"bleu-{order}" for order in range(1, 5)},
+    **dict.fromkeys(("rouge", "rougel"), "rouge-l"),
+    **dict.fromkeys(("cider-d", "ciderd"), "cider"),
+}
 
 
 def choose_metrics(
@@ -24,7 +29,7 @@ def choose_metrics(
     typed = [part.strip() for name in names for part in name.split(",") if part.strip()]
     wanted: dict[str, list[str]] = {}
     for spelling in typed or defaults:
-        name = spelling if spelling in installed else spelling.lower().replace("_", "-")
+        name = spelling if spelling in installed else _usual(spelling)
         for score in [name] if name in installed else groups.get(name, [name]):
             wanted.setdefault(_owner(score, installed), []).append(score)
     for name, values in options.items():
@@ -41,6 +46,12 @@ def choose_metrics(
     if idle := [name for name in options if name not in wanted]:
         note(f"The settings of {', '.join(idle)} go unused without --metric {idle[0]}.")
     return chosen
+
+
+def _usual(spelling: str) -> str:
+    """Papers and pycocoevalcap write `Bleu_4`, `ROUGE` and `CIDEr-D`."""
+    name = spelling.lower().replace("_", "-")
+    return _SPELLINGS.get(name, name)
 
 
 def _owner(score: str, installed: Sequence[str]) -> str:

@@ -1,8 +1,10 @@
 """Finds plugins through entry points, each on its own so that a broken one breaks no other."""
 
+import gc
 import sys
-from contextlib import redirect_stdout
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
@@ -40,7 +42,7 @@ def discover() -> tuple[PluginEntry, ...]:
     owners: dict[tuple[str, str], str] = {}
     for entry in (entry for point in points for entry in _entries_of(point)):
         if entry.error is None and (owner := owners.get((entry.kind, entry.name))):
-            entry = PluginEntry(**vars(entry) | {"error": f"{owner} already has this name"})
+            entry = replace(entry, error=f"{owner} already has this name")
         elif entry.error is None:
             owners[entry.kind, entry.name] = entry.distribution
         found.append(entry)
@@ -53,18 +55,50 @@ def available(kind: str) -> list[PluginEntry]:
 
 def load(kind: str, name: str) -> Any:
     """Import the class of the chosen plugin."""
-    entry = next((entry for entry in available(kind) if entry.name == name), None)
-    if entry is None:
-        raise _unknown(kind, name)
+    entry = _entry(kind, name)
     module, _, attribute = entry.target.partition(":")
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), _collector_paused():
             return getattr(import_module(module), attribute)
     except (Exception, SystemExit) as error:
         raise StoryctlError(
             f"The {kind} {name} from {entry.distribution} does not load: {_describe(error)}",
             hint=f"Repair or reinstall {entry.distribution}, or choose another {kind}.",
         ) from error
+
+
+@contextmanager
+def blamed(kind: str, name: str) -> Iterator[None]:
+    """Report a crash in the block as a fault of this plugin, naming its distribution."""
+    try:
+        yield
+    except (StoryctlError, OSError):
+        raise
+    except (Exception, SystemExit) as error:
+        distribution = _entry(kind, name).distribution
+        raise StoryctlError(
+            f"The {kind} {name} from {distribution} failed: {_describe(error)}",
+            hint=f"Report this to {distribution}. STORYCTL_DEBUG=1 shows the traceback.",
+        ) from error
+
+
+def _entry(kind: str, name: str) -> PluginEntry:
+    entry = next((entry for entry in available(kind) if entry.name == name), None)
+    if entry is None:
+        raise _unknown(kind, name)
+    return entry
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing torch makes many lasting objects, which the collector would scan repeatedly."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _entries_of(point: EntryPoint) -> list[PluginEntry]:
@@ -98,9 +132,11 @@ def _entries_of(point: EntryPoint) -> list[PluginEntry]:
 
 
 def _checked(spec: object) -> PluginSpec:
-    if not isinstance(spec, PluginSpec) or ":" not in spec.target:
-        raise TypeError(f"expected PluginSpec(name, summary, 'module:Class'), got {spec!r}")
-    return spec
+    if isinstance(spec, PluginSpec):
+        is_text = all(isinstance(value, str) for value in vars(spec).values())
+        if is_text and ":" in spec.target:
+            return spec
+    raise TypeError(f"expected PluginSpec(name, summary, 'module:Class'), got {spec!r}")
 
 
 def _unknown(kind: str, name: str) -> StoryctlError:

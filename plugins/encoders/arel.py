@@ -34,8 +34,8 @@ class ArelImporter(Encoder):
     def __init__(self, options: ArelOptions) -> None:
         super().__init__(options)
         # The download also has `conv` maps under the same photo ids.
-        pooled = [options.path / "resnet_features" / "fc", options.path / "fc"]
-        root = next((folder for folder in pooled if folder.is_dir()), options.path)
+        given = options.path.expanduser()
+        root = next(filter(Path.is_dir, [given / "resnet_features" / "fc", given / "fc"]), given)
         self._files = {
             name.removesuffix(".npy"): f"{folder}/{name}"
             for folder, names in walk(root)
@@ -87,11 +87,13 @@ def _read_vector(file: str) -> NDArray[np.float32]:
     try:
         # Mapping reads the header alone, so a false size in it cannot exhaust memory.
         array = np.lib.format.open_memmap(file, mode="r")
-    except (OSError, ValueError, EOFError):
+    except Exception:
+        # NumPy parses the header as Python, which fails in many ways.
         raise BadPhotoError(f"{file} is damaged or holds pickled objects") from None
     if array.dtype.kind != "f" or array.squeeze().ndim != 1:
         raise BadPhotoError(f"{file} holds {array.dtype} {array.shape}, not one vector")
-    vector = np.array(array, dtype=np.float32).reshape(-1)
+    with np.errstate(over="ignore"):
+        vector = np.array(array, dtype=np.float32).reshape(-1)
     if not (np.abs(vector) <= np.finfo(np.float16).max).all():
         raise BadPhotoError(f"{file} holds numbers that are not finite in float16")
     if not vector.any():

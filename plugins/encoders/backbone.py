@@ -1,6 +1,7 @@
 """One pooled vector a photo, from a pretrained network."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
+from torch import Tensor
 
 from storyctl.api import (
     Encoder,
@@ -19,21 +21,26 @@ from storyctl.api import (
     note,
     open_photo,
 )
-from storyctl.errors import first_line
+from storyctl.errors import counted, first_line
 from storyctl.files.text import read_json
 from storyctl.nn.device import best_device
 
+from .cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
+from .hub import hub_file, optional_hub_file, revision_of
 from .network import Network
 from .resnet import RESNETS, load_resnet
 from .timm_network import load_timm
 from .transformers_network import load_transformers
-from .weights import hub_file, is_local, revision_of
+from .weights import is_local
+
+_CUDA_BATCH_SIZE = 64
+_CONFIG = "config.json"
 
 
 class BackboneOptions(Options):
     """`resize` squeezes the whole photo into the network's square, or crops its centre."""
 
-    backbone: str = "resnet152"
+    backbone: str = Field("resnet152", min_length=1)
     weights: str | None = None
     revision: str | None = None
     resize: Literal["whole", "crop"] = "whole"
@@ -49,8 +56,9 @@ class BackboneEncoder(Encoder):
         self._network = network = _load_network(options)
         self._size = options.size or network.size
         self._device = best_device()
-        # A CPU is fastest while a batch's activations fit in its cache.
-        self.batch_size = options.batch_size or (64 if self._device.type == "cuda" else 4)
+        self._on_cpu = self._device.type == "cpu"
+        usual = PHOTOS_A_WORKER * worker_count() if self._on_cpu else _CUDA_BATCH_SIZE
+        self.batch_size = options.batch_size or usual
         self._module = network.module.eval().requires_grad_(False).to(self._device)
         self._mean = torch.tensor(network.mean, device=self._device) * 255
         self._std = torch.tensor(network.std, device=self._device) * 255
@@ -75,6 +83,7 @@ class BackboneEncoder(Encoder):
             "resampling": network.resampling.name.lower(),
             "mean": list(network.mean),
             "std": list(network.std),
+            **({"arguments": network.arguments} if network.arguments else {}),
         }
 
     def pinned_options(self) -> Options:
@@ -95,11 +104,22 @@ class BackboneEncoder(Encoder):
             box = (left, top, left + side, top + side)
         return np.asarray(image.resize((self._size, self._size), self._network.resampling, box))
 
-    @torch.inference_mode()
     def encode(self, loaded: Sequence[NDArray[np.uint8]]) -> dict[str, Features]:
-        pixels = torch.from_numpy(np.stack(loaded)).to(self._device).float()
-        pixels = pixels.sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
-        return {"visual": Features(self._module(pixels)[:, None].float().cpu().numpy())}
+        batch = torch.from_numpy(np.stack(loaded))
+        try:
+            pooled = map_photos(self._pool, batch) if self._on_cpu else self._pool(batch)
+        except torch.OutOfMemoryError:
+            raise StoryctlError(
+                f"The GPU has too little free memory for {counted(len(batch), 'photo')} at once.",
+                hint=f"Repeat the command with --set encoder.batch_size={max(1, len(batch) // 4)}.",
+            ) from None
+        return {"visual": Features(pooled[:, None].numpy())}
+
+    @torch.inference_mode()
+    def _pool(self, batch: Tensor) -> Tensor:
+        """Bytes [P, size, size, 3] to features [P, D]."""
+        pixels = batch.to(self._device).float().sub_(self._mean).div_(self._std)
+        return self._module(pixels.permute(0, 3, 1, 2)).float().cpu()
 
     def _measure_width(self) -> int:
         try:
@@ -115,35 +135,63 @@ class BackboneEncoder(Encoder):
 
 def _load_network(options: BackboneOptions) -> Network:
     name, weights, revision = options.backbone, options.weights, options.revision
-    if _is_folder(name):
-        return _load_described(name, Path(name).expanduser() / "config.json", weights, None)
-    if "/" not in name:
-        return (load_resnet if name in RESNETS else load_timm)(name, weights, revision)
-    if is_local(name):
+    if _is_folder(name) or ("/" in name and not is_local(name)):
+        return _load_model(name, weights, revision)
+    if name not in RESNETS and is_local(name):
         raise StoryctlError(
             f"{name} is not a model's folder.",
             hint="For a weights file, name the architecture too: --backbone NAME --weights FILE.",
         )
+    config, revision = _config_beside(weights, revision) if weights else ({}, revision)
+    return _load_architecture(name, weights, revision, config)
+
+
+def _load_model(name: str, weights: str | None, revision: str | None) -> Network:
+    """Load a hub model or a model's folder with the library that its config file is for."""
     if weights and not is_local(weights):
         raise StoryctlError(
-            f"Both --backbone {name} and --weights {weights} name models on the hub.",
+            f"Both --backbone {name} and --weights {weights} name whole models.",
             hint="Pass only the one you want, as --backbone.",
         )
-    config_file = hub_file(name, "config.json", revision)
-    return _load_described(name, config_file, weights, revision_of(config_file))
-
-
-def _load_described(
-    name: str, config_file: Path, weights: str | None, revision: str | None
-) -> Network:
-    """Load a hub model or a model's folder with the library that its config file is for."""
-    config = read_json(config_file)
-    if not isinstance(config, dict) or "architecture" not in config:
+    if _is_folder(name):
+        name, revision = str(Path(name).expanduser()), None
+        config = _read_config(Path(name, _CONFIG))
+    else:
+        file = hub_file(name, _CONFIG, revision=revision)
+        config, revision = _read_config(file), revision_of(file)
+    if "architecture" not in config:
         return load_transformers(name, weights, revision)
-    architecture, tag = config["architecture"], config.get("pretrained_cfg", {}).get("tag")
-    if architecture in RESNETS:
-        return load_resnet(architecture, weights or name, revision)
-    return load_timm(f"{architecture}.{tag}" if tag else architecture, weights or name, revision)
+    network = _load_architecture(str(config["architecture"]), weights or name, revision, config)
+    return replace(network, revision=revision)
+
+
+def _load_architecture(
+    name: str, weights: str | None, revision: str | None, config: dict[str, Any]
+) -> Network:
+    stated = config.get("pretrained_cfg") or {}
+    mean, std = stated.get("mean", Network.mean), stated.get("std", Network.std)
+    is_stock = (tuple(mean), tuple(std)) == (Network.mean, Network.std)
+    if name in RESNETS and is_stock and not config.get("model_args"):
+        return load_resnet(name, weights, revision)
+    return load_timm(name, weights, revision, config)
+
+
+def _config_beside(weights: str, revision: str | None) -> tuple[dict[str, Any], str | None]:
+    """The config that says how these weights want their pixels, and the commit that it is from."""
+    if is_local(weights):
+        local = Path(weights).expanduser() / _CONFIG
+        return _read_config(local) if local.is_file() else {}, None
+    file = optional_hub_file(weights, _CONFIG, revision=revision)
+    return (_read_config(file), revision_of(file)) if file else ({}, revision)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    config = read_json(file)
+    if not isinstance(config, dict) or not isinstance(config.get("pretrained_cfg") or {}, dict):
+        raise StoryctlError(
+            f"{file} does not describe a model.", hint="Save the model with timm or transformers."
+        )
+    return config
 
 
 def _is_folder(name: str) -> bool:

@@ -8,6 +8,15 @@ from torchvision.models import ResNet
 
 from storyctl.nn.products import uses_onednn
 
+from . import winograd
+
+# Winograd wins in a ResNet's third stage, where most of the work is. With fewer channels its
+# transforms cost what it saves, and on smaller maps so does reading its larger kernels.
+_WINOGRAD_CHANNELS = 256
+_WINOGRAD_SIDES = range(12, 21)
+# A single story's photos would not repay the time that preparing the kernels takes.
+_WINOGRAD_FEWEST_PHOTOS = 6
+
 
 class FoldedResNet(nn.Module):
     """Batch norm is folded into the convolutions, and tensors are channels-last."""
@@ -67,27 +76,43 @@ class _FoldedConvolution(nn.Module):
         self._padding = [int(side) for side in convolution.padding]
         self._stride, self._dilation = list(convolution.stride), list(convolution.dilation)
         self._groups, self._relu = convolution.groups, relu
-        self._packed: dict[torch.Size, Tensor] = {}
+        self._packed: Tensor | None = None
+        geometry = (convolution.kernel_size, self._stride, self._dilation, self._groups)
+        is_plain = geometry == ((3, 3), [1, 1], [1, 1], 1)
+        self._suits_winograd = is_plain and convolution.in_channels >= _WINOGRAD_CHANNELS
+        self._winograd_kernel: Tensor | None = None
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         """`residual` is overwritten."""
-        if uses_onednn(inputs):
+        if self._winograd_wins(inputs):
+            outputs = self._by_winograd(inputs)
+        elif uses_onednn(inputs):
             return self._fused(inputs, residual)
-        outputs = functional.conv2d(
-            inputs, self.weight, self.bias, self._stride, self._padding, self._dilation, self._groups
-        )
+        else:
+            geometry = (self._stride, self._padding, self._dilation, self._groups)
+            outputs = functional.conv2d(inputs, self.weight, self.bias, *geometry)
         if residual is not None:
             outputs += residual
         return outputs.relu_() if self._relu else outputs
 
+    def _winograd_wins(self, inputs: Tensor) -> bool:
+        photos, _, height, width = inputs.shape
+        fits = height == width and width in _WINOGRAD_SIDES and photos >= _WINOGRAD_FEWEST_PHOTOS
+        return self._suits_winograd and inputs.is_cpu and fits
+
+    def _by_winograd(self, inputs: Tensor) -> Tensor:
+        if self._winograd_kernel is None:
+            self._winograd_kernel = winograd.transform_kernel(self.weight)
+        return winograd.convolve(inputs, self._winograd_kernel).add_(self.bias[:, None, None])
+
     def _fused(self, inputs: Tensor, residual: Tensor | None) -> Tensor:
         onednn = torch.ops.mkldnn
         geometry = (self._padding, self._stride, self._dilation, self._groups)
-        if inputs.shape not in self._packed:
-            # oneDNN's best layout depends on the input's shape; only the latest is kept.
-            packed = onednn._reorder_convolution_weight(self.weight, *geometry, list(inputs.shape))
-            self._packed = {inputs.shape: packed}
-        parameters = (self._packed[inputs.shape], self.bias, *geometry)
+        if self._packed is None:
+            # oneDNN's best layout for the weights depends on the size of the input.
+            shape = list(inputs.shape)
+            self._packed = onednn._reorder_convolution_weight(self.weight, *geometry, shape)
+        parameters = (self._packed, self.bias, *geometry)
         if residual is None:
             activation = "relu" if self._relu else "none"
             return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")

@@ -1,6 +1,7 @@
 """What the `backbone` encoder needs from a network, whichever library it comes from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from PIL.Image import Resampling
 from torch import nn
@@ -8,7 +9,10 @@ from torch import nn
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    """`module` maps normalised pixels [P, 3, size, size] to pooled features [P, D]."""
+    """`module` maps normalised pixels [P, 3, size, size] to pooled features [P, D].
+
+    `arguments` holds whatever else shapes the features, beyond the architecture and its weights.
+    """
 
     module: nn.Module
     architecture: str
@@ -21,3 +25,4 @@ class Network:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     resampling: Resampling = Resampling.BILINEAR
     crop_fraction: float = 0.875
+    arguments: dict[str, Any] = field(default_factory=dict)

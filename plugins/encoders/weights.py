@@ -1,18 +1,21 @@
 """Getting a backbone's weights from a file or the Hugging Face hub, without running any code."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from storyctl.api import StoryctlError
-from storyctl.errors import first_line
+from storyctl.errors import name_some
+
+from .hub import hub_file, revision_of
 
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+_FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 
 
 @dataclass(frozen=True)
@@ -30,34 +33,17 @@ def is_local(name: str) -> bool:
     return looks_like_path or name.endswith(_WEIGHT_SUFFIXES) or Path(name).exists()
 
 
-def get_weights(name: str, revision: str | None) -> Weights:
-    if is_local(name):
-        path = Path(name).expanduser()
-        return Weights(read_weights(path / "model.safetensors" if path.is_dir() else path), name)
-    path = hub_file(name, "model.safetensors", revision)
-    return Weights(read_weights(path), name, revision_of(path))
-
-
-def hub_file(repository: str, name: str, revision: str | None) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repository, name, revision=revision))
-    except Exception as error:
-        raise cannot_download(repository, error) from error
-
-
-def revision_of(hub_path: Path) -> str:
-    """The hub's cache keeps a file in a folder named after its commit."""
-    return hub_path.parent.name
-
-
-def cannot_download(repository: str, error: Exception) -> StoryctlError:
-    return StoryctlError(
-        f"Cannot get {repository} from the Hugging Face hub ({type(error).__name__}).",
-        hint=f"Check the name. If this machine is offline, run `hf download {repository}` on one "
-        "that shares its cache, or pass a local copy with --weights.",
-    )
+def get_weights(name: str, revision: str | None, *, file_name: str | None = None) -> Weights:
+    """`name` is a file, a model's folder or a hub name."""
+    file_names = (file_name,) if file_name else _FILE_NAMES
+    if not is_local(name):
+        path = hub_file(name, *file_names, revision=revision)
+        return Weights(read_weights(path), name, revision_of(path))
+    path = Path(name).expanduser()
+    if path.is_dir():
+        files = [path / file for file in file_names]
+        path = next(filter(Path.is_file, files), files[0])
+    return Weights(read_weights(path), name)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -70,7 +56,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         found = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
     except Exception as error:
         is_refusal = "weights_only" in str(error).lower().replace(" ", "_")
-        reason = "it is not a file of plain tensors" if is_refusal else first_line(error)
+        reason = "it is not a file of plain tensors" if is_refusal else "it is damaged"
         raise StoryctlError(
             f"Cannot read the weights in {path}: {reason}.",
             hint="Use a .safetensors file, or a state dict saved by torch.save. "
@@ -95,6 +81,17 @@ def weights_digest(tensors: Mapping[str, Tensor]) -> str:
         if tensors[name].is_floating_point():
             digest.update(tensors[name].detach().float().cpu().contiguous().numpy().data)
     return digest.hexdigest()[:16]
+
+
+def require_fit(
+    model: nn.Module, weights: str, backbone: str, missing: Iterable[str], unused: Iterable[str]
+) -> None:
+    """Refuse weights that leave a layer random or belong to a deeper model. Heads may be spare."""
+    if lacking := sorted(missing):
+        raise does_not_fit(weights, backbone, f"they lack {name_some(lacking, most=2)}")
+    parts = {key.partition(".")[0] for key in model.state_dict()}
+    if extra := sorted(key for key in unused if key.partition(".")[0] in parts):
+        raise does_not_fit(weights, backbone, f"it has no place for {name_some(extra, most=2)}")
 
 
 def does_not_fit(weights: str, backbone: str, reason: str) -> StoryctlError:

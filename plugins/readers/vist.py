@@ -22,6 +22,8 @@ class VistReader(Reader):
         return bool(_annotation_files(path))
 
     def read(self, path: Path) -> list[Story]:
+        if path.is_file() and not path.name.endswith(_ENDING):
+            path = path.resolve()
         files_by_stem = index_by_stem(_dataset_root(path))
 
         @cache
@@ -37,16 +39,21 @@ class VistReader(Reader):
                     f"Both {other} and {file} hold the {split} split.",
                     hint="Move one of them out of the dataset's folder.",
                 )
-        return [
-            story
-            for split, file in by_split.items()
-            for story in parse_vist(read_json(file), file, split=split, photo=photo)
-        ]
+        stories: dict[str, Story] = {}
+        for split, file in by_split.items():
+            for story in parse_vist(read_json(file), file, split=split, photo=photo):
+                if (earlier := stories.setdefault(story.id, story)) is not story:
+                    raise StoryctlError(
+                        f"{file}: story {story.id} is also in the {earlier.split} split.",
+                        hint="Keep each story in one split only.",
+                    )
+        return list(stories.values())
 
 
 def _annotation_files(path: Path) -> list[Path]:
     if not path.is_dir():
-        return [path] if path.name.endswith(_ENDING) else []
+        # A workspace's `data` may be a link to the file.
+        return [file for file in (path, path.resolve()) if file.name.endswith(_ENDING)][:1]
     # Globbing every child would list each of the 210,000 photos.
     folders = [path, path / "sis", *(path / name / "sis" for name in ("annotations", "SIS"))]
     folders.append(path / "annotations")

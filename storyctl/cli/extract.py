@@ -13,6 +13,8 @@ from storyctl.reporting import warn
 if TYPE_CHECKING:
     from storyctl.workflows.extract import Extraction
 
+_MOST_BAD_PHOTOS_SHOWN = 200
+
 
 def extract(
     data: Data = None,
@@ -60,8 +62,10 @@ def extract(
 
 
 def _warn_of_bad_photos(result: "Extraction") -> None:
-    for bad in result.bad_photos:
+    for bad in result.bad_photos[:_MOST_BAD_PHOTOS_SHOWN]:
         warn(f"Bad photo {bad.path or bad.id}: {bad.reason}. Stories: {', '.join(bad.stories)}.")
+    if (unshown := len(result.bad_photos) - _MOST_BAD_PHOTOS_SHOWN) > 0:
+        warn(f"{counted(unshown, 'more bad photo')}. Add --json to list them all.")
     if result.bad_photos:
         warn(
             "Policy: `train` leaves out the stories with a bad photo. `sample` keeps every story, "

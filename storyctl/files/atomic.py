@@ -1,5 +1,6 @@
 """Writes that either happen whole or not at all, and the lock that keeps a second writer out."""
 
+import errno
 import json
 import os
 import re
@@ -34,7 +35,9 @@ def publishing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    if path.exists() and not (path.is_file() or path.is_dir()):
+    if path.is_dir():
+        raise StoryctlError(f"Cannot write {path}: it is a folder.", hint="Name a file.")
+    if path.exists() and not path.is_file():
         # A device or a pipe, such as /dev/stdout, must be written to and never replaced.
         path.write_text(text, encoding="utf-8", errors="backslashreplace")
         return
@@ -88,6 +91,10 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
     finally:
         os.close(descriptor)
 

@@ -1,7 +1,9 @@
 """Finding photo files, whatever their ending or its case."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from storyctl.records import natural_key
@@ -44,20 +46,49 @@ class PhotoFinder:
     """Resolves paths from an annotation file, listing each folder once."""
 
     def __init__(self) -> None:
-        self._folders: dict[Path, tuple[set[str], dict[str, str]]] = {}
+        self._folders: dict[Path, _Listing] = {}
 
     def find(self, path: Path) -> Path:
-        """`path` itself, or else the same name with another ending. An absent photo is kept."""
-        folder = path.parent
-        if folder not in self._folders:
-            listed = _names_in(folder)
-            photos = ((str(folder), name) for name in listed if _is_photo(name))
-            self._folders[folder] = set(listed), _best_by_stem(photos)
-        names, by_stem = self._folders[folder]
-        if path.name in names:
-            return path
-        other = by_stem.get(path.stem if _is_photo(path.name) else path.name)
-        return Path(other) if other else path
+        """`path` itself, or else its name in another ending or case. An absent photo is kept."""
+        if path.parent not in self._folders:
+            self._folders[path.parent] = _Listing(path.parent)
+        listing = self._folders[path.parent]
+        return path if path.name in listing.names else listing.alike(path.name) or path
+
+
+class _Listing:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        try:
+            self.names = set(_names_in(folder))
+        except (OSError, ValueError):
+            # Opening the photo will say what is wrong with its path.
+            self.names = set()
+
+    def alike(self, name: str) -> Path | None:
+        stem = name[: name.rfind(".")] if _is_photo(name) else name
+        if stem not in self._by_stem:
+            # Windows ignores case, and macOS stores accents apart from their letters.
+            stems = self._stems_by_folding.get(_folded(stem), [])
+            if len(stems) != 1:
+                return None
+            stem = stems[0]
+        return Path(self._by_stem[stem])
+
+    @cached_property
+    def _by_stem(self) -> dict[str, str]:
+        return _best_by_stem((str(self._folder), n) for n in sorted(self.names) if _is_photo(n))
+
+    @cached_property
+    def _stems_by_folding(self) -> dict[str, list[str]]:
+        stems: dict[str, list[str]] = {}
+        for stem in self._by_stem:
+            stems.setdefault(_folded(stem), []).append(stem)
+        return stems
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _names_in(folder: Path) -> list[str]:

@@ -1,16 +1,26 @@
 """The one place where a photo file becomes upright RGB pixels."""
 
+import struct
 import warnings
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from storyctl.errors import BadPhotoError, first_line
 
 # Pillow would otherwise try every format it knows, and hand PostScript to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF", "AVIF")
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.Image:
@@ -27,7 +37,7 @@ def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.
             if smallest_side:
                 image.draft(None, (smallest_side, smallest_side))
             image.load()
-            return _to_rgb(ImageOps.exif_transpose(image))
+            return _to_rgb(_upright(image))
     except BadPhotoError:
         raise
     except UnidentifiedImageError:
@@ -48,9 +58,20 @@ def _supported_formats() -> tuple[str, ...]:
 
     pillow_heif.register_heif_opener()
     Image.init()
-    # Phones take photos between Pillow's warning size and its refusal size.
+    # Phones take photos between Pillow's warning size and its refusal size, and flawed
+    # metadata is common. Neither warning would name the file.
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
     return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    # `ImageOps.exif_transpose` also rewrites the other tags, and fails on a camera's odd ones.
+    try:
+        turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):
+        return image
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,7 +39,7 @@ class EncoderRecord(BaseModel):
             streams=dict(encoder.streams),
             options=encoder.pinned_options().model_dump(mode="json"),
             files={
-                option: f"{_FILES_FOLDER}/{option}/{path.absolute().name}"
+                option: f"{_FILES_FOLDER}/{option}/{Path(os.path.normpath(path.absolute())).name}"
                 for option, path in encoder.local_files().items()
             },
         )
@@ -63,13 +64,18 @@ class EncoderRecord(BaseModel):
             _copy(source / file, folder / file, _link_or_copy)
 
 
-def _copy(source: Path, target: Path, copy_file: Any) -> None:
+def _copy(source: Path, target: Path, copy_file: Callable[[Any, Any], object]) -> None:
     if target.exists():
         return
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        # A workspace inside the model's folder must not be copied into itself.
+        above = target.resolve().parents
+        return [n for n in names if n.startswith(".") or Path(folder, n).resolve() in above]
+
     with publishing(target) as temporary:
         if source.is_dir():
-            hidden = shutil.ignore_patterns(".*")
-            shutil.copytree(source, temporary, copy_function=copy_file, ignore=hidden)
+            shutil.copytree(source, temporary, copy_function=copy_file, ignore=left_out)
         else:
             copy_file(source, temporary)
 

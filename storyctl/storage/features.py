@@ -63,6 +63,10 @@ class FeatureStore:
         manifests = sorted(root.glob(f"*/{_MANIFEST}"), key=lambda file: -file.stat().st_mtime_ns)
         return [file.parent for file in manifests]
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(self.path.glob("shards/[!.]*"))
+
     def save_manifest(self) -> None:
         self.manifest.write(self.path / _MANIFEST)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from storyctl.contracts.encoder import Features, StreamShape
 from storyctl.errors import StoryctlError, first_line
 from storyctl.files.atomic import publishing
+from storyctl.files.text import read_json
 from storyctl.storage.manifest import Manifest
 from storyctl.storage.stamps import Stamp
 
@@ -43,6 +44,8 @@ class Shard:
         try:
             self.index = ShardIndex.read(folder / _INDEX)
             count = len(self.index.ids)
+            if len(self.index.stamps) != count:
+                raise ValueError(f"{_INDEX} has unequal numbers of ids and stamps.")
             self._values = {
                 name: _MappedArray(folder / f"{name}.npy", (count, s.regions, s.width), np.float16)
                 for name, s in streams.items()
@@ -52,7 +55,10 @@ class Shard:
                 for name, shape in streams.items()
                 if (file := folder / f"{name}.mask.npy").exists()
             }
-        except (OSError, ValueError, EOFError, StoryctlError) as error:
+        except Exception as error:
+            # NumPy parses a header as Python, which fails in many ways.
+            if isinstance(error, PermissionError) or _is_from_newer_version(folder / _INDEX):
+                raise
             reason = error.message if isinstance(error, StoryctlError) else first_line(error)
             raise StoryctlError(
                 f"The shard {folder} is damaged: {reason}",
@@ -66,6 +72,13 @@ class Shard:
         return self._masks[stream].take(rows) if stream in self._masks else True
 
 
+def _is_from_newer_version(index: Path) -> bool:
+    try:
+        return bool(read_json(index)["version"] > ShardIndex.VERSION)
+    except (StoryctlError, LookupError, TypeError):
+        return False
+
+
 class _MappedArray:
     """Mapped anew for each read.
 
@@ -74,7 +87,7 @@ class _MappedArray:
     """
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: type[np.generic]) -> None:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
+        array = np.lib.format.open_memmap(path, mode="r")
         if array.shape != shape or array.dtype != dtype or not array.flags.c_contiguous:
             raise ValueError(f"{path.name} holds {array.dtype} {array.shape}, not {shape}.")
         self._path, self._shape, self._dtype, self._offset = path, shape, dtype, array.offset

@@ -52,9 +52,11 @@ class Dataset:
 
 def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
     """Read `path`. Texts that name no split are training data."""
+    path = path.expanduser()
     if not path.exists():
+        link = f", which links to {path.readlink()}" if path.is_symlink() else ""
         raise StoryctlError(
-            f"There is no dataset at {path}.",
+            f"There is no dataset at {path}{link}.",
             hint="Pass --data PATH, or link your dataset to `data` in this folder.",
         )
     name = reader_name or detect_reader(path)
@@ -65,8 +67,13 @@ def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
             hint="Name VIST's folder, which holds sis/train.story-in-sequence.json, "
             "or a .jsonl file with id, split, photos and sentences on each line.",
         )
-    reader: Reader = registry.load("reader", name)()
-    stories = [s if s.split else replace(s, split="train") for s in reader.read(path)]
+    with registry.blamed("reader", name):
+        reader: Reader = registry.load("reader", name)()
+        read = reader.read(path)
+    unsplit = [story.id for story in read if not story.split]
+    if 0 < len(unsplit) < len(read):
+        warn(f"{path} names no split for {name_some(unsplit)}, so they count as training data.")
+    stories = [story if story.split else replace(story, split="train") for story in read]
     if not stories:
         raise StoryctlError(f"{path} holds no stories.", hint="Check the path.")
     dataset = Dataset(path=path, protocol=reader.protocol, stories=stories)
@@ -81,6 +88,6 @@ def detect_reader(path: Path) -> str | None:
         try:
             if registry.load("reader", entry.name).detect(path):
                 return entry.name
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             warn(f"The reader {entry.name} from {entry.distribution} failed: {first_line(error)}")
     return None

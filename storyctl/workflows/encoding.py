@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
@@ -28,7 +28,8 @@ _Loaded = tuple[Any, Stamp | None]
 
 def build_encoder(name: str, options: Mapping[str, Any]) -> Encoder:
     kind = registry.load("encoder", name)
-    encoder: Encoder = kind(parse_options(kind.Options, options, section="encoder"))
+    with registry.blamed("encoder", name):
+        encoder: Encoder = kind(parse_options(kind.Options, options, section="encoder"))
     return encoder
 
 
@@ -50,6 +51,7 @@ def encode_into(
         batch.clear()
 
     with (
+        registry.blamed("encoder", store.encoder.name),
         progress("Encoding photos", already_done + len(photos), done=already_done) as task,
         closing(_load_ahead(encoder, photos)) as loading,
     ):
@@ -69,7 +71,9 @@ def encode_into(
     return bad
 
 
-def _load_ahead(encoder: Encoder, photos: Sequence[Photo]) -> Any:
+def _load_ahead(
+    encoder: Encoder, photos: Sequence[Photo]
+) -> Generator[tuple[Photo, Future[_Loaded]], None, None]:
     """Yield each photo with its future, in order, keeping a bounded number in flight."""
 
     def load(photo: Photo) -> _Loaded:
@@ -145,7 +149,7 @@ class _PendingShard:
                 values = np.where(mask[..., None], streams[name].values, 0).astype(np.float16)
             if not (finite := np.isfinite(values).all(axis=(1, 2))).all():
                 raise StoryctlError(
-                    f"The {name} features of {ids[int(finite.argmin())]} are not finite in float16.",
+                    f"The {name} features of {ids[finite.argmin()]} are not finite in float16.",
                     hint="Check that the weights are trained ones and belong to this backbone.",
                 )
             yield name, Features(values, mask)

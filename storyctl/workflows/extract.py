@@ -1,14 +1,19 @@
 """`extract`: encode a dataset's photos into the workspace's feature store."""
 
+import os
+import shutil
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from storyctl.config import Config
+from storyctl.contracts.encoder import Encoder
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.atomic import sole_writer
 from storyctl.records import Photo
-from storyctl.reporting import note
+from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FEATURES_FOLDER, FeatureStore
 from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
@@ -45,30 +50,23 @@ def extract(config: Config) -> Extraction:
     path = FEATURES_FOLDER / f"{name}-{record.fingerprint}"
     note(f"Features: {path} ({record.description}).")
 
-    with sole_writer(path):
-        record.copy_files(encoder, path)
-        exists = FeatureStore.exists(path)
-        store = FeatureStore(path) if exists else FeatureStore.create(path, record)
+    with _writable_store(path, record, encoder) as store:
         missing = [photo for photo in photos if store.locate(photo) is None]
         reused = len(photos) - len(missing)
         if reused and missing:
             note(f"Resuming: {reused:,} of {counted(len(photos), 'photo')} are already stored.")
+        if reused and not record.imported:
+            _warn_of_unverified(photos, set(missing))
         reasons = encode_into(store, encoder, missing, already_done=reused)
+        bad_photos = _with_their_stories(reasons, dataset)
+        if len(bad_photos) == len(photos):
+            raise _nothing_usable(bad_photos, dataset, imported=record.imported)
         for photo in photos:
             store.manifest.bad_photos.pop(photo.id, None)
         store.manifest.bad_photos |= {photo.id: reason for photo, reason in reasons.items()}
         store.manifest.data = str(dataset.path)
         store.save_manifest()
 
-    bad_photos = _with_their_stories(reasons, dataset)
-    if len(bad_photos) == len(photos):
-        first = bad_photos[0]
-        raise StoryctlError(
-            f"None of the {counted(len(photos), 'photo')} of {dataset.path} can be used. "
-            f"The first is {first.path or first.id}: {first.reason}.",
-            hint="VIST's photos go in folders below the dataset's own; "
-            "paths in JSON Lines are relative to the file.",
-        )
     if bad_photos and data.bad_photos == "stop":
         listed = name_some([f"{bad.path or bad.id} ({bad.reason})" for bad in bad_photos])
         raise StoryctlError(
@@ -78,6 +76,44 @@ def extract(config: Config) -> Extraction:
         )
     return Extraction(
         store=path, encoded=len(missing) - len(reasons), reused=reused, bad_photos=bad_photos
+    )
+
+
+@contextmanager
+def _writable_store(path: Path, record: EncoderRecord, encoder: Encoder) -> Iterator[FeatureStore]:
+    with sole_writer(path):
+        store = FeatureStore(path) if FeatureStore.exists(path) else None
+        if store is None or not all((path / f).exists() for f in store.encoder.files.values()):
+            record.copy_files(encoder, path)
+            store = FeatureStore.create(path, record)
+        try:
+            yield store
+        finally:
+            # `train` takes the latest store, which must not be the husk of a failed attempt.
+            if store.is_empty:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _warn_of_unverified(photos: list[Photo], missing: set[Photo]) -> None:
+    absent = [
+        p.id for p in photos if p not in missing and not (p.path and os.access(p.path, os.R_OK))
+    ]
+    if absent:
+        warn(
+            f"There is no file for {counted(len(absent), 'photo')} ({name_some(absent)}), "
+            "so the features stored earlier under the same ids are used unchecked."
+        )
+
+
+def _nothing_usable(bad: list[BadPhoto], dataset: Dataset, *, imported: bool) -> StoryctlError:
+    where_photos_go = (
+        "VIST's photos go in folders below the dataset's own; "
+        "paths in JSON Lines are relative to the file."
+    )
+    return StoryctlError(
+        f"No photo of {dataset.path} can be used. "
+        f"The first of {len(bad):,} is {bad[0].path or bad[0].id}: {bad[0].reason}.",
+        hint="Check that the features belong to this dataset." if imported else where_photos_go,
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from storyctl.scoring.meteor import DEFAULT, HTER, Meteor
-from storyctl.scoring.meteor.tables import source_files
+from storyctl.scoring.reference.installation import METEOR_JAR, packaged
 
 FULL = bool(os.environ.get("STORYCTL_FULL_PARITY"))
 FLAGS = {DEFAULT: ["-norm"], HTER: ["-t", "hter"]}
@@ -31,7 +31,7 @@ CHARACTERS = [
 
 class Jar:
     def __init__(self, settings):
-        jar, _ = source_files()
+        jar = packaged(METEOR_JAR)
         self.settings = settings
         java = ["java", "-Xmx2G", "-XX:+UseSerialGC", "-Duser.language=en", "-Duser.country=US"]
         self.process = subprocess.Popen(

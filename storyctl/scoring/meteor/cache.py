@@ -31,7 +31,7 @@ def read_cached(name: str) -> memoryview | None:
 
 
 def write_cached(name: str, content: memoryview) -> None:
-    """Store `content` if the folder allows. Jobs that race write the same bytes, so either wins."""
+    """Store `content` if the folder allows. Of jobs that race, any may win."""
     try:
         with publishing(_path(name)) as temporary, temporary.open("wb") as file:
             file.write(content)

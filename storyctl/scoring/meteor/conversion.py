@@ -12,7 +12,8 @@ from storyctl.errors import StoryctlError, first_line
 from storyctl.reporting import progress
 from storyctl.scoring.meteor.hashes import hash_lines, hash_words
 from storyctl.scoring.meteor.layout import BUCKET_BITS, MAX_SYNSETS
-from storyctl.scoring.meteor.tables import REINSTALL, Integers
+from storyctl.scoring.meteor.tables import Integers
+from storyctl.scoring.reference.installation import REINSTALL_HINT
 
 _BLOCK_BYTES = 2**20
 _MEGABYTE = 2**20
@@ -26,7 +27,8 @@ def convert(jar: Path, paraphrases: Path) -> list[Integers]:
         return parts + _paraphrases(paraphrases)
     except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise StoryctlError(
-            f"Cannot read METEOR's tables in {jar.parent}: {first_line(error)}.", hint=REINSTALL
+            f"Cannot read METEOR's tables in {jar.parent}: {first_line(error)}.",
+            hint=REINSTALL_HINT,
         ) from error
 
 

@@ -68,10 +68,15 @@ def _fingerprint() -> str:
 def _compile() -> dict[str, Any]:
     import numba
 
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    config: Any = numba.config
+    if config.DISABLE_JIT:
         raise StoryctlError("METEOR cannot be compiled.", hint="Unset NUMBA_DISABLE_JIT.")
-    from storyctl.scoring.meteor.kernels import entry
-
+    # numba would vectorise for this CPU, in ways (Arm's SVE) that a plain one cannot express.
+    chosen, config.LOOP_VECTORIZE = config.LOOP_VECTORIZE, 0
+    try:
+        from storyctl.scoring.meteor.kernels import entry
+    finally:
+        config.LOOP_VECTORIZE = chosen
     return {kernel: getattr(entry, kernel) for kernel in _KERNELS}
 
 

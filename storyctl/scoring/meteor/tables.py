@@ -1,18 +1,15 @@
 """METEOR's word lists, synonyms and paraphrases, as memory-mapped arrays."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.errors import StoryctlError
 from storyctl.scoring.meteor.cache import read_cached, write_cached
+from storyctl.scoring.reference.installation import METEOR_JAR, METEOR_PARAPHRASES, packaged
 
 # Raise this with any change to the parts, their order or the hash function.
 _VERSION = 2
-REINSTALL = "Run `pip install --force-reinstall pycocoevalcap`."
 
 Integers = NDArray[np.int64]
 
@@ -50,7 +47,7 @@ class Tables:
 
 def load_tables() -> Tables:
     """Map the cached tables, converting pycocoevalcap's first if need be."""
-    jar, paraphrases = source_files()
+    jar, paraphrases = packaged(METEOR_JAR), packaged(METEOR_PARAPHRASES)
     name = f"tables-{_VERSION}-{jar.stat().st_size:x}-{paraphrases.stat().st_size:x}.bin"
     content = read_cached(name)
     if content is None:
@@ -70,20 +67,6 @@ def load_tables() -> Tables:
         phrase_buckets=next(parts),
         phrase_filters=next(parts),
         paraphrases=next(parts),
-    )
-
-
-def source_files() -> tuple[Path, Path]:
-    """The Java program and its paraphrase table, in the installed pycocoevalcap."""
-    package = find_spec("pycocoevalcap")
-    for folder in (package and package.submodule_search_locations) or []:
-        jar = Path(folder, "meteor", "meteor-1.5.jar")
-        paraphrases = Path(folder, "meteor", "data", "paraphrase-en.gz")
-        if jar.is_file() and paraphrases.is_file():
-            return jar, paraphrases
-    raise StoryctlError(
-        "METEOR needs meteor-1.5.jar and paraphrase-en.gz from pycocoevalcap, which are missing.",
-        hint=REINSTALL,
     )
 
 

@@ -3,12 +3,11 @@
 from itertools import chain
 
 import numpy as np
-import Stemmer
 from numpy.typing import NDArray
 
-from storyctl.errors import StoryctlError
 from storyctl.scoring.meteor.hashes import hash_words
 from storyctl.scoring.meteor.layout import CONTENT, FUNCTION, WORD
+from storyctl.scoring.meteor.stemming import stem
 from storyctl.scoring.meteor.tables import Integers, Tables
 
 # Past this size the vocabulary starts afresh, so a long training cannot grow it for ever.
@@ -41,7 +40,6 @@ _ANY_ENDING = tuple(ending for ending, _ in _ENDINGS)
 class Vocabulary:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._stemmer = _english_stemmer()
         self._rows: dict[str, int] = {}
         self._records = np.empty(0, WORD)
 
@@ -62,8 +60,9 @@ class Vocabulary:
         tables = self._tables
         records = np.empty(len(words), WORD)
         records["hash"] = hashes = hash_words(words)
-        records["spelling"] = [*map(_java_hash_code, words)]
-        records["stem"] = [*map(_java_hash_code, self._stemmer.stemWords(words))]
+        spellings = [*map(_as_in_java, words)]
+        records["spelling"] = [*map(_java_hash_code, spellings)]
+        records["stem"] = [_java_hash_code(stem(spelling)) for spelling in spellings]
         records["word_class"] = [
             FUNCTION if word.lower() in tables.function_words else CONTENT for word in words
         ]
@@ -89,21 +88,15 @@ class Vocabulary:
         return bases
 
 
-def _english_stemmer() -> Stemmer.Stemmer:
-    stemmer = Stemmer.Stemmer("english", 0)
-    # Snowball 3 changed the English rules, which would move scores without a word of warning.
-    if stemmer.stemWord("evening") != "even":
-        raise StoryctlError(
-            "METEOR 1.5 needs the English stemmer of Snowball 2, and a later one is installed.",
-            hint="Run `pip install 'PyStemmer<3'`.",
-        )
-    return stemmer
+def _as_in_java(word: str) -> str:
+    """One character for each UTF-16 unit, so that an emoji is two."""
+    if word.isascii():
+        return word
+    return "".join(map(chr, memoryview(word.encode("utf-16")[2:]).cast("H")))
 
 
 def _java_hash_code(word: str) -> int:
     code = 0
-    for unit in (
-        word.encode() if word.isascii() else memoryview(word.encode("utf-16")[2:]).cast("H")
-    ):
+    for unit in map(ord, word):
         code = (31 * code + unit) & 0xFFFFFFFF
     return code

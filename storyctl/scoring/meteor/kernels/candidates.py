@@ -62,6 +62,9 @@ def _match_stems(found: Record, hypothesis: Record, reference: Record) -> None:
 def _match_synonyms(work: Record, synsets: Pointer) -> None:
     hypothesis, index = work.hypothesis, work.hypothesis_synsets
     for position in range(work.reference.length):
+        # The pair is refused by now, and this loop could run on for many seconds.
+        if work.candidates.size > MAX_CANDIDATES:
+            return
         word = work.reference.words[position]
         any_shared = False
         for form in range(2):

@@ -193,6 +193,7 @@ def compile_rules() -> list[Rule]:
         _rule(r"(?i:&gt;)", lambda _: ">"),
         _rule(r"([<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]])[^A-Za-z0-9]", _joined),
         _rule(r"[-^x=~<>']_[-^x=~<>']|\([-^x=~<>'][_.]?[-^x=~<>']\)", _joined),
+        _rule(r"\([\^x=~<>']-[\^x=~<>'`]\)", _joined),
         _rule(r"[()\[\]{}]", _BRACKETS.__getitem__),
         _rule(r"-{5,}"),
         _rule(r"-+|\.{3,5}|(?:\. ){2,4}\.|…", _dropped),

@@ -10,19 +10,21 @@ import numpy as np
 import pytest
 
 from storyctl.scoring.meteor import DEFAULT, HTER, Meteor
+from storyctl.scoring.meteor.layout import COUNTS
 from storyctl.scoring.reference.installation import METEOR_JAR, packaged
 
 FULL = bool(os.environ.get("STORYCTL_FULL_PARITY"))
 FLAGS = {DEFAULT: ["-norm"], HTER: ["-t", "hter"]}
 
 # Rich in stems, synonyms, irregular forms and paraphrases. "an" and "c0" share a Java hash code.
-PHRASES = (
+_PHRASES = (
     "the|a|an|c0|of|to|in|it|is|was|were|be|we|We|The|and|,|.|!|'s|n't|dog|dogs|car|cars|auto|"
     "automobile|run|runs|running|ran|child|children|kids|good|better|best|well|big|bigger|large|"
     "men|man|women|axes|bases|boxes|glass|glasses|evening|even|university|universe|skies|sky|"
     "a lot of|many|lots of|a large number of|in order to|so as to|as well as|at the end of the|"
     "at the end|finally|because of|due to|as a result of|took place|happened|was held|café|cafés"
-).split("|")
+)
+PHRASES = _PHRASES.split("|")
 CHARACTERS = [
     *"aAsSbz019 ...,,,''--`‘’“”\"–—/(&;éÉßİñЖжΣ中\xa0\u2009\u3000\u200b\x01😀",
     *["Mr", "No", "pp", "vs", "u.s", "e.g", "it", "the", " ", " ", " ", ". ", ", ", "&amp;"],
@@ -47,6 +49,8 @@ class Jar:
         return [self.process.stdout.readline().strip() for _ in range(answers)]
 
     def assert_agrees(self, items):
+        """Returns how many words each kind of match covered."""
+        print(f"{len(items)} items")
         counts = [self.ask(["SCORE", *references, text])[0] for text, references in items]
         *scores, corpus = map(float, self.ask(["EVAL", *counts], len(items) + 1))
         meteor = Meteor(self.settings)
@@ -55,6 +59,7 @@ class Jar:
         assert [items[number] for number in np.flatnonzero(wrong)] == []
         assert meteor.score(rows.sum(0)) == pytest.approx(corpus, abs=1e-12)
         assert corpus > 0
+        return rows.sum(0).view(COUNTS)[0]["matched"].sum(axis=(0, 1))
 
 
 @pytest.fixture(scope="module", params=[DEFAULT, HTER], ids=lambda settings: settings.name)
@@ -133,7 +138,8 @@ def test_generated_stories_score_as_in_java(jar):
         )
         return text, references
 
-    jar.assert_agrees([item() for _ in range(10_000 if FULL else 400)])
+    by_kind = jar.assert_agrees([item() for _ in range(10_000 if FULL else 400)])
+    assert by_kind.min() > 0
 
 
 def test_generated_punctuation_is_split_as_in_java(jar):

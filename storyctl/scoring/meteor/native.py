@@ -23,38 +23,65 @@ _KERNELS = ("align_items", "hash_lines")
 
 
 def call(kernel: str, *arguments: NDArray[Any] | int) -> int:
-    """Run a function of `kernels.entry`. Arrays must be contiguous and of the types it names."""
+    """Run a function of `kernels.entry`. Arrays must be of the types it names."""
     addresses, _owner = load()
-    values = [
-        ctypes.c_void_p(value.ctypes.data)
-        if isinstance(value, np.ndarray)
-        else ctypes.c_int64(value)
-        for value in arguments
-    ]
+    values = [*map(_as_in_c, arguments)]
     return int(ctypes.CFUNCTYPE(ctypes.c_int64, *map(type, values))(addresses[kernel])(*values))
 
 
 @cache
 def load() -> tuple[dict[str, int], object]:
     """Each kernel's address, and the object that keeps its code alive."""
+    require_executable_memory()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # No CPU is named, so machines that share a cache folder can share the code.
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
     name = f"kernels-{_fingerprint()}.bin"
-    code = read_cached(name)
-    if code is None:
-        with progress("Compiling METEOR (first run only)"):
-            compiled = _compile()
-            code = _object_code(compiled, machine)
-        if code is None:
-            warn("With this version or set-up of numba, METEOR is compiled anew in every run.")
-            return {kernel: function.address for kernel, function in compiled.items()}, compiled
+    if (code := read_cached(name)) and (linked := _link(code)):
+        return linked
+    with progress("Compiling METEOR (first run only)"):
+        compiled = _compile()
+        try:
+            code = _object_code(compiled)
+        except (AttributeError, RuntimeError, TypeError):  # llvmlite's interface often changes.
+            code = None
+    if code and (linked := _link(code)):
         write_cached(name, code)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        return linked
+    warn("With this version or set-up of numba, METEOR is compiled anew in every run.")
+    return {kernel: function.address for kernel, function in compiled.items()}, compiled
+
+
+def require_executable_memory() -> None:
+    """Some security policies forbid code made at run time, and LLVM would crash on them."""
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise StoryctlError(
+            "METEOR is compiled at run time, which this system's security policy forbids.",
+            hint="Allow Python executable memory, or leave METEOR out with --metric.",
+        ) from error
+
+
+def _as_in_c(value: NDArray[Any] | int) -> ctypes.c_void_p | ctypes.c_int64:
+    if not isinstance(value, np.ndarray):
+        return ctypes.c_int64(value)
+    if not (value.flags.c_contiguous and value.flags.aligned):
+        raise ValueError("a kernel needs contiguous, aligned arrays")
+    return ctypes.c_void_p(value.ctypes.data)
+
+
+def _machine() -> llvm.TargetMachine:
+    # No CPU is named, so machines that share a cache folder can share the code.
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+
+
+def _link(code: memoryview) -> tuple[dict[str, int], object] | None:
+    """As `load`, or None if the code lacks a kernel."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(bytes(code)))
     engine.finalize_object()
-    return {kernel: engine.get_function_address(kernel) for kernel in _KERNELS}, engine
+    addresses = {kernel: engine.get_function_address(kernel) for kernel in _KERNELS}
+    return (addresses, engine) if all(addresses.values()) else None
 
 
 def _fingerprint() -> str:
@@ -80,9 +107,9 @@ def _compile() -> dict[str, Any]:
     return {kernel: getattr(entry, kernel) for kernel in _KERNELS}
 
 
-def _object_code(compiled: dict[str, Any], machine: llvm.TargetMachine) -> memoryview | None:
+def _object_code(compiled: dict[str, Any]) -> memoryview | None:
     """The kernels as one object file, or None if they call into numba's or Python's runtime."""
-    module = llvm.parse_assembly("")
+    machine, module = _machine(), llvm.parse_assembly("")
     module.triple = machine.triple
     for kernel, function in compiled.items():
         part = llvm.parse_assembly(function.inspect_llvm())

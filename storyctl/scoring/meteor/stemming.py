@@ -24,7 +24,16 @@ _IRREGULAR = _rewrites(
     only:onli singly:singl sky:sky news:news howe:howe atlas:atlas cosmos:cosmos bias:bias
     andes:andes"""
 )
-_NOT_INFLECTED = ("inning", "outing", "canning", "herring", "earring", "proceed", "exceed", "succeed")
+_NOT_INFLECTED = (
+    "inning",
+    "outing",
+    "canning",
+    "herring",
+    "earring",
+    "proceed",
+    "exceed",
+    "succeed",
+)
 _DOUBLES = ("bb", "dd", "ff", "gg", "mm", "nn", "pp", "rr", "tt")
 _STEP_2 = _rewrites(
     """tional:tion enci:ence anci:ance abli:able entli:ent izer:ize ization:ize ational:ate

@@ -95,10 +95,11 @@ def test_an_unusable_cache_folder_is_reported(diagnose, tmp_path):
     assert "STORYCTL_CACHE" in diagnose()[1]["cache"]["fix"]
 
 
-def test_a_broken_pytorch_fails(diagnose, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
+@pytest.mark.parametrize(("library", "check"), [("torch", "device"), ("numba", "meteor")])
+def test_a_broken_library_fails(diagnose, monkeypatch, library, check):
+    monkeypatch.setitem(sys.modules, library, None)
     status, faults = diagnose()
-    assert (status, set(faults)) == (1, {"device"})
+    assert (status, set(faults)) == (1, {check})
 
 
 @pytest.mark.parametrize(

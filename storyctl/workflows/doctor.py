@@ -50,7 +50,7 @@ def examine(*, corenlp: Path | None = None) -> list[Finding]:
     checks = [
         Check(name="device", needed_for="extract, train, sample", required=True, probe=_device),
         Check(name="cache", needed_for="quick METEOR", required=False, probe=_cache),
-        Check(name="meteor", needed_for="METEOR", required=True, probe=_meteor_tables),
+        Check(name="meteor", needed_for="METEOR", required=True, probe=_meteor),
         Check(name="java", needed_for="SPICE, reference engine", required=False, probe=_java),
         Check(name="spice", needed_for="SPICE", required=False, probe=spice),
         Check(name="built-ins", needed_for="every command", required=True, probe=_built_ins),
@@ -111,11 +111,21 @@ def _cache() -> str:
     return str(folder)
 
 
-def _meteor_tables() -> str:
+def _meteor() -> str:
     jar = packaged(METEOR_JAR)
     packaged(METEOR_PARAPHRASES)
     _require_whole(jar, hint=REINSTALL_HINT)
-    return f"tables in {jar.parent}"
+    try:
+        import numba
+
+        from storyctl.scoring.meteor.native import require_executable_memory
+    except (ImportError, OSError) as error:
+        raise StoryctlError(
+            f"numba does not work: {first_line(error)}",
+            hint="Run `pip install --upgrade numba`, which also picks a NumPy that suits it.",
+        ) from error
+    require_executable_memory()
+    return f"numba {numba.__version__}, tables in {jar.parent}"
 
 
 def _java() -> str:

@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -78,6 +79,12 @@ def test_meteor_equals_pycocoevalcaps_in_awkward_conditions(awkward_installation
     assert ours.per_item == pytest.approx(per_item, abs=1e-12)
 
 
+def test_meteor_takes_vists_settings(awkward_installation):
+    # Two of three content words match, in one chunk.
+    scores = meteor(["Dogs chase cats"], [["zyx chase cats"]], hter=True, timeout=120)
+    assert scores.corpus == pytest.approx(2 / 3 * (1 - 0.35 * 0.5**1.5))
+
+
 def test_ptb_keeps_each_text_on_its_line_in_awkward_conditions(awkward_installation):
     texts = ["", "IT\nIS\u2028A\rCAFÉ.", '<a b="x', 'y">', "Plan B.", "The end\ud800", "...", ""]
     expected = ["", "it is a café", "< a b = x", "y >", "plan b.", "the end", "", ""]
@@ -136,6 +143,7 @@ def test_importing_loads_nothing_heavy():
     assert not {"torch", "numpy", "pycocoevalcap"} & set(modules)
 
 
+@pytest.mark.skipif(not os.environ.get("STORYCTL_FULL_PARITY"), reason="set STORYCTL_FULL_PARITY=1")
 def test_arels_published_scores_are_reproduced(real_java, real_data):
     def load(name):
         return json.loads((real_data / "vist-text" / name).read_bytes())

@@ -42,6 +42,17 @@ def test_an_overlong_word_is_cut_and_not_lost():
     assert ptb_tokens("a" * (LONGEST_TOKEN + 5)) == ["a" * LONGEST_TOKEN, "a" * 5]
 
 
+@needs_java
+@pytest.mark.parametrize(
+    ("text", "ours", "javas"),
+    [("দিন", "দ ন", "দিন"), ("١٢٫٥", "١٢ ٥", "١٢٫٥"), ("a ԩ", "a ԩ", "a")],
+    ids=["bengali-vowel", "arabic-decimal", "recent-letter"],
+)
+def test_the_documented_differences(text, ours, javas):
+    assert " ".join(ptb_tokens(text)) == ours
+    assert java_ptb([text], timeout=120) == [javas]
+
+
 def disagreements(texts):
     expected = java_ptb(texts, timeout=300)
     found = [
@@ -73,7 +84,12 @@ def test_coco_captions_agree_with_java():
     assert disagreements(texts) == []
 
 
+def stories(content):
+    return [" ".join(json.loads(line)["sentences"]) for line in content.splitlines()]
+
+
 REAL_TEXTS = {
+    "vist-text/val-stories.jsonl": stories,
     "stanford/para_captions_val.json": captions,
     "stanford/para_captions_test.json": captions,
     "flickr8k/paragraphs.jsonl": lambda content: [

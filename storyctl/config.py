@@ -3,16 +3,17 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
 from storyctl.errors import StoryctlError
-from storyctl.files.text import read_text
+from storyctl.files.text import read_text, split_lines
 from storyctl.options import OptionsT, parse_options
 from storyctl.reporting import note
 
 WORKSPACE_FILE = Path("storyctl.toml")
-SECTIONS = ("data", "encoder", "decoder", "train", "mle", "search", "metric")
+SECTIONS = ("data", "encoder", "decoder", "train", "mle", "rl", "reward", "search", "metric")
 
 
 class Config:
@@ -26,6 +27,12 @@ class Config:
 
     def options(self, name: str, kind: type[OptionsT]) -> OptionsT:
         return parse_options(kind, self.section(name), section=name)
+
+    def over(self, defaults: Mapping[str, Any]) -> "Config":
+        """These settings, with `defaults` wherever they are silent."""
+        merged = Config(defaults)
+        _merge(merged._sections, self._sections)
+        return merged
 
     def with_flags(self, flags: Mapping[str, Any]) -> "Config":
         """Lay `section.key` values over these settings. None stands for a flag not given."""
@@ -50,7 +57,7 @@ def load_config(file: Path | None = None, assignments: Sequence[str] = ()) -> Co
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads("\n".join(split_lines(read_text(path))))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise StoryctlError(
             f"{path} is not valid TOML: {error}.",
@@ -65,11 +72,17 @@ def _parse_assignment(assignment: str) -> dict[str, Any]:
             f"Cannot read --set {assignment}.",
             hint="Write SECTION.KEY=VALUE, as in --set decoder.hidden=512.",
         )
+    return _nested(key.strip(), _parse_value(text.strip()))
+
+
+def _parse_value(text: str) -> Any:
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        value = text.strip()
-    return _nested(key.strip(), value)
+        # Within brackets, whatever follows a `#` is a fault and not a comment to drop.
+        [value] = tomllib.loads(f"value = [{text}]")["value"]
+    except (ValueError, RecursionError):
+        return text
+    # No setting is a date, but folders are often named after one.
+    return text if isinstance(value, date | time) else value
 
 
 def _nested(key: str, value: Any) -> dict[str, Any]:

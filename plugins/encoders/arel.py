@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class ArelImporter(Encoder):
                 f"There are no usable .npy feature vectors under {options.path}.",
                 hint="Name AREL's resnet_features folder: --set encoder.path=FOLDER.",
             )
-        self._width = len(self._probes[0])
+        self._width = mode(map(len, self._probes))
 
     @property
     def streams(self) -> dict[str, StreamShape]:

@@ -7,6 +7,7 @@ from storyctl.errors import StoryctlError
 from storyctl.records import Story
 
 MAX_TEXT_CHARACTERS = 20_000
+COCO_FORMAT = "COCO captions"
 
 
 @dataclass(frozen=True, kw_only=True)

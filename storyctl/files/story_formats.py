@@ -9,7 +9,7 @@ from typing import Any
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.columns import Role, is_header, names_an_id
 from storyctl.files.fields import as_id
-from storyctl.files.story_file import StoryFile
+from storyctl.files.story_file import COCO_FORMAT, StoryFile
 from storyctl.files.story_lines import parse_story_lines
 from storyctl.files.story_records import keyed_records, stories_from_records, table_records
 from storyctl.files.tables import Table, parse_table
@@ -114,7 +114,7 @@ def _from_records(records: list[tuple[str, Any]], path: Path, role: Role, kind: 
         return replace(file, format="Stanford paragraphs", stories=stories, protocol="paragraph")
     if {"image_id", "caption"} <= keys:
         stories = [replace(story, photos=(Photo(story.id),)) for story in stories]
-        return replace(file, format="COCO captions", stories=stories, protocol="coco")
+        return replace(file, format=COCO_FORMAT, stories=stories, protocol="coco")
     return file
 
 

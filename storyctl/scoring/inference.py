@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from storyctl.errors import StoryctlError
-from storyctl.files.story_file import StoryFile
+from storyctl.files.story_file import COCO_FORMAT, StoryFile
 from storyctl.records import Story
 
 
@@ -14,7 +14,7 @@ def infer_protocol(predictions: StoryFile, references: StoryFile) -> tuple[str, 
     if predictions.protocol == "vist-challenge" and not has_photos:
         return "vist-album", "the references name no photo sequences"
     # COCO's results format is also used for paragraphs, so there the references decide.
-    if predictions.protocol and not (predictions.protocol == "coco" and references.protocol):
+    if predictions.protocol and not (predictions.format == COCO_FORMAT and references.protocol):
         return predictions.protocol, f"implied by {predictions.name}"
     if references.protocol:
         return references.protocol, f"implied by {references.name}"

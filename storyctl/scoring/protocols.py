@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from storyctl.errors import StoryctlError
+from storyctl.scoring.choices import one_of
 
 STANDARD_METRICS = ("bleu", "meteor", "rouge-l", "cider")
 
@@ -58,8 +58,4 @@ PROTOCOLS = {
 
 
 def protocol_named(name: str) -> Protocol:
-    if (protocol := PROTOCOLS.get(name.strip().lower().replace("_", "-"))) is None:
-        raise StoryctlError(
-            f"There is no protocol named {name}.", hint=f"Choose from: {', '.join(PROTOCOLS)}."
-        )
-    return protocol
+    return PROTOCOLS[one_of(name, PROTOCOLS, "protocol")]

@@ -1,16 +1,52 @@
 """Intervals and p-values for systems scored on the same albums, each with one or more seeds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from storyctl.contracts.metric import Floats
+from storyctl.errors import StoryctlError
 from storyctl.scoring import resampling
+from storyctl.scoring.choices import one_of
 from storyctl.scoring.measurement import Measurement
+
+TESTS = ("randomisation", "bootstrap")
+CORRECTIONS = ("holm", "holm-all", "none")
 
 Seeds = Sequence[Mapping[str, Measurement]]
 """One system's measurements by metric, for each of its seeds."""
+
+
+class Plan(NamedTuple):
+    """How intervals and p-values are made."""
+
+    test: str
+    resamples: int
+    confidence: float
+    correction: str
+    seed: int
+
+    @classmethod
+    def checked(
+        cls, test: str, resamples: int, confidence: float, correction: str, seed: int
+    ) -> Self:
+        for flag, value, is_sound, wanted in (
+            ("resamples", resamples, 100 <= resamples <= 200_000, "100 to 200,000"),
+            ("confidence", confidence, 0.5 <= confidence < 1, "0.5 up to 1, as in 0.95"),
+            ("seed", seed, seed >= 0, "0 up"),
+        ):
+            if not is_sound:
+                raise StoryctlError(
+                    f"--{flag} cannot be {value}.", hint=f"Give a number from {wanted}."
+                )
+        test = one_of(test, TESTS, "test")
+        correction = one_of(correction, CORRECTIONS, "correction")
+        return cls(test, resamples, confidence, correction, seed)
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,17 +57,10 @@ class Estimate:
     p_values: dict[str, float]
 
 
-def estimate(
-    systems: Sequence[Seeds],
-    *,
-    test: str,
-    resamples: int,
-    confidence: float,
-    new_rng: Callable[[], np.random.Generator],
-) -> list[Estimate]:
-    """All measurements need rows. `new_rng` must give the same stream on every call.
+def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
+    """All measurements need rows.
 
-    That pairs the resamples, and keeps one system's figures apart from what else is compared.
+    Every draw starts from the seed, so one system's figures do not depend on what else is compared.
     """
     albums = sorted({album for found in systems[0][0].values() for album in found.albums})
     if len(albums) < 2:
@@ -39,22 +68,24 @@ def estimate(
     layout = _Layout(systems[0][0], albums)
     totals = [[layout.totals(seed) for seed in seeds] for seeds in systems]
     stacked = [seed for seeds in totals for seed in seeds]
-    sums = resampling.bootstrap_sums(np.hstack(stacked), resamples, new_rng())
+    sums = resampling.bootstrap_sums(np.hstack(stacked), plan.resamples, plan.rng())
     resampled = iter(np.hsplit(sums, len(stacked)))
     samples = [np.mean([layout.scores(next(resampled)) for _ in seeds], axis=0) for seeds in totals]
     observed = [np.mean([layout.scores(s.sum(axis=0)) for s in seeds], axis=0) for seeds in totals]
 
     def p_values(index: int) -> Floats:
-        if test == "bootstrap":
+        if plan.test == "bootstrap":
             return resampling.bootstrap_p(
                 samples[index] - samples[0], observed[index] - observed[0]
             )
         first, second = np.mean(totals[0], axis=0), np.mean(totals[index], axis=0)
-        return resampling.randomisation_p(first, second, layout.scores, resamples, new_rng())
+        return resampling.randomisation_p(first, second, layout.scores, plan.resamples, plan.rng())
 
     return [
         Estimate(
-            intervals=dict(zip(layout.names, resampling.interval(s, confidence).T, strict=True)),
+            intervals=dict(
+                zip(layout.names, resampling.interval(s, plan.confidence).T, strict=True)
+            ),
             p_values=dict(zip(layout.names, p_values(index).tolist(), strict=True))
             if index
             else {},

@@ -14,6 +14,7 @@ from storyctl.scoring.inference import infer_protocol
 from storyctl.scoring.matching import Matching, match, matched_references
 from storyctl.scoring.protocols import Protocol, protocol_named
 from storyctl.scoring.reference_set import ReferenceSet
+from storyctl.workflows import coverage
 from storyctl.workflows.scoring_inputs import Source, embedded_references, open_references
 
 
@@ -32,12 +33,12 @@ class Pairing:
 def pair(
     files: Sequence[StoryFile],
     *,
-    references: Source | None,
-    protocol: str | None,
-    verbatim: bool,
-    subset: bool,
-    split: str | None,
-    template: str | Path | None,
+    references: Source | None = None,
+    protocol: str | None = None,
+    verbatim: bool = False,
+    subset: bool = False,
+    split: str | None = None,
+    template: str | Path | None = None,
 ) -> Pairing:
     named = protocol_named(protocol) if protocol else None
     if references is not None:
@@ -61,8 +62,8 @@ def pair(
     for file, matching in zip(files, matchings, strict=True):
         if template:
             matching = _within_template(file, matching, required)
-        is_subset |= _check_ids(file, matching, required, humans, chosen, subset=subset)
-        _mention_passed_over(file, matching, chosen)
+        is_subset |= coverage.check_ids(file, matching, required, humans, chosen, subset=subset)
+        coverage.mention_passed_over(file, matching, chosen)
     if not names:
         raise StoryctlError(
             "No id is in every one of the files.", hint="Compare predictions for the same split."
@@ -71,8 +72,8 @@ def pair(
         note(f"Subset: scoring the {counted(len(names), chosen.unit)} that every file has.")
     systems = [{name: matching.stories[name] for name in names} for matching in matchings]
     for file, stories in zip(files, systems, strict=True):
-        _mention_empty(file, stories)
-    _mention_blank_references(reference_set, names, humans)
+        coverage.mention_empty(file, stories)
+    coverage.mention_blank_references(reference_set, names, humans)
     return Pairing(
         references=reference_set,
         systems=systems,
@@ -170,73 +171,3 @@ def _within_template(file: StoryFile, matching: Matching, required: list[str]) -
     if extra := len(matching.stories.keys() - set(required)) + len(matching.unknown):
         note(f"{file.name}: passed over {counted(extra, 'story')} outside the template.")
     return replace(matching, unknown=[])
-
-
-def _check_ids(
-    file: StoryFile,
-    matching: Matching,
-    required: list[str],
-    humans: StoryFile,
-    protocol: Protocol,
-    *,
-    subset: bool,
-) -> bool:
-    """Refuse missing and unknown ids, or under `subset` say whether there were any."""
-    missing = [name for name in required if name not in matching.stories]
-    if len(missing) == len(required):
-        raise StoryctlError(
-            f"No id in {file.name} is in {humans.name}. The predictions have "
-            f"{_examples([story.id for story in file.stories])}; "
-            f"the references have {_examples(required)}.",
-            hint="Check that both are for the same dataset and split. "
-            "Story ids need references that have them, such as VIST's story-in-sequence file.",
-        )
-    problems = {
-        f"{counted(len(ids), noun)} {fault}": ids
-        for ids, noun, fault in (
-            (missing, protocol.unit, "missing a prediction"),
-            (matching.unknown, "unknown id", "with no references"),
-        )
-        if ids
-    }
-    if problems and not subset:
-        listed = " and ".join(f"{what} ({_examples(ids)})" for what, ids in problems.items())
-        raise StoryctlError(
-            f"{file.name} does not match {humans.name}: {listed}.",
-            hint="Correct the ids, or add --subset to score only those on both sides.",
-        )
-    if problems:
-        note(f"Subset of {file.name}: left out {' and '.join(problems)}.")
-    return bool(problems)
-
-
-def _examples(ids: list[str]) -> str:
-    return name_some(ids, most=5 if len(ids[0]) < 30 else 2)
-
-
-def _mention_passed_over(file: StoryFile, matching: Matching, protocol: Protocol) -> None:
-    if matching.passed_over:
-        which = "first story in the file" if matching.by_file_order else "lowest story id"
-        note(
-            f"{file.name}: took each {protocol.unit}'s {which}, "
-            f"and passed over {counted(matching.passed_over, 'story')}."
-        )
-
-
-def _mention_empty(file: StoryFile, stories: dict[str, Story]) -> None:
-    if empty := [story.id for story in stories.values() if not story.text.strip()]:
-        warn(
-            f"{counted(len(empty), 'empty prediction')} in {file.name}, "
-            f"scored 0 and kept in the count: {_examples(empty)}."
-        )
-
-
-def _mention_blank_references(
-    references: ReferenceSet, names: list[str], humans: StoryFile
-) -> None:
-    stories = (passage.story for name in names for passage in references.targets[name].references)
-    if blank := [story.id for story in stories if not story.text.strip()]:
-        warn(
-            f"{counted(len(blank), 'empty reference')} in {humans.name}, "
-            f"which can lower scores: {_examples(blank)}."
-        )

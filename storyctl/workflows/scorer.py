@@ -11,6 +11,8 @@ from storyctl.contracts.metric import UndefinedScoreError
 from storyctl.errors import StoryctlError, first_line
 from storyctl.records import Story
 from storyctl.reporting import progress, warn
+from storyctl.scoring import defaults
+from storyctl.scoring.choices import one_of
 from storyctl.scoring.measurement import ChosenMetric, Measurement, measure, number
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.scoring.signature import format_signature
@@ -51,17 +53,13 @@ class Scorer:
         self,
         pairing: Pairing,
         *,
-        metrics: Sequence[str] | None,
-        options: MetricOptions | None,
-        engine: str,
-        timeout: float,
+        metrics: Sequence[str] | None = None,
+        options: MetricOptions | None = None,
+        engine: str = defaults.ENGINE,
+        timeout: float = defaults.TIMEOUT,
     ) -> None:
-        if engine not in ENGINES:
-            raise StoryctlError(
-                f"There is no engine named {engine}.", hint=f"Choose {' or '.join(ENGINES)}."
-            )
         self._pairing, self._timeout = pairing, timeout
-        self._is_reference = engine == "reference"
+        self.is_reference = one_of(engine, ENGINES, "engine") == "reference"
         self.metrics = choose_metrics(
             [metrics] if isinstance(metrics, str) else metrics or (),
             options or {},
@@ -79,7 +77,7 @@ class Scorer:
             return references.corpus(stories, whole=whole)
 
         corpus, albums = corpus_of(by_story)
-        engine = ReferenceEngine(corpus, albums, self._timeout) if self._is_reference else None
+        engine = ReferenceEngine(corpus, albums, self._timeout) if self.is_reference else None
         scored = Scored(items=len(corpus.items))
         pending = [chosen for chosen in self.metrics if chosen.name not in self.failures]
         with progress("Scoring", len(pending)) as task:
@@ -103,7 +101,7 @@ class Scorer:
             parts["subset"] = f"{len(stories)}/{self._pairing.subset_of}"
         if references.protocol.per_photo or any(c.metric.whole_stories for c in self.metrics):
             parts["sentences"] = self._sentence_source()
-        if self._is_reference:
+        if self.is_reference:
             parts["engine"] = "reference"
         return format_signature(parts | baseline.choices | {"storyctl": __version__})
 

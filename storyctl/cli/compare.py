@@ -25,7 +25,7 @@ Controls = Annotated[
 ]
 FixedStory = Annotated[
     str | None,
-    typer.Option(metavar="TEXT", help="The fixed control's story. Default: the baseline's typical"),
+    typer.Option(metavar="TEXT", help="The fixed control's story. Default: the baseline's best"),
 ]
 Test = Annotated[str, typer.Option(metavar="NAME", help="randomisation or bootstrap, both paired.")]
 Resamples = Annotated[int, typer.Option(metavar="N", help="For the intervals and for the test.")]

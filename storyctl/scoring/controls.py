@@ -8,24 +8,21 @@ import numpy as np
 
 from storyctl.errors import StoryctlError
 from storyctl.records import Story
+from storyctl.scoring.bleu import bleu_scores, bleu_totals_if_fixed
 from storyctl.scoring.ngrams import NgramTable
 from storyctl.scoring.reference_set import ReferenceSet
 
 Stories = Mapping[str, Story]
 
 
-def typical_story(stories: Stories, references: ReferenceSet) -> Story:
-    """The story whose n-grams the system's other stories share most. No reference is read."""
+def best_fixed_story(stories: Stories, references: ReferenceSet) -> Story:
+    """The story that gets the best BLEU-4 when it is told for every target."""
     candidates = list(stories.values())
-    texts = [references.passage(story).text for story in candidates]
-    table = NgramTable(texts, [()] * len(texts))
-    shared, size = np.zeros(len(texts)), np.zeros(len(texts))
-    for entries in table.orders:
-        others = np.bincount(entries.ngram)[entries.ngram] - 1
-        shared += np.bincount(entries.text, others, len(texts))
-        size += np.bincount(entries.text, minlength=len(texts))
-    # This is the cosine with the sum of the others, which favours neither long nor short stories.
-    return candidates[int(np.argmax(shared / np.sqrt(size.clip(1))))]
+    table = NgramTable(
+        [references.passage(story).text for story in candidates],
+        [[passage.text for passage in references.targets[name].references] for name in stories],
+    )
+    return candidates[int(np.argmax(bleu_scores(bleu_totals_if_fixed(table))[:, -1]))]
 
 
 def fixed(stories: Stories, story: Story, references: ReferenceSet) -> dict[str, Story]:

@@ -9,6 +9,8 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from storyctl.api import StoryctlError, compare, score
+from storyctl.scoring.bleu import bleu_scores, bleu_totals_if_fixed
+from storyctl.scoring.ngrams import NgramTable
 from storyctl.storage.predictions import Predictions, StoredStory
 from storyctl.storage.runs import Run, RunManifest
 
@@ -151,10 +153,15 @@ def test_the_fixed_control_tells_one_story_everywhere(compared, many):
     assert fixed.scores == compared([everywhere, everywhere])[0].scores
 
 
-def test_the_default_fixed_story_is_the_baselines_most_typical(compared, many):
-    common = many.predictions["9"]
-    texts = many.predictions | dict.fromkeys(("20", "30", "40"), common)
-    assert compared([texts], controls=["fixed"]) == compared([texts], fixed_story=common)
+def test_the_default_fixed_story_is_the_baselines_best_on_bleu(compared, albums):
+    texts = albums.predictions | {"2": "the the the the the dog . . . . .", "3": ""}
+    settings = {"references": albums.humans, "metrics": ["bleu"]}
+    each = [score(dict.fromkeys(texts, text), **settings).scores for text in texts.values()]
+    table = NgramTable(list(texts.values()), list(albums.references.values()))
+    at_once = 100 * bleu_scores(bleu_totals_if_fixed(table))
+    assert at_once == pytest.approx(np.array([list(scores.values()) for scores in each]))
+    _, fixed = compared([texts], controls=["fixed"], **settings)
+    assert fixed.scores == max(each, key=lambda scores: scores["bleu-4"])
 
 
 def test_the_shuffled_control_keeps_every_story_and_leaves_none_at_home(compared, many):

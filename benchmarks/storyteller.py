@@ -31,7 +31,7 @@ from storyctl.nn.products import Multiplier
 from storyctl.scoring.tokenizers.vist import vist_tokens
 from storyctl.search.settings import SearchOptions
 from storyctl.search.writer import write_stories
-from storyctl.training.objective import MaximumLikelihood
+from storyctl.training.likelihood import MaximumLikelihood
 from storyctl.training.settings import StageOptions
 from storyctl.training.stepper import Stepper, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions

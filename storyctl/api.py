@@ -11,12 +11,21 @@ if TYPE_CHECKING:
     from storyctl.contracts.encoder import Encoder, Features, StreamShape
     from storyctl.contracts.metric import Metric, UndefinedScoreError
     from storyctl.contracts.reader import Reader
+    from storyctl.contracts.reward import (
+        CombinedReward,
+        Example,
+        Reward,
+        RewardContext,
+        RewardOptions,
+    )
     from storyctl.contracts.tokenizer import Tokenizer
     from storyctl.errors import BadPhotoError, StoryctlError
     from storyctl.files.photos import open_photo
     from storyctl.hookspecs import PluginSpec, hookimpl
     from storyctl.nn.batch import Batch, Stream
-    from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
+    from storyctl.nn.decoder import Decoder, DecoderContext, Sentences, TeacherForced
+    from storyctl.nn.learned_reward import LearnedReward
+    from storyctl.nn.policy import PLAIN, Policy
     from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
     from storyctl.options import Options
     from storyctl.records import Photo, Story
@@ -27,21 +36,30 @@ if TYPE_CHECKING:
 _HOMES = {
     "BadPhotoError": "errors",
     "Batch": "nn.batch",
+    "CombinedReward": "contracts.reward",
     "Corpus": "contracts.corpus",
     "Decoder": "nn.decoder",
     "DecoderContext": "nn.decoder",
     "Encoder": "contracts.encoder",
+    "Example": "contracts.reward",
     "Features": "contracts.encoder",
+    "LearnedReward": "nn.learned_reward",
     "Metric": "contracts.metric",
     "Options": "options",
+    "PLAIN": "nn.policy",
     "Photo": "records",
     "PluginSpec": "hookspecs",
+    "Policy": "nn.policy",
     "Reader": "contracts.reader",
+    "Reward": "contracts.reward",
+    "RewardContext": "contracts.reward",
+    "RewardOptions": "contracts.reward",
     "Sentences": "nn.decoder",
     "Story": "records",
     "StoryctlError": "errors",
     "Stream": "nn.batch",
     "StreamShape": "contracts.encoder",
+    "TeacherForced": "nn.decoder",
     "Tokenizer": "contracts.tokenizer",
     "UndefinedScoreError": "contracts.metric",
     "Vocabulary": "nn.vocabulary",
@@ -56,23 +74,32 @@ _HOMES = {
 }
 
 __all__ = [
+    "PLAIN",
     "BadPhotoError",
     "Batch",
+    "CombinedReward",
     "Corpus",
     "Decoder",
     "DecoderContext",
     "Encoder",
+    "Example",
     "Features",
+    "LearnedReward",
     "Metric",
     "Options",
     "Photo",
     "PluginSpec",
+    "Policy",
     "Reader",
+    "Reward",
+    "RewardContext",
+    "RewardOptions",
     "Sentences",
     "Story",
     "StoryctlError",
     "Stream",
     "StreamShape",
+    "TeacherForced",
     "Tokenizer",
     "UndefinedScoreError",
     "Vocabulary",

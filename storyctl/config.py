@@ -28,11 +28,21 @@ class Config:
     def options(self, name: str, kind: type[OptionsT]) -> OptionsT:
         return parse_options(kind, self.section(name), section=name)
 
+    def overlaid(self, sections: Mapping[str, Any]) -> "Config":
+        changed = Config(self._sections)
+        _merge(changed._sections, sections)
+        return changed
+
     def over(self, defaults: Mapping[str, Any]) -> "Config":
         """These settings, with `defaults` wherever they are silent."""
-        merged = Config(defaults)
-        _merge(merged._sections, self._sections)
-        return merged
+        return Config(defaults).overlaid(self._sections)
+
+    def with_assignments(self, assignments: Sequence[str]) -> "Config":
+        """Lay each `section.key=value` over these settings."""
+        changed = self
+        for text in assignments:
+            changed = changed.overlaid(checked_sections(_parse_assignment(text), f"--set {text}"))
+        return changed
 
     def with_flags(self, flags: Mapping[str, Any]) -> "Config":
         """Lay `section.key` values over these settings. None stands for a flag not given."""
@@ -48,14 +58,12 @@ def load_config(file: Path | None = None, assignments: Sequence[str] = ()) -> Co
     """Read the workspace's file if there is one, then `file`, then `KEY=VALUE` assignments."""
     sections: dict[str, Any] = {}
     for path in [WORKSPACE_FILE] * WORKSPACE_FILE.is_file() + ([file] if file else []):
-        _merge(sections, _checked(_read_toml(path), str(path)))
+        _merge(sections, checked_sections(read_toml(path), str(path)))
         note(f"Settings: {path}.")
-    for assignment in assignments:
-        _merge(sections, _checked(_parse_assignment(assignment), f"--set {assignment}"))
-    return Config(sections)
+    return Config(sections).with_assignments(assignments)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(split_lines(read_text(path))))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -91,7 +99,7 @@ def _nested(key: str, value: Any) -> dict[str, Any]:
     return value
 
 
-def _checked(sections: dict[str, Any], source: str) -> dict[str, Any]:
+def checked_sections(sections: dict[str, Any], source: str) -> dict[str, Any]:
     for name, section in sections.items():
         if name not in SECTIONS or not isinstance(section, dict):
             raise StoryctlError(

@@ -1,6 +1,7 @@
 """Contract checks for plugin authors. Each raises `AssertionError` and says what was broken."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,13 +11,16 @@ import torch
 from torch import Tensor
 
 from storyctl.contracts.encoder import Encoder, Features, StreamShape
+from storyctl.contracts.reward import Reward, RewardContext
 from storyctl.nn.batch import Batch, distinct_photos
 from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
+from storyctl.nn.policy import PLAIN, Policy
 from storyctl.options import parse_options
 from storyctl.records import Photo, Story
+from storyctl.scoring.examples import Examples
 from storyctl.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 
-__all__ = ["check_decoder", "check_encoder"]
+__all__ = ["check_decoder", "check_encoder", "check_reward"]
 
 _CPU = torch.device("cpu")
 _TEXTS = (
@@ -36,6 +40,7 @@ def check_decoder(kind: type[Decoder[Any]], **options: Any) -> None:
     sentences = [[[*tokenizer.encode(s), tokenizer.end] for s in text] for text in _TEXTS]
     sizes = [sum(map(len, story)) for story in sentences]
 
+    decoder.fit_features([batch])
     expected = decoder.log_probs(batch, sentences)
     if expected.shape != (sum(sizes),) or not expected.isfinite().all():
         raise AssertionError("log_probs must give one finite value a token")
@@ -55,6 +60,13 @@ def check_decoder(kind: type[Decoder[Any]], **options: Any) -> None:
             _stepwise(decoder, batch, sentences, copies=2),
             expected,
             "select does not commute with step",
+        )
+        unused = set(range(tokenizer.size)) - {t for s in chain(*sentences) for t in s}
+        policy = Policy(temperature=0.7, banned=tuple(unused), end=tokenizer.end, min_length=1)
+        _require_close(
+            decoder(batch, sentences, policy).log_probs,
+            _stepwise(decoder, batch, sentences, copies=1, policy=policy),
+            "log_probs does not follow its policy",
         )
         with TemporaryDirectory() as name:
             folder = Path(name)
@@ -89,12 +101,30 @@ def check_encoder(kind: type[Encoder], photos: Sequence[Path], **options: Any) -
         _require_close(_real_values(again[name]), values, f"one recipe gives two kinds of {name}")
 
 
-def _random_batch(shapes: Mapping[str, StreamShape]) -> Batch:
-    """Stories of unequal length that share a photo. One photo has few regions, and one none."""
-    stories = [
+def check_reward(kind: type[Reward], **options: Any) -> None:
+    """Build `kind` with `options`, and test it on a few stories, one with an empty sentence."""
+    reward = kind(parse_options(kind.Options, options, section="reward"))
+    stories = _stories()
+    reward.prepare(RewardContext(stories=stories))
+    examples = list(map(Examples(stories).of, stories))
+    written = [("", *story.sentences[:0:-1]) for story in stories]
+    together = torch.tensor(np.asarray(reward.values(examples, written), dtype=float))
+    if together.shape != (sum(map(len, written)),) or not together.isfinite().all():
+        raise AssertionError("values must give one finite number a sentence")
+    alone = [reward.values([e], [story]) for e, story in zip(examples, written, strict=True)]
+    _require_close(torch.tensor(np.concatenate(alone)).double(), together, "batch mates matter")
+
+
+def _stories() -> list[Story]:
+    return [
         Story(id=str(row), sentences=text, photos=tuple(Photo(name) for name in names))
         for row, (text, names) in enumerate(zip(_TEXTS, ("abc", "da", "efg"), strict=True))
     ]
+
+
+def _random_batch(shapes: Mapping[str, StreamShape]) -> Batch:
+    """Stories of unequal length that share a photo. One photo has few regions, and one none."""
+    stories = _stories()
     count, random = len(distinct_photos(stories)), np.random.default_rng(0)
     features = {}
     for name, shape in shapes.items():
@@ -105,7 +135,14 @@ def _random_batch(shapes: Mapping[str, StreamShape]) -> Batch:
     return Batch.of(stories, features, _CPU)
 
 
-def _stepwise(decoder: Decoder[Any], batch: Batch, sentences: Sentences, *, copies: int) -> Tensor:
+def _stepwise(
+    decoder: Decoder[Any],
+    batch: Batch,
+    sentences: Sentences,
+    *,
+    copies: int,
+    policy: Policy = PLAIN,
+) -> Tensor:
     """Drive the decoder as a search does. With copies, rows are also repeated and reordered."""
     owners = list(range(len(batch)))
     state = decoder.start(batch)
@@ -121,10 +158,10 @@ def _stepwise(decoder: Decoder[Any], batch: Batch, sentences: Sentences, *, copi
         ended: list[tuple[Any, list[int]]] = []
         for step in range(max(len(sentences[owner][position]) for owner in owners)):
             tokens = [[decoder.tokenizer.start, *sentences[o][position]][step] for o in owners]
-            log_probs = (stepped := decoder.step(state, torch.tensor(tokens)))[0].log_softmax(dim=1)
-            state = stepped[1]
-            for row, owner in enumerate(owners):
-                found[owner, position, step] = log_probs[row, sentences[owner][position][step]]
+            logits, state = decoder.step(state, torch.tensor(tokens))
+            targets = torch.tensor([sentences[owner][position][step] for owner in owners])
+            log_probs = policy.log_probs(logits, targets, torch.full_like(targets, step))
+            found |= {(owner, position, step): log_probs[row] for row, owner in enumerate(owners)}
             left = [len(sentences[owner][position]) - step - 1 for owner in owners]
             if rows := [row for row, count in enumerate(left) if not count]:
                 ended.append(select(rows))

@@ -11,4 +11,14 @@ def storyctl_decoders() -> list[PluginSpec]:
             "One LSTM sets a goal for each photo, and another writes it (Hu et al. 2020)",
             f"{__name__}.manager_worker:ManagerWorker",
         ),
+        PluginSpec(
+            "arel",
+            "A GRU reads the photos both ways, and another writes each sentence (Wang et al. 2018)",
+            f"{__name__}.arel:Arel",
+        ),
+        PluginSpec(
+            "hsrl",
+            "A reimplementation, from a description, of topic-guided HSRL (Huang et al. 2019)",
+            f"{__name__}.hsrl:Hsrl",
+        ),
     ]

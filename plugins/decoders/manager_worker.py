@@ -6,18 +6,27 @@ the same through a story or a sentence is multiplied once.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from storyctl.api import Batch, Decoder, DecoderContext, Sentences, VocabularyOptions
+from storyctl.api import (
+    PLAIN,
+    Batch,
+    DecoderContext,
+    Policy,
+    Sentences,
+    TeacherForced,
+    VocabularyOptions,
+)
 from storyctl.nn.lstm import lstm_cell, packed_lstm
 from storyctl.nn.output import target_log_probs
 from storyctl.nn.packing import pack_sentences
 from storyctl.nn.products import Affine, Multiplier, autocast_dtype
+from storyctl.nn.rows import RowDecoder, RowState
 
 
 class ManagerWorkerOptions(VocabularyOptions):
@@ -41,25 +50,26 @@ class _Rows(NamedTuple):
     constants: Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
-class _State:
-    """All but `rows` is shared by the rows, which index it by their `story`."""
+class _Shared(NamedTuple):
+    """Rows index the first two by their `story`."""
 
-    rows: _Rows
-    position: int
     photos: Sequence[Tensor]
     story_gates: Tensor
     recur: Multiplier
     emit: Multiplier
 
 
-class ManagerWorker(Decoder[_State]):
+_State = RowState[_Rows, _Shared]
+
+
+class ManagerWorker(RowDecoder[_Rows, _Shared]):
     Options = ManagerWorkerOptions
 
     def __init__(self, options: ManagerWorkerOptions, context: DecoderContext) -> None:
         super().__init__(options, context)
         features, width = context.streams["visual"].width, options.hidden
         self._width, gates = width, 4 * width
+        self.state_width = width
         # Output columns: the manager's gates, then its first state.
         self.from_story = Affine(features, gates + width)
         # The manager's gates, the worker's gates, then the worker's first state.
@@ -77,7 +87,10 @@ class ManagerWorker(Decoder[_State]):
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -options.init_range, options.init_range)
 
-    def log_probs(self, batch: Batch, sentences: Sentences) -> Tensor:
+    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
+        return self.forward(batch, sentences, policy).log_probs
+
+    def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
         packed = pack_sentences(sentences, self.tokenizer.start, batch.mask.device)
         photos, story_gates, rows = self._read_photos(batch)
         embedded = self.dropout(self.embedding(packed.inputs))
@@ -97,40 +110,28 @@ class ManagerWorker(Decoder[_State]):
             rows = rows._replace(worker=ended)
             states.append(hidden)
         outputs = self.dropout(torch.cat(states).tanh())
-        return target_log_probs(outputs, self.output.weight, packed.targets)[packed.restore]
+        found = target_log_probs(outputs, self.output.weight, packed.targets, packed.steps, policy)
+        return TeacherForced(found[packed.restore], states=outputs.detach()[packed.restore])
 
     def start(self, batch: Batch) -> _State:
         photos, story_gates, rows = self._read_photos(batch)
         precision = autocast_dtype(story_gates)
         recurrent = torch.cat([self.from_word.weight, self.worker.weight])
-        return _State(
-            rows=rows,
-            position=0,
-            photos=photos,
-            story_gates=story_gates,
-            recur=Multiplier(recurrent, precision, packed_for=len(batch)),
-            emit=Multiplier(self.output.weight, precision, packed_for=len(batch)),
-        )
+        recur = Multiplier(recurrent, precision, packed_for=len(batch))
+        emit = Multiplier(self.output.weight, precision, packed_for=len(batch))
+        return RowState(rows, _Shared(photos, story_gates, recur, emit))
 
     def next_sentence(self, state: _State) -> _State:
-        stories = state.rows.story
-        photo, story_gates = state.photos[state.position][stories], state.story_gates[stories]
-        rows = self._set_goal(state.rows, photo, story_gates)
-        return replace(state, rows=rows, position=state.position + 1)
+        stories, shared = state.rows.story, state.shared
+        photo, story_gates = shared.photos[state.position][stories], shared.story_gates[stories]
+        return RowState(self._set_goal(state.rows, photo, story_gates), shared, state.position + 1)
 
     def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
-        rows = state.rows
+        rows, shared = state.rows, state.shared
         inputs = torch.cat([self.dropout(self.embedding(tokens)), rows.worker], dim=1)
-        hidden, cell = lstm_cell(state.recur(inputs).add_(rows.constants), rows.worker_cell)
-        logits = state.emit(self.dropout(hidden.tanh()))
+        hidden, cell = lstm_cell(shared.recur(inputs).add_(rows.constants), rows.worker_cell)
+        logits = shared.emit(self.dropout(hidden.tanh()))
         return logits, replace(state, rows=rows._replace(worker=hidden, worker_cell=cell))
-
-    def select(self, state: _State, rows: Tensor) -> _State:
-        return replace(state, rows=_Rows(*(part.index_select(0, rows) for part in state.rows)))
-
-    def join(self, states: Sequence[_State]) -> _State:
-        parts = zip(*(state.rows for state in states), strict=True)
-        return replace(states[0], rows=_Rows(*map(torch.cat, parts)))
 
     def _read_photos(self, batch: Batch) -> tuple[Sequence[Tensor], Tensor, _Rows]:
         """Each position's photo terms [B, 9H], the story's term [B, 4H], and the first state."""

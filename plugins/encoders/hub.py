@@ -1,5 +1,7 @@
 """Files from the Hugging Face hub: the cache first, and a quick failure without a network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from storyctl.api import StoryctlError, note
@@ -66,3 +68,19 @@ def cannot_download(repository: str, error: Exception) -> StoryctlError:
         hint=f"Check the name. If this machine is offline, run `hf download {repository}` on one "
         "that shares its cache, or copy the model's folder here and name that instead.",
     )
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Silence the report of unused classifier weights, which is expected here."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

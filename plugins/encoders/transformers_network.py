@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from storyctl.api import StoryctlError, note
 from storyctl.errors import first_line
 
-from .hub import require_hub
+from .hub import quiet_transformers, require_hub
 from .network import Network
 from .weights import does_not_fit, get_weights, is_local, require_fit, weights_digest
 
 
 def load_transformers(name: str, weights_name: str | None, revision: str | None) -> Network:
     """`name` is a hub name, whose commit is `revision`, or a folder. Remote code never runs."""
-    with _quiet(), _explained(name):
+    with quiet_transformers(), _explained(name):
         try:
             processor, model, report = _load(name, weights_name, revision, download=False)
         except OSError:
@@ -165,19 +165,3 @@ def _explained(name: str) -> Iterator[None]:
             f"{name} does not load as a vision backbone: {reason}.",
             hint="Choose a vision model that has an image processor and needs no remote code.",
         ) from error
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence the report of unused classifier weights, which is expected here."""
-    from transformers.utils import logging
-
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()

@@ -17,6 +17,9 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as decoder.hidden=512."),
 ]
+Steps = Annotated[
+    int | None, typer.Option("--steps", metavar="N", help="The most steps that a stage takes.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 FeatureFolder = Annotated[
     Path | None,

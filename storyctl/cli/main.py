@@ -11,7 +11,9 @@ from storyctl import __version__
 from storyctl.cli.compare import compare
 from storyctl.cli.console import TerminalReporter
 from storyctl.cli.doctor import doctor
+from storyctl.cli.experiment import experiment
 from storyctl.cli.extract import extract
+from storyctl.cli.fit import fit
 from storyctl.cli.plugins import plugins
 from storyctl.cli.sample import sample
 from storyctl.cli.score import score
@@ -26,6 +28,8 @@ for command in (
     sample,
     score,
     compare,
+    experiment,
+    fit,
     plugins,
     doctor,
 ):

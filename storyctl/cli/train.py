@@ -6,20 +6,34 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from storyctl.cli.console import plain, show, show_json
-from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Data, FeatureFolder
+from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Data, FeatureFolder, Steps
 from storyctl.cli.stories import show_stories
 from storyctl.errors import counted
 
 if TYPE_CHECKING:
     from storyctl.workflows.train import Training
 
-_ENDINGS = {"steps": "the step limit", "epochs": "the epoch limit", "patience": "an early stop"}
+_ENDINGS = {
+    "steps": "the step limit",
+    "epochs": "the epoch limit",
+    "patience": "an early stop",
+    "collapse": "a collapse",
+}
 
 
 def train(
     data: Data = None,
     decoder: Annotated[
         str | None, typer.Option(metavar="NAME", help="A decoder plugin. Default: manager-worker")
+    ] = None,
+    rewards: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--reward",
+            metavar="NAME",
+            help="Go on to reinforcement learning with this reward, or NAME=WEIGHT. "
+            "Repeat it for a mix. `none` turns off a decoder's own.",
+        ),
     ] = None,
     features: FeatureFolder = None,
     run: Annotated[
@@ -29,9 +43,7 @@ def train(
     warm_start: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
     ] = None,
-    steps: Annotated[
-        int | None, typer.Option(metavar="N", help="The most steps that a stage takes.")
-    ] = None,
+    steps: Steps = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0")] = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
@@ -43,6 +55,7 @@ def train(
     flags = {
         "data.path": data,
         "decoder.name": decoder,
+        "rl.rewards": rewards or None,
         "train.features": features,
         "train.run": run,
         "train.warm_start": warm_start,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from storyctl.contracts.encoder import StreamShape
 from storyctl.contracts.tokenizer import Tokenizer
 from storyctl.nn.batch import Batch
+from storyctl.nn.policy import PLAIN, Policy
 from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
 from storyctl.options import Options, Plugin
 
@@ -28,6 +29,19 @@ class DecoderContext:
     streams: Mapping[str, StreamShape]
 
 
+@dataclass(frozen=True)
+class TeacherForced:
+    """`log_probs` [N], and what only some objectives ask for.
+
+    `losses` are further terms for maximum likelihood, each summed over the batch's sentences.
+    `states` [N, D] are those that gave each token, for a critic to read.
+    """
+
+    log_probs: Tensor
+    losses: Mapping[str, Tensor] = field(default_factory=dict)
+    states: Tensor | None = None
+
+
 class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     """Training calls `log_probs`. Search calls the rest, on a state that it never looks into.
 
@@ -39,6 +53,12 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
 
     streams: Sequence[str] = ("visual",)
     """The streams of features that it reads."""
+
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Its method's settings in the sections `mle`, `rl`, `reward` and `search`. Users' beat them."""
+
+    state_width: int | None = None
+    """D of `TeacherForced.states`, if `forward` gives them."""
 
     def __init__(self, options: Any, context: DecoderContext) -> None:
         nn.Module.__init__(self)
@@ -54,9 +74,22 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     def load_tokenizer(cls, options: Any, folder: Path) -> Tokenizer:
         return Vocabulary.load(folder, options)
 
+    def fit_features(self, batches: Iterable[Batch]) -> None:
+        """See the training photos, in random order, before a new run's first step."""
+
+    def begin_step(self, stage: str, epoch: float) -> None:
+        """Hear how far the stage `mle` or `rl` has come, before each of its updates."""
+
+    def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
+        """Override this to give further losses, or states."""
+        return TeacherForced(self.log_probs(batch, sentences, policy))
+
     @abstractmethod
-    def log_probs(self, batch: Batch, sentences: Sentences) -> Tensor:
-        """The log-probability of each token given all before it, flat and in the order given."""
+    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
+        """The log-probability of each token given all before it, flat and in the order given.
+
+        `policy.log_probs` turns logits into these.
+        """
 
     @abstractmethod
     def start(self, batch: Batch) -> State:

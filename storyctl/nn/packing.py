@@ -24,11 +24,15 @@ class PackedPosition:
 
 @dataclass(frozen=True, kw_only=True)
 class PackedSentences:
-    """`inputs` and `targets` hold one position after another. `restore` undoes that order."""
+    """Tokens, one position after another. `restore` undoes that order.
+
+    `steps` is each token's place in its sentence.
+    """
 
     positions: list[PackedPosition]
     inputs: Tensor
     targets: Tensor
+    steps: Tensor
     restore: Tensor
 
 
@@ -40,6 +44,7 @@ def pack_sentences(sentences: Sentences, start: int, device: torch.device) -> Pa
     offsets = lengths.cumsum().reshape(lengths.shape) - lengths
     inputs = np.roll(targets, 1)
     inputs[offsets[lengths > 0]] = start
+    places = np.arange(len(targets)) - np.repeat(offsets.ravel(), lengths.ravel())
 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(device)
@@ -58,5 +63,6 @@ def pack_sentences(sentences: Sentences, start: int, device: torch.device) -> Pa
         positions=positions,
         inputs=tensor(inputs[order]),
         targets=tensor(targets[order]),
+        steps=tensor(places[order]),
         restore=tensor(order.argsort()),
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from storyctl.contracts.metric import Floats
-from storyctl.scoring.ngrams import MAX_ORDER, Integers, NgramTable
+from storyctl.scoring.ngrams import MAX_ORDER, Entries, Integers, NgramTable
 
 # pycocoevalcap adds these above and below each fraction, in place of smoothing.
 _ABOVE, _BELOW = 1e-15, 1e-9
@@ -13,13 +13,29 @@ def bleu_statistics(table: NgramTable) -> Floats:
     """[N, 9]: clipped matches of each order, n-grams of each order, closest reference length."""
     matches = []
     for entries in table.orders:
-        in_references = entries.count * table.is_reference[entries.text]
-        allowed = np.maximum.reduceat(in_references, entries.cells)
-        clipped = np.minimum(table.predicted_counts(entries), allowed)
+        clipped = np.minimum(table.predicted_counts(entries), _allowed(table, entries))
         matches.append(np.bincount(table.item[entries.text[entries.cells]], clipped, table.size))
     length = table.length[table.prediction]
-    ngrams = [np.maximum(length - offset, 0) for offset in range(MAX_ORDER)]
-    return np.column_stack([*matches, *ngrams, _closest_lengths(table)]).astype(np.float64)
+    closest = _closest_lengths(table, length[table.item])
+    return np.column_stack([*matches, *_ngram_counts(length), closest]).astype(np.float64)
+
+
+def bleu_totals_if_fixed(table: NgramTable) -> Floats:
+    """[N, 9]: the corpus's sums of statistics, if prediction n were given for every item."""
+    matches = np.zeros((MAX_ORDER, table.size))
+    for found, entries in zip(matches, table.orders, strict=True):
+        ngram, allowed = entries.ngram[entries.cells], _allowed(table, entries)
+        item, uses = table.item[entries.text[entries.cells]], table.predicted_counts(entries)
+        # An n-gram's k-th use matches in each item whose references allow it k times.
+        while (used := uses > 0).any():
+            items_allowing = np.bincount(ngram, allowed > 0)
+            found += np.bincount(item[used], items_allowing[ngram[used]], table.size)
+            left = (uses > 1) | (allowed > 1)
+            ngram, item, uses, allowed = ngram[left], item[left], uses[left] - 1, allowed[left] - 1
+    length = table.length[table.prediction]
+    lengths, which = np.unique(length, return_inverse=True)
+    closest = np.array([_closest_lengths(table, each).sum() for each in lengths])[which]
+    return np.column_stack([*matches, *_ngram_counts(length) * table.size, closest])
 
 
 def bleu_scores(totals: Floats) -> Floats:
@@ -31,8 +47,17 @@ def bleu_scores(totals: Floats) -> Floats:
     return means * np.exp(np.minimum(0, 1 - 1 / ratio))
 
 
-def _closest_lengths(table: NgramTable) -> Integers:
-    gap = np.abs(table.length - table.length[table.prediction][table.item])
+def _allowed(table: NgramTable, entries: Entries) -> Integers:
+    """For each cell, the n-gram's largest count in one of the item's references."""
+    return np.maximum.reduceat(entries.count * table.is_reference[entries.text], entries.cells)
+
+
+def _ngram_counts(length: Integers) -> Integers:
+    return np.maximum(length - np.arange(MAX_ORDER)[:, None], 0)
+
+
+def _closest_lengths(table: NgramTable, predicted: Integers) -> Integers:
+    gap = np.abs(table.length - predicted)
     # One number orders references by their gap and then by their length: the shorter wins a tie.
     base = int(table.length.max()) + 1
     ranked = np.where(table.is_reference, gap * base + table.length, base * base)

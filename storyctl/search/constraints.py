@@ -25,6 +25,8 @@ class Constraints:
         ending = []
         for row, hypothesis in enumerate(hypotheses):
             banned = repeating_tokens(hypothesis, self._options.block_ngrams)
+            if self._options.block_doubles:
+                banned.update(hypothesis.current[-1:])
             if self._must_end(hypothesis.current) or len(banned) >= self._words:
                 ending.append(row)
                 continue

@@ -26,6 +26,7 @@ class SearchOptions(Options):
     max_length: int = Field(100, ge=1)
     length_penalty: float = Field(1.0, ge=0, le=10)
     block_ngrams: int = Field(0, ge=0)
+    block_doubles: bool = False
     sentences: int | None = Field(None, ge=1, le=1000)
     batch_size: int = Field(64, ge=1)
 
@@ -42,6 +43,7 @@ class SearchOptions(Options):
             parts += [f"top-k {self.top_k}"] if self.top_k else []
             parts += [f"top-p {self.top_p:g}"] if self.top_p < 1 else []
         parts += [f"no repeated {self.block_ngrams}-grams"] if self.block_ngrams else []
+        parts += ["no word twice in a row"] if self.block_doubles else []
         return ", ".join(parts)
 
 

@@ -23,6 +23,9 @@ class RunLog:
         if self.size > size:
             os.truncate(self._path, size)
 
+    def events(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self._path.read_text("utf-8").splitlines()[1:]]
+
     def add(self, **event: Any) -> None:
         events = [event] if self.size else [_HEADER, event]
         try:

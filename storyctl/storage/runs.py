@@ -13,7 +13,7 @@ RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
 _MANIFEST = "run.json"
 
-Ending = Literal["steps", "epochs", "patience"]
+Ending = Literal["steps", "epochs", "patience", "collapse"]
 
 
 class DataRecord(BaseModel):
@@ -39,7 +39,10 @@ class StageRecord(BaseModel):
 
 
 class RunManifest(Manifest):
-    """`settings` is all that decides the weights. Runs that differ only in seed share `system`."""
+    """`settings` is all that decides the weights. Runs that differ only in seed share `system`.
+
+    `rewards` holds what each reward chose once it ran, such as its tagger or its model.
+    """
 
     FORMAT: ClassVar[str] = "storyctl-run"
     VERSION: ClassVar[int] = 1
@@ -55,14 +58,27 @@ class RunManifest(Manifest):
     search: dict[str, Any]
     limits: dict[str, int | None]
     stages: list[StageRecord]
+    rewards: dict[str, dict[str, Any]] = Field(default_factory=dict)
     finished: bool = False
 
 
-class Run:
+class TrainingFolder:
+    """Where the training loop keeps its log and checkpoints."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.log_file = path, path / "log.jsonl"
+
+    def checkpoint(self, stage: str, which: Literal["last", "best"]) -> Path:
+        return self.path / "checkpoints" / f"{stage}-{which}.safetensors"
+
+
+class Run(TrainingFolder):
     def __init__(self, path: Path, manifest: RunManifest) -> None:
-        self.path, self.manifest = path, manifest
+        super().__init__(path)
+        self.manifest = manifest
         self.tokenizer_folder = path / "tokenizer"
-        self.log_file = path / "log.jsonl"
+        self.rewards_folder = path / "rewards"
+        self.curves_file = path / "curves.png"
         self.predictions_file = path / PREDICTIONS_FILE
 
     @staticmethod
@@ -90,9 +106,6 @@ class Run:
 
     def save_manifest(self) -> None:
         self.manifest.write(self.path / _MANIFEST)
-
-    def checkpoint(self, stage: str, which: Literal["last", "best"]) -> Path:
-        return self.path / "checkpoints" / f"{stage}-{which}.safetensors"
 
     def best_checkpoint(self) -> Path:
         """The best weights of the latest stage that has any."""

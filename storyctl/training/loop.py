@@ -1,22 +1,18 @@
 """The one training loop. It runs a stage from its start, or from its last checkpoint."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from math import isfinite
+from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
 from storyctl.errors import StoryctlError, counted
-from storyctl.nn.batch import Batch
-from storyctl.nn.feed import Feed
-from storyctl.records import Story
 from storyctl.reporting import note, progress, warn
 from storyctl.storage.run_log import RunLog
-from storyctl.storage.runs import Ending, Run, StageRecord
+from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
 from storyctl.training.checkpoints import (
     Checkpoint,
     load_checkpoint,
@@ -24,45 +20,36 @@ from storyctl.training.checkpoints import (
     save_checkpoint,
 )
 from storyctl.training.interrupts import deferring_interrupts
-from storyctl.training.objective import Means, Objective
+from storyctl.training.objective import Means
 from storyctl.training.order import DataOrder
 from storyctl.training.schedule import Schedule
-from storyctl.training.settings import StageOptions, TrainOptions
+from storyctl.training.settings import TrainOptions
+from storyctl.training.stage import Assessment, Stage, Values
 from storyctl.training.stepper import Stepper
 
 _MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 _STEPS_BETWEEN_LOG_LINES = 10
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stage:
-    """`metric` scores the decoder as it stands, where `options.select` is not the loss."""
-
-    name: str
-    objective: Objective
-    options: StageOptions
-    training: Sequence[Story]
-    validation: Sequence[Story]
-    metric: Callable[[], float] | None = None
+_MOST_COLLAPSES = 2
 
 
 class StageLoop:
     def __init__(
-        self, stage: Stage, run: Run, feed: Feed, accelerator: Accelerator, options: TrainOptions
+        self, stage: Stage, folder: TrainingFolder, accelerator: Accelerator, options: TrainOptions
     ) -> None:
-        self._stage, self._feed, self._accelerator = stage, feed, accelerator
+        self._stage, self._accelerator = stage, accelerator
         self._checkpoint_seconds = options.checkpoint_seconds
-        self._last_file = run.checkpoint(stage.name, "last")
-        self._best_file = run.checkpoint(stage.name, "best")
-        self._log = RunLog(run.log_file)
+        self._last_file = folder.checkpoint(stage.name, "last")
+        self._best_file = folder.checkpoint(stage.name, "best")
+        self._log = RunLog(folder.log_file)
         self._stepper = Stepper(accelerator, stage.objective, stage.options)
-        self._order = DataOrder(stage.training, stage.options.batch_size, options.seed)
+        self._order = DataOrder(stage.training, stage.options, options.seed)
         epoch = self._order.steps_an_epoch
         self._interval = stage.options.validate_every or min(epoch, _MOST_STEPS_BETWEEN_VALIDATIONS)
         self._limit: int = stage.options.epochs * epoch
         self._limited_by: Ending = "epochs"
-        if options.steps is not None and options.steps <= self._limit:
-            self._limit, self._limited_by = options.steps, "steps"
+        for steps in (stage.options.steps, options.steps):
+            if steps is not None and steps <= self._limit:
+                self._limit, self._limited_by = steps, "steps"
         self._step = 0
         self._schedule = Schedule(rate=stage.options.rate)
         self._best: Checkpoint | None = None
@@ -73,8 +60,8 @@ class StageLoop:
         """Train until a limit or until patience runs out, and leave the best weights loaded."""
         stage = self._stage
         note(
-            f"Stage {stage.name}: {counted(self._order.steps_an_epoch, 'step')} an epoch in batches "
-            f"of {self._order.batch_size}, at most {self._limit:,}; validation on "
+            f"Stage {stage.name}: {counted(self._order.steps_an_epoch, 'step')} an epoch in "
+            f"batches of {self._order.batch_size}, at most {self._limit:,}; validation on "
             f"{stage.options.select} every {self._interval:,}, with a stop after "
             f"{stage.options.patience} that set no new best."
         )
@@ -83,11 +70,11 @@ class StageLoop:
         else:
             self._save_last()
         ending = self._train()
-        best = load_checkpoint(self._best_file, stage.objective.decoder)
+        best = load_checkpoint(self._best_file, stage.objective.product)
         if self._step and not best.step:
             warn(
-                "No validation beat step 0, so the run keeps its starting weights. "
-                f"Try a lower {stage.name}.rate."
+                f"No validation beat step 0, so the {stage.name} stage keeps its starting weights. "
+                f"Try a lower {stage.rate_setting}."
             )
         return StageRecord(
             name=stage.name,
@@ -105,6 +92,8 @@ class StageLoop:
                 # The checkpoint of this step is on disk, so a crash in validation loses nothing.
                 if self._validation_is_due():
                     self._validate()
+                    if self._schedule.collapses >= _MOST_COLLAPSES:
+                        return "collapse"
                     if self._schedule.misses >= self._stage.options.patience:
                         return "patience"
                 if self._step >= self._limit:
@@ -119,11 +108,11 @@ class StageLoop:
 
     def _take_step(self) -> str:
         with deferring_interrupts() as interrupted:
-            stories = self._order.stories_at(self._step)
+            stage, items = self._stage, self._order.items_at(self._step)
             set_seed(self._order.seed_at(self._step))
-            batch = self._batch(stories)
+            stage.objective.begin_step(self._step, self._step / self._order.steps_an_epoch)
             try:
-                self._recent.add(self._stepper.step(batch, stories, self._schedule.rate))
+                self._recent.add(self._stepper.step(stage.load(items), items, self._rate()))
             except FloatingPointError:
                 raise self._diverged() from None
             self._step += 1
@@ -141,42 +130,53 @@ class StageLoop:
             raise KeyboardInterrupt
         return _describe(means)
 
-    def _batch(self, stories: Sequence[Story]) -> Batch:
-        streams = self._stage.objective.decoder.streams
-        return self._feed.batch(stories, streams, self._accelerator.device)
+    def _rate(self) -> float:
+        return self._schedule.rate_at(self._step, self._limit, self._stage.options)
 
     def _validation_is_due(self) -> bool:
         return self._step % self._interval == 0 or self._step >= self._limit
 
     def _validate(self) -> None:
-        stage = self._stage
-        values = self._validation_values()
+        stage, schedule = self._stage, self._schedule
+        values, stories = self._validation_values()
         value = values[stage.options.select]
         if not isfinite(value):
             raise self._diverged()
-        sign = 1 if stage.metric else -1
+        schedule.first_values = schedule.first_values or dict(values)
+        signs = stage.guard(schedule.first_values, values) if stage.guard else []
+        sign = -1 if stage.options.select == "loss" else 1
         best = self._best
-        if best is None or best.value is None or sign * value > sign * best.value:
+        if best is None or best.value is None or (sign * value > sign * best.value and not signs):
             self._best = best = Checkpoint(step=self._step, value=value)
-            save_checkpoint(self._best_file, best, stage.objective.decoder)
-        # A validation that only a limit caused must not steer a run that is later extended.
-        if self._step % self._interval == 0:
-            self._schedule.observe(sign * value, stage.options.decay)
-        self._log_event("validation", values)
+            save_checkpoint(self._best_file, best, stage.objective.product)
+        extras = {"stories": stories, "collapse": signs}
+        self._log_event("validation", values, **{k: v for k, v in extras.items() if v})
         verdict = "best so far" if best.step == self._step else f"best at step {best.step:,}"
         note(f"Step {self._step:,}: validation {_describe(values)} ({verdict}).")
+        for story in stories[:1]:
+            note(f"  {story}")
+        if signs:
+            warn(
+                f"Collapse: {'; '.join(signs)}. These weights are not kept. "
+                f"Try a lower {stage.rate_setting}, or a higher {stage.name}.mle_weight."
+            )
+        # A validation that only a limit caused must not steer a run that is later extended.
+        is_regular = self._step % self._interval == 0
+        if is_regular and schedule.observe(sign * value, stage.options, is_sound=not signs):
+            load_checkpoint(self._best_file, stage.objective.product)
 
     @torch.no_grad()
-    def _validation_values(self) -> dict[str, float]:
+    def _validation_values(self) -> Assessment:
         stage, size = self._stage, self._order.batch_size
         self._stepper.model.eval()
         means = Means()
         with progress("Validating", len(stage.validation)) as task:
             for start in range(0, len(stage.validation), size):
-                stories = stage.validation[start : start + size]
-                means.add(self._stepper.model(self._batch(stories), stories).tallies)
-                task.advance(len(stories))
-        return means.values() | ({stage.options.select: stage.metric()} if stage.metric else {})
+                items = stage.validation[start : start + size]
+                means.add(self._stepper.model(stage.load(items), items).tallies)
+                task.advance(len(items))
+        values, stories = stage.assess() if stage.assess else Assessment({})
+        return Assessment({**means.values(), **values}, stories)
 
     def _save_last(self) -> None:
         scaler = self._accelerator.scaler
@@ -198,15 +198,16 @@ class StageLoop:
         self._log.rewind(last.log_size)
         note(f"Resuming from step {self._step}.")
 
-    def _log_event(self, event: str, values: dict[str, float]) -> None:
+    def _log_event(self, event: str, values: Values, **extras: Any) -> None:
         self._log.add(
             event=event,
             stage=self._stage.name,
             step=self._step,
             epoch=round(self._step / self._order.steps_an_epoch, 3),
-            rate=self._schedule.rate,
+            rate=self._rate(),
             time=round(time.time(), 1),
             **values,
+            **extras,
         )
 
     def _note_pace(self, seconds: float) -> None:
@@ -219,9 +220,11 @@ class StageLoop:
     def _diverged(self) -> StoryctlError:
         return StoryctlError(
             f"Training diverged at step {self._step}: its numbers are no longer finite.",
-            hint=f"The best weights so far are kept. Train with a lower {self._stage.name}.rate.",
+            hint=f"The best weights so far are kept. Use a lower {self._stage.rate_setting}.",
         )
 
 
-def _describe(values: dict[str, float]) -> str:
-    return ", ".join(f"{name} {value:.3f}" for name, value in values.items())
+def _describe(values: Values) -> str:
+    return ", ".join(
+        f"{name.removeprefix('reward:')} {value:.3f}" for name, value in values.items()
+    )

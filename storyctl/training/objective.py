@@ -6,16 +6,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder
-from storyctl.records import Story
-
 
 class Tally(NamedTuple):
-    """A sum and its count, so that a mean over batches weighs every item alike."""
+    """A sum and its size, so that a mean over batches weighs every item alike."""
 
     total: float
-    count: float
+    size: float
 
 
 class Outcome(NamedTuple):
@@ -26,30 +22,16 @@ class Outcome(NamedTuple):
 class Objective(nn.Module, ABC):
     """All work happens in `forward`, the one method that accelerate autocasts and synchronises."""
 
-    def __init__(self, decoder: Decoder[Any]) -> None:
-        super().__init__()
-        self.decoder = decoder
+    @property
+    @abstractmethod
+    def product(self) -> nn.Module:
+        """The part whose best weights the stage leaves behind."""
+
+    def begin_step(self, step: int, epoch: float) -> None:
+        """Hear how far the stage has come, before each update."""
 
     @abstractmethod
-    def forward(self, batch: Batch, stories: Sequence[Story]) -> Outcome: ...
-
-
-class MaximumLikelihood(Objective):
-    """The human sentences' negative log-likelihood, over the batch's sentence count.
-
-    The `loss` that it reports is a token's, which does not depend on sentence length.
-    """
-
-    def forward(self, batch: Batch, stories: Sequence[Story]) -> Outcome:
-        tokenizer = self.decoder.tokenizer
-        sentences = [
-            [[*tokenizer.encode(sentence), tokenizer.end] for sentence in story.sentences]
-            for story in stories
-        ]
-        log_probs = self.decoder.log_probs(batch, sentences)
-        total = -log_probs.sum()
-        tallies = {"loss": Tally(total.item(), len(log_probs))}
-        return Outcome(total / sum(map(len, sentences)), tallies)
+    def forward(self, batch: Any, items: Sequence[Any]) -> Outcome: ...
 
 
 class Means:
@@ -60,8 +42,8 @@ class Means:
 
     def add(self, tallies: Mapping[str, Tally]) -> None:
         for name, tally in tallies.items():
-            total, count = self._sums.get(name, (0.0, 0.0))
-            self._sums[name] = Tally(total + tally.total, count + tally.count)
+            total, size = self._sums.get(name, (0.0, 0.0))
+            self._sums[name] = Tally(total + tally.total, size + tally.size)
 
     def values(self) -> dict[str, float]:
-        return {name: total / count for name, (total, count) in self._sums.items()}
+        return {name: total / max(size, 1) for name, (total, size) in self._sums.items()}

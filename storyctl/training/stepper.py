@@ -2,26 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from math import isfinite
+from typing import Any
 
 import torch
 from accelerate import Accelerator
+from accelerate.state import AcceleratorState, is_initialized
 
 from storyctl.errors import StoryctlError
-from storyctl.nn.batch import Batch
-from storyctl.records import Story
+from storyctl.reporting import warn
 from storyctl.training.objective import Objective, Tally
 from storyctl.training.settings import StageOptions
 
 
-def make_accelerator(precision: str) -> Accelerator:
-    """`auto` is mixed precision on CUDA, and float32 elsewhere."""
+def make_accelerator(precision: str | None = None) -> Accelerator:
+    """`auto` is mixed precision on CUDA, and float32 elsewhere. None keeps the process's choice."""
     has_cuda = torch.cuda.is_available()
+    if precision == "bf16" and not has_cuda and not _cpu_has_bf16():
+        warn("This processor has no bf16 instructions, so fp32 would be several times faster.")
+    if precision is None:
+        precision = AcceleratorState().mixed_precision if is_initialized() else "auto"
     if precision == "auto" and has_cuda:
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if precision == "fp16" and not has_cuda:
         raise StoryctlError("train.precision=fp16 needs CUDA.", hint="Use bf16, or leave it unset.")
     mixed = precision if precision in ("bf16", "fp16") else "no"
     return Accelerator(cpu=not has_cuda, mixed_precision=mixed)
+
+
+def _cpu_has_bf16() -> bool:
+    # The probe is not public, and where it is absent there is nothing to warn of.
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)())
 
 
 class Stepper:
@@ -35,17 +45,18 @@ class Stepper:
             self._parameters,
             lr=options.rate,
             weight_decay=options.weight_decay,
-            amsgrad=True,
+            betas=options.betas,
+            amsgrad=options.amsgrad,
             fused=True,
         )
         self.model, self.optimizer = accelerator.prepare(objective, optimizer)
 
-    def step(self, batch: Batch, stories: Sequence[Story], rate: float) -> Mapping[str, Tally]:
-        """Raises `FloatingPointError`, with the weights untouched, if the gradient is not finite."""
+    def step(self, batch: Any, items: Sequence[Any], rate: float) -> Mapping[str, Tally]:
+        """Raises `FloatingPointError`, with the weights untouched, on a non-finite gradient."""
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         self.model.train()
-        loss, tallies = self.model(batch, stories)
+        loss, tallies = self.model(batch, items)
         self._accelerator.backward(loss)
         norm = float(self._accelerator.clip_grad_norm_(self._parameters, self._clip))
         # Under fp16 an overflow is routine: the scaler skips that step and lowers its scale.

@@ -49,8 +49,8 @@ def control_entry(
             note(f"Human control: left out {counted(without, noun)} with a single reference.")
         return Entry("held-out human", [held], kind, others)
     if fixed_story is None:
-        story = controls.typical_story(stories, references)
-        note(f"Fixed story, the most typical of {baseline.name}'s: {story.text.strip()}")
+        story = controls.best_fixed_story(stories, references)
+        note(f"Fixed story, the best of {baseline.name}'s on BLEU-4 here: {story.text.strip()}")
     else:
         story = open_predictions({"fixed": fixed_story}, name="--fixed-story").stories[0]
     return Entry("fixed story", [controls.fixed(stories, story, references)], kind)

@@ -9,6 +9,7 @@ from storyctl.errors import StoryctlError, first_line
 from storyctl.options import parse_options
 from storyctl.reporting import note
 from storyctl.scoring.measurement import ChosenMetric
+from storyctl.workflows.reward_metrics import RewardMetric, reward_metric_names
 
 MetricOptions = Mapping[str, Mapping[str, Any]]
 
@@ -24,7 +25,8 @@ def choose_metrics(
     names: Sequence[str], options: MetricOptions, *, defaults: Sequence[str]
 ) -> list[ChosenMetric]:
     """A name is a metric (`bleu`), one of its scores (`bleu-4`), `default` or `diagnostics`."""
-    installed = [entry.name for entry in registry.available("metric")]
+    rewards = reward_metric_names()
+    installed = [*(entry.name for entry in registry.available("metric")), *rewards]
     groups = {"default": defaults, "diagnostics": DIAGNOSTICS}
     typed = [part.strip() for name in names for part in name.split(",") if part.strip()]
     wanted: dict[str, list[str]] = {}
@@ -38,14 +40,25 @@ def choose_metrics(
                 f"The setting metric.{name} is not a metric's option.",
                 hint=f"Write metric.NAME.KEY=VALUE, where NAME is one of: {', '.join(installed)}.",
             )
-    chosen = []
+    chosen, used = [], set(wanted)
     for name, scores in wanted.items():
         only = None if name in scores else tuple(dict.fromkeys(scores))
-        metric = _built(name, options.get(name, {}))
+        if name in rewards:
+            metric: Metric = (mix := RewardMetric(name, options))
+            used |= {key for key in rewards for term in mix.terms if rewards[key] == term.name}
+        else:
+            metric = _built(name, options.get(name, {}))
         chosen.append(ChosenMetric(name=name, metric=metric, wanted=only))
-    if idle := [name for name in options if name not in wanted]:
+    if idle := [name for name in options if name not in used]:
         note(f"The settings of {', '.join(idle)} go unused without --metric {idle[0]}.")
-    return chosen
+    return _without_repeats(chosen)
+
+
+def _without_repeats(chosen: list[ChosenMetric]) -> list[ChosenMetric]:
+    """A combined reward already reports its parts."""
+    mixes = [c.metric for c in chosen if isinstance(c.metric, RewardMetric) and not c.wanted]
+    parts = {term.name for mix in mixes if len(mix.terms) > 1 for term in mix.terms}
+    return [c for c in chosen if not (isinstance(c.metric, RewardMetric) and c.name in parts)]
 
 
 def _usual(spelling: str) -> str:

@@ -1,27 +1,34 @@
 """`train`: run the stages, then write the validation split's stories."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from accelerate.utils import set_seed
 
 from storyctl.config import Config
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import json_text, sole_writer
 from storyctl.files.text import read_text
+from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder
-from storyctl.reporting import note, quietly
+from storyctl.reporting import note
 from storyctl.storage.predictions import Predictions
+from storyctl.storage.run_log import RunLog
 from storyctl.storage.runs import Run, StageRecord
 from storyctl.training.checkpoints import load_checkpoint
-from storyctl.training.loop import Stage, StageLoop
-from storyctl.training.objective import MaximumLikelihood
+from storyctl.training.curves import plot_curves
+from storyctl.training.loop import StageLoop
 from storyctl.training.stepper import make_accelerator
 from storyctl.workflows.narration import Narrator
+from storyctl.workflows.stages import StageMaker
 from storyctl.workflows.train_plan import TrainPlan, plan_training, refuse_other_settings
 from storyctl.workflows.workspace_predictions import publish_predictions
+
+_STORIES_AT_ONCE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +44,7 @@ def train(config: Config) -> Training:
     """Begin the run that these settings describe, resume it, or find it finished."""
     plan = plan_training(config)
     _refuse_foreign_folder(plan.path)
-    note(f"Run: {plan.path} (decoder {plan.decoder.name}, seed {plan.options.seed}).")
+    note(f"Run: {plan.path} ({plan.method.description}, seed {plan.options.seed}).")
     with sole_writer(plan.path):
         earlier = Run.open(plan.path) if Run.exists(plan.path) else None
         if earlier:
@@ -80,33 +87,42 @@ def _is_finished(run: Run, plan: TrainPlan) -> bool:
 
 def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     accelerator = make_accelerator(plan.options.precision)
-    decoder = _starting_decoder(plan, earlier)
+    decoder = _starting_decoder(plan, earlier).to(accelerator.device)
+    narrator = Narrator(run=run, decoder=decoder, feed=plan.feed, options=plan.method.search)
+    maker = StageMaker(plan, narrator, accelerator.device)
+    maker.check()
     if earlier is None:
         run.tokenizer_folder.mkdir(exist_ok=True)
         decoder.tokenizer.save(run.tokenizer_folder)
         plan.store.encoder.share_files(plan.store.path, run.path)
+    else:
+        run.manifest.stages, run.manifest.rewards = (
+            earlier.manifest.stages,
+            earlier.manifest.rewards,
+        )
     run.save_manifest()
     size = sum(weight.numel() for weight in decoder.parameters())
     precision = accelerator.mixed_precision.replace("no", "fp32")
     note(f"Model: {size:,} parameters, on {accelerator.device.type} in {precision}.")
 
-    narrator = Narrator(run=run, decoder=decoder, feed=plan.feed, options=plan.search)
-    stage = Stage(
-        name="mle",
-        objective=MaximumLikelihood(decoder),
-        options=plan.mle,
-        training=plan.training,
-        validation=plan.measurable,
-        metric=_validation_metric(plan.mle.select, narrator, plan),
-    )
-    run.manifest.stages = [StageLoop(stage, run, plan.feed, accelerator, plan.options).run()]
-    note(f"Writing the validation stories ({plan.search.description}).")
+    stages = run.manifest.stages
+    for number, record in enumerate(stages):
+        # Once a stage has begun, other limits cannot reopen the one that it started from.
+        if any(run.checkpoint(later.name, "last").exists() for later in stages[number + 1 :]):
+            note(f"Stage {record.name} is over, after {record.steps:,} steps.")
+            load_checkpoint(run.checkpoint(record.name, "best"), decoder)
+            continue
+        stages[number] = StageLoop(maker.make(record.name), run, accelerator, plan.options).run()
+        accelerator.free_memory()
+        run.save_manifest()
+    plot_curves(RunLog(run.log_file).events(), run.curves_file)
+    note(f"Writing the validation stories ({plan.method.search.description}).")
     split = run.manifest.data.validation_split
     return narrator.predictions(plan.validation, split=split, protocol=plan.protocol)
 
 
 def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
-    choice = plan.decoder
+    choice = plan.method.decoder
     if source := earlier or plan.parent:
         tokenizer = choice.tokenizer_of(source)
     else:
@@ -118,27 +134,13 @@ def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
         weights = plan.parent.best_checkpoint()
         step = load_checkpoint(weights, decoder).step
         note(f"Warm start: the vocabulary of {plan.parent.path}, and its weights at step {step:,}.")
+    else:
+        decoder.fit_features(_shuffled_batches(plan, decoder))
     return decoder
 
 
-def _validation_metric(
-    name: str, narrator: Narrator, plan: TrainPlan
-) -> Callable[[], float] | None:
-    if name == "loss":
-        return None
-    from storyctl.workflows.score import score
-
-    def measure() -> float:
-        stories = narrator.write(plan.validation).stories
-        with quietly():
-            result = score(
-                stories, references=plan.validation, protocol=plan.protocol, metrics=[name]
-            )
-        if (value := result.scores.get(name)) is None:
-            raise StoryctlError(
-                f"{name} is undefined on the validation stories.",
-                hint="Select by another metric, or validate on more stories.",
-            )
-        return value
-
-    return measure
+def _shuffled_batches(plan: TrainPlan, decoder: Decoder[Any]) -> Iterator[Batch]:
+    order = np.random.default_rng(plan.options.seed).permutation(len(plan.training))
+    for start in range(0, len(order), _STORIES_AT_ONCE):
+        stories = [plan.training[index] for index in order[start : start + _STORIES_AT_ONCE]]
+        yield plan.feed.batch(stories, decoder.streams, torch.device("cpu"))

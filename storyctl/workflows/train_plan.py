@@ -7,22 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from storyctl import __version__, registry
+from storyctl import __version__
 from storyctl.config import Config
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.nn.feed import Feed
 from storyctl.records import Story
 from storyctl.reporting import note, warn
-from storyctl.search.settings import SearchOptions, search_options
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.runs import RUNS_FOLDER, Run, RunManifest, StageRecord
-from storyctl.training.settings import StageOptions, TrainOptions
+from storyctl.training.settings import TrainOptions
 from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
-from storyctl.workflows.decoders import DecoderChoice
+from storyctl.workflows.method import Method, choose_method
 from storyctl.workflows.splits import plan_splits, with_hold_out
 from storyctl.workflows.store_choice import candidate_stores, complete_store
-
-DEFAULT_DECODER = "manager-worker"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +29,7 @@ class TrainPlan:
     path: Path
     manifest: RunManifest
     options: TrainOptions
-    mle: StageOptions
-    search: SearchOptions
-    decoder: DecoderChoice
+    method: Method
     parent: Run | None
     store: FeatureStore
     feed: Feed
@@ -45,13 +40,10 @@ class TrainPlan:
 
 
 def plan_training(config: Config) -> TrainPlan:
-    options, mle = config.options("train", TrainOptions), config.options("mle", StageOptions)
-    if mle.select != "loss":
-        registry.load("metric", mle.select)
+    options = config.options("train", TrainOptions)
     parent = Run.open(options.warm_start) if options.warm_start else None
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
-    search = search_options(config.section("search"), parent.manifest.search if parent else None)
-    decoder = _choose_decoder(config, parent)
+    method = choose_method(config, options, parent)
     stores = candidate_stores(options.features, parent or begun)
 
     data_options = config.options("data", DataOptions)
@@ -67,36 +59,32 @@ def plan_training(config: Config) -> TrainPlan:
     training = _without_bad_photos(training, "training", feed, dataset, data_options)
     measurable = _without_bad_photos(validation, "validation", feed, dataset, data_options)
 
+    method = method.fitted_to(len(training))
     settings = {
         "data": _digest([_texts(training), _texts(measurable)]),
         "features": store.encoder.fingerprint,
-        "decoder": {"name": decoder.name, **decoder.options.model_dump(mode="json")},
         "train": {"precision": options.precision, "from": _weights_digest(parent)},
-        "mle": mle.model_dump(mode="json", exclude={"epochs"}),
-        # Search shapes the weights only where a metric selects them.
-        "search": None if mle.select == "loss" else search.model_dump(mode="json"),
+        **method.settings(options.steps),
     }
-    default_path = RUNS_FOLDER / f"{decoder.name}-{_digest([settings, options.seed])[:8]}"
-    limits = [options.steps, mle.epochs]
+    limits, search = method.limits(options.steps), method.search.model_dump(mode="json")
+    default_path = RUNS_FOLDER / f"{method.name}-{_digest([settings, options.seed])[:8]}"
     return TrainPlan(
         path=options.run or default_path,
         manifest=RunManifest(
             storyctl=__version__,
-            system=f"{decoder.name}-{_system_digest(settings, limits, search, parent)}",
+            system=f"{method.name}-{_system_digest(settings, [limits, search], parent)}",
             seed=options.seed,
-            decoder=decoder.name,
-            decoder_options=decoder.options.model_dump(mode="json"),
+            decoder=method.decoder.name,
+            decoder_options=method.decoder.options.model_dump(mode="json"),
             encoder=store.encoder,
             data=data,
             settings=settings,
-            search=search.model_dump(mode="json"),
-            limits={"steps": options.steps, "mle.epochs": mle.epochs},
-            stages=[StageRecord(name="mle")],
+            search=search,
+            limits=limits,
+            stages=[StageRecord(name=name) for name in method.stages],
         ),
         options=options,
-        mle=mle,
-        search=search,
-        decoder=decoder,
+        method=method,
         parent=parent,
         store=store,
         feed=feed,
@@ -124,19 +112,6 @@ def refuse_other_settings(run: Run, planned: RunManifest) -> None:
             hint=f"Repeat them to resume it, or name a new --run (with --from {run.path} to "
             "start from its weights).",
         )
-
-
-def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
-    given = config.section("decoder")
-    name = str(given.pop("name", parent.manifest.decoder if parent else DEFAULT_DECODER))
-    if parent is None:
-        return DecoderChoice(name, given)
-    if name != parent.manifest.decoder:
-        raise StoryctlError(
-            f"{parent.path} trained the decoder {parent.manifest.decoder}, not {name}.",
-            hint="Leave out --decoder, or --from.",
-        )
-    return DecoderChoice(name, parent.manifest.decoder_options | given)
 
 
 def _default_data(stores: Sequence[FeatureStore]) -> Path:
@@ -173,12 +148,10 @@ def _weights_digest(run: Run | None) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _system_digest(
-    settings: dict[str, Any], limits: list[int | None], search: SearchOptions, parent: Run | None
-) -> str:
+def _system_digest(settings: dict[str, Any], others: list[Any], parent: Run | None) -> str:
     # Warm starts from several seeds of one system are themselves one system.
     train = settings["train"] | {"from": parent.manifest.system if parent else None}
-    return _digest([settings | {"train": train}, limits, search.model_dump(mode="json")])[:6]
+    return _digest([settings | {"train": train}, others])[:6]
 
 
 def _digest(value: Any) -> str:

@@ -39,8 +39,8 @@ class ForgetsToSelect(ManagerWorker):
 
 
 class LeaksAcrossTheBatch(ManagerWorker):
-    def log_probs(self, batch, sentences):
-        return super().log_probs(batch, sentences) - len(batch)
+    def log_probs(self, batch, *arguments):
+        return super().log_probs(batch, *arguments) - len(batch)
 
 
 class StepsDifferently(ManagerWorker):

@@ -17,6 +17,7 @@ from storyctl.training.checkpoints import read_checkpoint
 from storyctl.training.loop import StageLoop
 from storyctl.training.order import DataOrder
 from storyctl.training.schedule import Schedule
+from storyctl.training.settings import StageOptions
 from storyctl.training.stepper import Stepper
 
 COMMAND = [sys.executable, "-m", "storyctl"]
@@ -181,18 +182,22 @@ def test_a_metric_can_select_the_weights(workspace, storyctl):
 def test_the_rate_decays_whenever_a_validation_fails_to_beat_the_last():
     schedule, seen = Schedule(rate=8), []
     for merit in (1, 3, 2, 2.5, 2.5, 4):
-        schedule.observe(merit, decay=0.5)
+        schedule.observe(merit, StageOptions(decay=0.5))
         seen.append((schedule.rate, schedule.misses))
     assert seen == [(8, 0), (8, 0), (4, 1), (4, 2), (2, 3), (2, 0)]
 
 
 def test_each_epoch_sees_every_story_once_in_a_new_order():
-    order = DataOrder(range(10), 4, seed=0)
+    order = DataOrder(range(10), StageOptions(batch_size=4), seed=0)
     first, second = (
-        [s for n in steps for s in order.stories_at(n)] for steps in ((0, 1, 2), (3, 4, 5))
+        [s for n in steps for s in order.items_at(n)] for steps in ((0, 1, 2), (3, 4, 5))
     )
     assert first != second and sorted(first) == sorted(second) == list(range(10))
-    assert [DataOrder(range(n), None, 0).batch_size for n in (10, 160, 40_000)] == [4, 10, 32]
+    assert [DataOrder(range(n), StageOptions(), 0).batch_size for n in (10, 160, 40_000)] == [
+        4,
+        10,
+        32,
+    ]
 
 
 def test_whole_albums_are_held_out_where_there_is_no_validation_split(

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from storyctl.api import (
+    PLAIN,
     Batch,
     Decoder,
     DecoderContext,
@@ -109,7 +110,7 @@ class TinyTransformer(Decoder):
     def _photos(self, batch):
         return self.mapping(batch.streams["visual"].mean())[batch.photo_rows]
 
-    def log_probs(self, batch, sentences):
+    def log_probs(self, batch, sentences, policy=PLAIN):
         found = []
         for photos, story in zip(self._photos(batch), sentences, strict=True):
             parts, targets = [], []
@@ -118,8 +119,9 @@ class TinyTransformer(Decoder):
                 parts += [photo[None], self.model.transformer.wte(words)]
                 targets += [-1, *sentence]
             targets = torch.tensor(targets)
-            table = self.model(inputs_embeds=torch.cat(parts)[None]).logits[0].log_softmax(dim=1)
-            found.append(table[targets >= 0].gather(1, targets[targets >= 0, None])[:, 0])
+            logits = self.model(inputs_embeds=torch.cat(parts)[None]).logits[0]
+            steps = torch.cat([torch.arange(len(sentence)) for sentence in story])
+            found.append(policy.log_probs(logits[targets >= 0], targets[targets >= 0], steps))
         return torch.cat(found)
 
     def start(self, batch):

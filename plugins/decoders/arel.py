@@ -1,0 +1,167 @@
+"""The policy of AREL (Wang et al. 2018). Sentences share the photos' context and nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from storyctl.api import (
+    PLAIN,
+    Batch,
+    DecoderContext,
+    Policy,
+    Sentences,
+    TeacherForced,
+    VocabularyOptions,
+)
+from storyctl.nn.output import target_log_probs
+from storyctl.nn.packing import pack_sentences
+from storyctl.nn.products import Affine
+from storyctl.nn.rows import RowDecoder, RowState
+
+
+class ArelOptions(VocabularyOptions):
+    """Scheduled sampling rises by `sampling_rise` every `sampling_epochs`, to `sampling_most`."""
+
+    embedding: int = Field(512, ge=1, le=16384)
+    hidden: int = Field(512, ge=2, le=16384, multiple_of=2)
+    photo_dropout: float = Field(0.2, ge=0, lt=1)
+    dropout: float = Field(0.5, ge=0, lt=1)
+    sampling_rise: float = Field(0.05, ge=0, le=1)
+    sampling_epochs: int = Field(5, ge=1)
+    sampling_most: float = Field(0.25, ge=0, le=1)
+
+
+class _Rows(NamedTuple):
+    """`context` is the photo's share of the GRU's input."""
+
+    story: Tensor
+    context: Tensor
+    hidden: Tensor
+
+
+class _Photos(NamedTuple):
+    """[B, S, H] each."""
+
+    contexts: Tensor
+    first_states: Tensor
+
+
+_State = RowState[_Rows, _Photos]
+
+
+class Arel(RowDecoder[_Rows, _Photos]):
+    Options = ArelOptions
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mle": {
+            "rate": 4e-4,
+            "betas": (0.8, 0.999),
+            "amsgrad": False,
+            "batch_size": 64,
+            "clip": 10,
+            "select": "meteor",
+            "decay_after": 10,
+            "patience": 30,
+        },
+        "rl": {"rewards": ["arel"]},
+        "search": {"beam": 3, "max_length": 30, "block_doubles": True},
+    }
+
+    def __init__(self, options: ArelOptions, context: DecoderContext) -> None:
+        super().__init__(options, context)
+        features, width, half = context.streams["visual"].width, options.hidden, options.hidden // 2
+        self.state_width, self._sampling = width, 0.0
+        self.photo = nn.Linear(features, width)
+        self.photo_norm = nn.BatchNorm1d(width)
+        # Cells, since cuDNN's whole-sequence GRU gives no gradient in evaluation mode.
+        self.readers = nn.ModuleList(nn.GRUCell(width, half) for _ in range(2))
+        self.from_readers = nn.Linear(width, width)
+        self.first_state = nn.Linear(features, width)
+        self.embedding = nn.Embedding(context.tokenizer.size, options.embedding)
+        self.from_word = nn.Linear(options.embedding, width, bias=False)
+        self.from_context = nn.Linear(width, width)
+        self.writer = nn.GRUCell(width, width)
+        self.narrow = nn.Linear(width, half)
+        # Its last row is the bias.
+        self.output = Affine(half + 1, context.tokenizer.size, bias=False)
+        self.photo_dropout = nn.Dropout(options.photo_dropout)
+        self.dropout = nn.Dropout(options.dropout)
+        nn.init.uniform_(self.output.weight, -(half**-0.5), half**-0.5)
+
+    def begin_step(self, stage: str, epoch: float) -> None:
+        rises = epoch // self.options.sampling_epochs if stage == "mle" else 0
+        self._sampling = min(self.options.sampling_most, rises * self.options.sampling_rise)
+
+    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
+        return self.forward(batch, sentences, policy).log_probs
+
+    def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
+        alone = [[sentence] for story in sentences for sentence in story]
+        packed = pack_sentences(alone, self.tokenizer.start, batch.mask.device)
+        [position] = packed.positions
+        contexts, hidden = (part[batch.mask][position.rows] for part in self._read_photos(batch))
+        words = self.from_word(self.embedding(packed.inputs))
+        states = []
+        for step, word in enumerate(words.split(position.sizes)):
+            hidden = hidden[: len(word)]
+            if step and self.training and self._sampling:
+                word = self._with_own_words(word, hidden)
+            hidden = self.writer(word + contexts[: len(word)], hidden)
+            states.append(hidden)
+        every = torch.cat(states).float()
+        outputs = self._outputs(every)
+        found = target_log_probs(outputs, self.output.weight, packed.targets, packed.steps, policy)
+        return TeacherForced(found[packed.restore], states=every.detach()[packed.restore])
+
+    def start(self, batch: Batch) -> _State:
+        photos = self._read_photos(batch)
+        stories = torch.arange(len(batch), device=batch.mask.device)
+        return RowState(_Rows(stories, photos.contexts[:, 0], photos.first_states[:, 0]), photos)
+
+    def next_sentence(self, state: _State) -> _State:
+        stories = state.rows.story
+        rows = _Rows(stories, *(part[stories, state.position] for part in state.shared))
+        return RowState(rows, state.shared, state.position + 1)
+
+    def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
+        rows = state.rows
+        hidden = self.writer(self.from_word(self.embedding(tokens)) + rows.context, rows.hidden)
+        return self.output(self._outputs(hidden)), replace(state, rows=rows._replace(hidden=hidden))
+
+    def _outputs(self, hidden: Tensor) -> Tensor:
+        return nn.functional.pad(
+            self.dropout(self.narrow(hidden).tanh()).float(), (0, 1), value=1.0
+        )
+
+    def _with_own_words(self, words: Tensor, hidden: Tensor) -> Tensor:
+        """Scheduled sampling: some rows read the word that the decoder itself would have drawn."""
+        rows = (torch.rand(len(words), device=words.device) < self._sampling).nonzero()[:, 0]
+        if not len(rows):
+            return words
+        with torch.no_grad():
+            drawn = self.output(self._outputs(hidden[rows])).softmax(dim=1).multinomial(1)[:, 0]
+        return words.index_copy(0, rows, self.from_word(self.embedding(drawn)))
+
+    def _read_photos(self, batch: Batch) -> _Photos:
+        features = batch.streams["visual"].mean()
+        embedded = self._normalised(self.photo(features)).relu()[batch.photo_rows]
+        inputs, places = self.photo_dropout(embedded), range(batch.mask.shape[1])
+        read = []
+        for reader, order in zip(self.readers, (places, places[::-1]), strict=True):
+            hidden, states = inputs.new_zeros(len(batch), self.options.hidden // 2), {}
+            for place in order:
+                hidden = torch.where(
+                    batch.mask[:, [place]], reader(inputs[:, place], hidden), hidden
+                )
+                states[place] = hidden
+            read.append(torch.stack([states[place] for place in places], dim=1))
+        contexts = (self.from_readers(torch.cat(read, dim=2)) + embedded).relu()
+        return _Photos(self.from_context(contexts), self.first_state(features)[batch.photo_rows])
+
+    def _normalised(self, embedded: Tensor) -> Tensor:
+        # One photo has no variance of its own, so it takes the running statistics.
+        self.photo_norm.train(self.training and len(embedded) > 1)
+        return self.photo_norm(embedded)

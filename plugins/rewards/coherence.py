@@ -1,0 +1,100 @@
+"""Coherence (Hu et al. 2020): the chance, by BERT's next-sentence head, that a sentence follows."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+
+from storyctl.api import Example, Reward, RewardContext, RewardOptions, StoryctlError, note
+from storyctl.errors import counted
+from storyctl.nn.device import best_device
+from storyctl_plugins.rewards.next_sentence.classifier import (
+    PairClassifier,
+    model_folder,
+    weights_digest,
+)
+from storyctl_plugins.rewards.next_sentence.fitting import RECORD, FitOptions, Fitted, fit
+from storyctl_plugins.rewards.next_sentence.pairs import FOLLOWS, Pair, as_pair_text
+
+BERT = "google-bert/bert-base-uncased"
+FAST = "sentence-transformers/all-MiniLM-L6-v2"
+_FEWEST_STORIES = 1000
+
+
+class CoherenceOptions(FitOptions, RewardOptions):
+    """`model` is a hub name or a folder. The paper's `head` has a tanh before the softmax."""
+
+    model: str | None = None
+    fit: Literal["auto", "always", "never"] = "auto"
+    head: Literal["standard", "tanh"] = "standard"
+
+
+class Coherence(Reward):
+    Options = CoherenceOptions
+    options: CoherenceOptions
+    _name: str | None = None
+
+    def check(self, context: RewardContext) -> None:
+        if self._name is not None:
+            return
+        options = self.options
+        may_fit = context.folder is not None and context.steps != 0 and options.fit != "never"
+        is_enough = len(context.stories) >= _FEWEST_STORIES
+        self._will_fit = may_fit and (is_enough or options.fit == "always")
+        is_fast = self._will_fit and not torch.cuda.is_available()
+        name = options.model or (FAST if is_fast else BERT)
+        self._folder = model_folder(name)
+        if (self._folder / RECORD).is_file():
+            self._will_fit &= options.fit == "always"
+        elif not self._will_fit:
+            few = f" ({counted(len(context.stories), 'story')} are too few)" * may_fit
+            note(f"Coherence: stock {name}, not fitted to these stories{few}.")
+        self._load()
+        if not (self._will_fit or self._classifier.has_head):
+            raise StoryctlError(
+                f"{name} has no next-sentence head, and it is not being fitted.",
+                hint=f"Name {BERT}, or a folder from `storyctl fit coherence`. In training, "
+                "--set reward.coherence.fit=always fits it on any number of stories.",
+            )
+        self._name = name
+
+    def prepare(self, context: RewardContext) -> None:
+        self.check(context)
+        if self._will_fit and context.folder:
+            fit(str(self._name), self._folder, self.options, context, context.folder)
+            self._folder, self._will_fit = context.folder, False
+            self._load()
+        if (self._folder / RECORD).is_file():
+            record = Fitted.read(self._folder / RECORD)
+            self._name = f"{record.base}+fitted"
+            note(
+                f"Coherence: {self._folder}, which is {record.base} fitted for "
+                f"{counted(record.steps, 'step')} to a validation accuracy of {record.accuracy:.1%}."
+            )
+        self._digest = weights_digest(self._folder)
+        # A value's last bits depend on its batch, so remembering would spoil an exact resume.
+        self._remembered: dict[Pair, float] | None = None if context.folder else {}
+
+    def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
+        texts = (list(map(as_pair_text, story)) for story in stories)
+        pairs = [pair for story in texts for pair in map(Pair, ["", *story], story)]
+        known = {} if self._remembered is None else self._remembered
+        new = [pair for pair in dict.fromkeys(pairs) if pair.second and pair not in known]
+        known.update(zip(new, self.probabilities(new), strict=True))
+        return [known.get(pair, 0.0) for pair in pairs]
+
+    @torch.no_grad()
+    def probabilities(self, pairs: Sequence[Pair]) -> list[float]:
+        if not pairs:
+            return []
+        logits = self._classifier(pairs)
+        logits = logits.tanh() if self.options.head == "tanh" else logits
+        return list(logits.softmax(dim=1)[:, FOLLOWS].tolist())
+
+    def signature(self) -> dict[str, object]:
+        changed = {k: v for k, v in super().signature().items() if k in ("head", "max_pieces")}
+        return {"model": f"{self._name}@{self._digest}"} | changed
+
+    def _load(self) -> None:
+        classifier = PairClassifier(self._folder, max_pieces=self.options.max_pieces)
+        self._classifier = classifier.to(best_device()).eval()

@@ -1,0 +1,32 @@
+"""Expressiveness (Hu et al. 2020): how little a sentence repeats those before it."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import Field
+
+from storyctl.api import Example, Reward, RewardOptions
+from storyctl_plugins.rewards.overlap import References, words_of
+
+
+class ExpressivenessOptions(RewardOptions):
+    """The released code has `lowest_order` 1, and gives an `empty` sentence 1."""
+
+    lowest_order: int = Field(2, ge=1, le=4)
+    empty: float = Field(0.0, ge=0, le=1)
+
+
+class Expressiveness(Reward):
+    Options = ExpressivenessOptions
+
+    def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
+        return [value for story in stories for value in self._of_story(story)]
+
+    def _of_story(self, story: Sequence[str]) -> Iterator[float]:
+        earlier, lowest = References(), self.options.lowest_order
+        for words in map(words_of, story):
+            if not words:
+                yield self.options.empty
+                continue
+            counted = earlier.count(words)
+            yield 1 - earlier.bleu(len(words), counted, lowest_order=lowest)
+            earlier.add(len(words), counted)

@@ -1,0 +1,35 @@
+"""METEOR as a reward: each sentence against all those written for its photo."""
+
+from collections.abc import Sequence
+
+from storyctl.api import Example, Reward, RewardContext, RewardOptions
+from storyctl.contracts.metric import Floats
+from storyctl.scoring import meteor
+from storyctl_plugins.rewards.overlap import words_of
+
+
+class MeteorOptions(RewardOptions):
+    """`hter` chooses VIST's settings over COCO's."""
+
+    hter: bool = True
+
+
+class Meteor(Reward):
+    Options = MeteorOptions
+
+    def __init__(self, options: MeteorOptions | None = None) -> None:
+        super().__init__(options)
+        self._scorer = meteor.Meteor(meteor.HTER if self.options.hter else meteor.DEFAULT)
+
+    def check(self, context: RewardContext) -> None:
+        # The first text builds the tables, which is all that can fail.
+        self._scorer.statistics(["a"], [["a"]])
+
+    def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> Floats:
+        sentences = [_joined(sentence) for story in stories for sentence in story]
+        references = [list(map(_joined, texts)) for e in examples for texts in e.written_for]
+        return self._scorer.score(self._scorer.statistics(sentences, references))
+
+
+def _joined(sentence: str) -> str:
+    return " ".join(words_of(sentence))

@@ -1,0 +1,1 @@
+"""The model behind coherence, which says whether one sentence follows another."""

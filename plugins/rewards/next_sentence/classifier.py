@@ -1,0 +1,128 @@
+"""A BERT-like model with a two-way head over a pair of sentences."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from storyctl.api import StoryctlError
+from storyctl.errors import first_line
+from storyctl_plugins.encoders.hub import hub_file, optional_hub_file, quiet_transformers
+from storyctl_plugins.rewards.next_sentence.pairs import Pair
+
+_WEIGHTS = "model.safetensors"
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "spiece.model")
+_MOST_TOKENS_AT_ONCE = 2048
+_MOST_PADDING = 96
+
+
+def model_folder(name: str) -> Path:
+    """A local folder, or a hub model's, downloaded if need be. Only safetensors are read."""
+    if (folder := Path(name).expanduser()).exists() or name.startswith((".", "/", "~")):
+        if not (folder / _WEIGHTS).is_file():
+            raise StoryctlError(
+                f"{folder} is not a model's folder: it has no {_WEIGHTS}.",
+                hint="Name a folder written by `storyctl fit` or by save_pretrained, or a hub model.",
+            )
+        return folder
+    folder = hub_file(name, "config.json", revision=None).parent
+    hub_file(name, _WEIGHTS, revision=None)
+    hub_file(name, *_TOKENIZER_FILES, revision=None)
+    optional_hub_file(name, "tokenizer_config.json", revision=None)
+    return folder
+
+
+def weights_digest(folder: Path) -> str:
+    with (folder / _WEIGHTS).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+
+
+class PairClassifier(nn.Module):
+    """`has_head` is false where the checkpoint had none, so that its head is still random."""
+
+    def __init__(self, folder: Path, *, max_pieces: int) -> None:
+        super().__init__()
+        try:
+            with quiet_transformers():
+                self._tokenizer, self.model, self.has_head = _load(folder)
+        except Exception as error:
+            raise StoryctlError(
+                f"Cannot use {folder} for coherence: {first_line(error)}",
+                hint="Name a BERT-like text encoder, such as google-bert/bert-base-uncased.",
+            ) from error
+        positions = getattr(self.model.config, "max_position_embeddings", max_pieces + 2)
+        self._max_pieces = min(max_pieces, positions - 2)
+
+    def forward(self, pairs: Sequence[Pair]) -> Tensor:
+        """Logits [N, 2], for `follows` first. Pairs of like length run together."""
+        encoded = self._tokenizer(
+            [pair.first for pair in pairs],
+            [pair.second for pair in pairs],
+            truncation=True,
+            max_length=self._max_pieces,
+        )
+        lengths = list(map(len, encoded["input_ids"]))
+        order = sorted(range(len(pairs)), key=lambda row: -lengths[row])
+        logits = []
+        for rows in _runs_of_like_length(order, lengths):
+            inputs = {
+                name: self._padded([values[row] for row in rows], name)
+                for name, values in encoded.items()
+            }
+            logits.append(self.model(**inputs).logits.float())
+        return torch.cat(logits)[torch.tensor(order).argsort()]
+
+    def save(self, folder: Path) -> None:
+        with quiet_transformers():
+            self.model.save_pretrained(folder)
+            self._tokenizer.save_pretrained(folder)
+        # safetensors makes a private file, which would keep colleagues out.
+        (folder / _WEIGHTS).chmod((folder / "config.json").stat().st_mode)
+
+    def _padded(self, rows: list[list[int]], name: str) -> Tensor:
+        filler = (self._tokenizer.pad_token_id or 0) if name == "input_ids" else 0
+        filled = [row + [filler] * (len(rows[0]) - len(row)) for row in rows]
+        return torch.tensor(filled, device=self.model.device)
+
+
+def _load(folder: Path) -> tuple[Any, Any, bool]:
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    is_classifier = any("SequenceClassification" in name for name in config.architectures or ())
+    kind: Any = transformers.AutoModelForSequenceClassification
+    if (
+        type(config) in transformers.MODEL_FOR_NEXT_SENTENCE_PREDICTION_MAPPING
+        and not is_classifier
+    ):
+        kind = transformers.AutoModelForNextSentencePrediction
+    config.num_labels = 2
+    # A new head starts the same every time, whatever the run's seed, since runs share its cache.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model, report = kind.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    return tokenizer, model, not (report["missing_keys"] or report["mismatched_keys"])
+
+
+def _runs_of_like_length(order: list[int], lengths: list[int]) -> Iterator[list[int]]:
+    rows: list[int] = []
+    padding = 0
+    for row in order:
+        width = lengths[rows[0] if rows else row]
+        padding += width - lengths[row]
+        if rows and (padding > _MOST_PADDING or width * (len(rows) + 1) > _MOST_TOKENS_AT_ONCE):
+            yield rows
+            rows, padding = [], 0
+        rows.append(row)
+    yield rows

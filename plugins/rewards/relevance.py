@@ -1,0 +1,100 @@
+"""Relevance (Hu et al. 2020): BLEU in which the photo's entities count for more."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from storyctl.api import Example, Reward, RewardContext, RewardOptions
+from storyctl_plugins.rewards.entities.choice import TaggerName, choose_tagger
+from storyctl_plugins.rewards.entities.nouns import Nouns
+from storyctl_plugins.rewards.entities.tagger import Tagger
+from storyctl_plugins.rewards.overlap import REMEMBERED, References, words_of
+
+
+class RelevanceOptions(RewardOptions):
+    """The released code has `exponents` 0.4, 0.3, 0.2, 0.1, and `own` unlemmatised references.
+
+    The paper has neither `smoothing` nor a `least_length` for the brevity penalty.
+    """
+
+    beta: float = Field(5.0, ge=0)
+    exponents: tuple[float, ...] = Field((0.5, 0.5), min_length=1, max_length=4)
+    smoothing: float = Field(1.0, ge=0)
+    least_length: int = Field(5, ge=0)
+    references: Literal["photo", "own"] = "photo"
+    lemmatise_references: bool = True
+    tagger: TaggerName = "auto"
+    stanza_folder: Path | None = None
+
+
+class _Target(NamedTuple):
+    """`bonus` is beta times each entity's share of the photo's nouns."""
+
+    references: References
+    bonus: dict[str, float]
+
+
+class Relevance(Reward):
+    Options = RelevanceOptions
+    options: RelevanceOptions
+    _tagger: Tagger | None = None
+
+    def check(self, context: RewardContext) -> None:
+        self._chosen_tagger()
+
+    def prepare(self, context: RewardContext) -> None:
+        self._nouns = Nouns(self._chosen_tagger(), context.stories, context.validation)
+        self._target = lru_cache(maxsize=REMEMBERED)(self._target_of)
+
+    def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
+        values = []
+        for example, story in zip(examples, stories, strict=True):
+            texts = example.own if self.options.references == "own" else example.written_for
+            values += map(self._score, story, map(self._target, texts, example.written_for))
+        return values
+
+    def signature(self) -> dict[str, object]:
+        changed = {k: v for k, v in super().signature().items() if k != "stanza_folder"}
+        return changed | {"tagger": self._chosen_tagger().identity}
+
+    def _chosen_tagger(self) -> Tagger:
+        self._tagger = self._tagger or choose_tagger(
+            self.options.tagger, self.options.stanza_folder
+        )
+        return self._tagger
+
+    def _target_of(self, references: Sequence[str], written_for: Sequence[str]) -> _Target:
+        entities = Counter(noun for sentence in written_for for noun in self._nouns.of(sentence))
+        share = self.options.beta / max(1, entities.total())
+        texts = map(words_of, references)
+        lemmatised = (
+            map(self._nouns.lemmatised, texts) if self.options.lemmatise_references else texts
+        )
+        return _Target(
+            References(lemmatised, orders=len(self.options.exponents)),
+            {entity: share * count for entity, count in entities.items()},
+        )
+
+    def _score(self, sentence: str, target: _Target) -> float:
+        words, (references, bonus) = self._nouns.lemmatised(words_of(sentence)), target
+        counted, largest = references.count(words), references.counts
+        if largest.keys().isdisjoint(counted[0]):
+            return 0.0
+        score = references.brevity_penalty(len(words), floor=self.options.least_length)
+        for counts, exponent in zip(counted, self.options.exponents, strict=True):
+            matched = total = 0.0
+            for ngram, count in counts.items():
+                weight = 1.0
+                for word in ngram:
+                    if word in bonus:
+                        weight += bonus[word]
+                total += weight * count
+                if ngram in largest:
+                    matched += weight * min(count, largest[ngram])
+            smoothing = self.options.smoothing
+            score *= ((matched + smoothing) / (max(1.0, total) + smoothing)) ** exponent
+        return score

@@ -1,0 +1,82 @@
+"""The contract of a reward, which gives each sentence of a story a value."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike
+
+from storyctl.options import Options, Plugin
+from storyctl.records import Photo, Story
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Example:
+    """What people wrote about the photos of a story that is to be judged. Texts are as stored.
+
+    The first three have an entry for each of the judged story's sentences. `own` holds the human
+    sentences that it stands in for: one in training, and each story's in scoring. `written_for`
+    holds every sentence about its photo. Where its photo is unknown, that is None and both hold
+    the whole album's sentences.
+    """
+
+    photos: tuple[Photo | None, ...]
+    own: tuple[tuple[str, ...], ...]
+    written_for: tuple[tuple[str, ...], ...]
+    album: tuple[Story, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardContext:
+    """`stories` are the training split's, or the references when the reward serves as a metric.
+
+    Examples will come from them and from `validation`. `folder` is given only in training: the
+    reward may then fit a model, in at most `steps` updates, and keep it there.
+    """
+
+    stories: Sequence[Story]
+    validation: Sequence[Story] = ()
+    folder: Path | None = None
+    steps: int | None = None
+
+
+class RewardOptions(Options):
+    """`weight` multiplies the reward in a mix."""
+
+    weight: float = 1.0
+
+
+class Reward(Plugin, ABC):
+    """Options come from `--set reward.NAME.KEY=VALUE`. Every reward is also a metric.
+
+    Building one must be quick. `storyctl.testing.check_reward` tests the contract.
+    """
+
+    Options: ClassVar[type[Options]] = RewardOptions
+
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Its method's settings in the section `rl`. Users' beat them."""
+
+    def check(self, context: RewardContext) -> None:
+        """Fetch what `prepare` will need, or raise `StoryctlError`. It runs before any training."""
+
+    def prepare(self, context: RewardContext) -> None:
+        """Load, count or fit whatever `values` needs."""
+
+    @abstractmethod
+    def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> ArrayLike:
+        """One finite value a sentence, flat and in order. A sentence may be empty."""
+
+    def signature(self) -> Mapping[str, object]:
+        """The choices that move the values. The default is every option that was changed."""
+        return dict(self.options.model_dump(mode="json", exclude_defaults=True, exclude={"weight"}))
+
+
+class CombinedReward(Plugin):
+    """A name for the sum of other rewards, each with its own options and weight."""
+
+    Options: ClassVar[type[Options]] = RewardOptions
+
+    parts: ClassVar[Sequence[str]]

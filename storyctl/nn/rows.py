@@ -1,0 +1,33 @@
+"""A search state that is tensors with one row a story, beside whatever the rows share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from storyctl.nn.decoder import Decoder
+
+Rows = TypeVar("Rows", bound=tuple[Any, ...])
+Shared = TypeVar("Shared")
+
+
+@dataclass(frozen=True)
+class RowState(Generic[Rows, Shared]):
+    """`rows` is a named tuple of tensors. `position` counts the sentences begun."""
+
+    rows: Rows
+    shared: Shared
+    position: int = 0
+
+
+class RowDecoder(Decoder[RowState[Rows, Shared]]):
+    def select(self, state: RowState[Rows, Shared], rows: Tensor) -> RowState[Rows, Shared]:
+        kind: Any = type(state.rows)
+        return replace(state, rows=kind(*(part.index_select(0, rows) for part in state.rows)))
+
+    def join(self, states: Sequence[RowState[Rows, Shared]]) -> RowState[Rows, Shared]:
+        kind: Any = type(states[0].rows)
+        parts = zip(*(state.rows for state in states), strict=True)
+        return replace(states[0], rows=kind(*map(torch.cat, parts)))

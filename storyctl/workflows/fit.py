@@ -1,0 +1,44 @@
+"""`fit`: fit a reward's model by itself, on stories that need no photos."""
+
+from pathlib import Path
+
+from storyctl.config import Config
+from storyctl.contracts.reward import RewardContext
+from storyctl.errors import StoryctlError
+from storyctl.files.fields import canonical_split
+from storyctl.records import Story
+from storyctl.scoring.reward_mix import choose_rewards
+from storyctl.training.settings import TrainOptions
+from storyctl.workflows.dataset import DataOptions, open_dataset
+
+
+def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> dict[str, object]:
+    """Leave the model in `output`, and return the reward's signature."""
+    data, options = config.options("data", DataOptions), config.options("train", TrainOptions)
+    fitting = {"reward": {"coherence": {"fit": "always"}}}
+    terms = choose_rewards([name], config.over(fitting).section("reward"))
+    if len(terms) != 1:
+        raise StoryctlError(
+            f"{name} is not a single reward.", hint="Name one, as in `storyctl fit coherence`."
+        )
+    dataset = open_dataset(data.path or Path("data"), reader_name=data.reader)
+    split = canonical_split(options.validation_split)
+    held_out: list[Story] = dataset.split(split) if split in dataset.splits else []
+    if validation:
+        other = open_dataset(validation, reader_name=data.reader)
+        held_out = other.split(split) if len(other.splits) > 1 else other.stories
+    context = RewardContext(
+        stories=dataset.split(options.split),
+        validation=held_out,
+        folder=output,
+        steps=options.steps,
+    )
+    [term] = terms
+    term.check(context)
+    term.prepare(context)
+    if not output.exists():
+        raise StoryctlError(
+            f"The reward {name} had nothing to fit.",
+            hint="Of the built-in rewards only coherence has a model, and it needs at least one step.",
+        )
+    return dict(term.reward.signature())

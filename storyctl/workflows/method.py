@@ -1,0 +1,153 @@
+"""What to train and how: the decoder, the stages, the rewards and the search."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from storyctl import registry
+from storyctl.config import Config
+from storyctl.errors import StoryctlError
+from storyctl.nn.learned_reward import LearnedReward
+from storyctl.reporting import note
+from storyctl.scoring.reward_mix import Term, choose_rewards
+from storyctl.search.settings import SearchOptions, search_options
+from storyctl.storage.runs import Run
+from storyctl.training.settings import RlOptions, StageOptions, TrainOptions
+from storyctl.workflows.decoders import DecoderChoice
+from storyctl.workflows.metric_choice import choose_metrics
+
+DEFAULT_DECODER = "manager-worker"
+_FEW_STORIES = 1000
+_RL_EPOCHS_ON_FEW_STORIES = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """`stages` holds the options of those that will run, in order."""
+
+    decoder: DecoderChoice
+    stages: dict[str, StageOptions]
+    terms: list[Term]
+    search: SearchOptions
+    metric_options: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        rewards = [text.partition("=")[0] for text in self._typed_rewards]
+        return "-".join(dict.fromkeys([self.decoder.name, *rewards])).replace(",", "-")
+
+    @property
+    def description(self) -> str:
+        mix = " + ".join(t.name if t.weight == 1 else f"{t.weight:g} {t.name}" for t in self.terms)
+        stages = " then ".join(self.stages) + (f" on {mix}" if mix else "")
+        return f"decoder {self.decoder.name}, {stages}"
+
+    @property
+    def _typed_rewards(self) -> tuple[str, ...]:
+        rl = self.stages.get("rl")
+        return rl.rewards if isinstance(rl, RlOptions) else ()
+
+    def fitted_to(self, stories: int) -> Self:
+        """On a few stories, RL has nothing more to find after some epochs, and its steps are dear."""
+        rl = self.stages.get("rl")
+        if rl is None or stories >= _FEW_STORIES or {"epochs", "steps"} & rl.model_fields_set:
+            return self
+        shorter = rl.model_copy(update={"epochs": _RL_EPOCHS_ON_FEW_STORIES})
+        return replace(self, stages=self.stages | {"rl": shorter})
+
+    def limits(self, steps: int | None) -> dict[str, int | None]:
+        """Raising these continues a run."""
+        return {"steps": steps} | {
+            f"{name}.{key}": getattr(options, key)
+            for name, options in self.stages.items()
+            for key in ("epochs", "steps")
+        }
+
+    def settings(self, steps: int | None) -> dict[str, Any]:
+        """All else that decides the weights."""
+        settings: dict[str, Any] = {
+            "decoder": {"name": self.decoder.name, **self.decoder.options.model_dump(mode="json")},
+            "stages": " then ".join(self.stages),
+        }
+        for name, options in self.stages.items():
+            settings[name] = options.model_dump(mode="json", exclude={"epochs", "steps"})
+            if options.anneal or options.warm_up:
+                settings[name]["limits"] = [options.epochs, options.steps, steps]
+        for term in self.terms:
+            own = term.reward.options.model_dump(mode="json") | {"weight": term.weight}
+            settings.setdefault("reward", {})[term.name] = own
+        # Search shapes the weights only where what it writes selects them.
+        if "rl" in self.stages or any(stage.select != "loss" for stage in self.stages.values()):
+            settings["search"] = self.search.model_dump(mode="json")
+        return settings
+
+
+def choose_method(given: Config, options: TrainOptions, parent: Run | None) -> Method:
+    decoder = _choose_decoder(given, parent)
+    defaults = {name: dict(values) for name, values in decoder.kind.defaults.items()}
+    inherited = parent.manifest.search if parent else defaults.get("search")
+    config = given.over(defaults)
+    typed = [name for name in config.options("rl", RlOptions).rewards if name != "none"]
+    _check_reward_settings(given)
+    terms = choose_rewards(typed, config.section("reward"))
+    for term in terms:
+        config = config.over(term.reward.defaults)
+    stages: dict[str, StageOptions] = {
+        "mle": config.options("mle", StageOptions),
+        "rl": config.options("rl", RlOptions),
+    }
+    names = options.stages or _usual_stages(terms, parent)
+    if "rl" in names and not terms:
+        raise StoryctlError("The rl stage has no reward.", hint="Add --reward NAME.")
+    method = Method(
+        decoder=decoder,
+        stages={name: stage for name, stage in stages.items() if name in names},
+        terms=terms if "rl" in names else [],
+        search=search_options(given.section("search"), inherited),
+        metric_options=config.section("metric"),
+    )
+    _check_selection(method)
+    return method
+
+
+def _usual_stages(terms: list[Term], parent: Run | None) -> tuple[str, ...]:
+    if not terms:
+        return ("mle",)
+    if parent is None:
+        return ("mle", "rl")
+    note("A warm start with a reward goes straight to RL. --set train.stages=mle,rl does both.")
+    return ("rl",)
+
+
+def _check_reward_settings(config: Config) -> None:
+    installed = [entry.name for entry in registry.available("reward")]
+    for name, values in config.section("reward").items():
+        if name not in installed or not isinstance(values, dict):
+            raise StoryctlError(
+                f"The setting reward.{name} is not a reward's option.",
+                hint=f"Write reward.NAME.KEY=VALUE, where NAME is one of: {', '.join(installed)}.",
+            )
+
+
+def _check_selection(method: Method) -> None:
+    for name, stage in method.stages.items():
+        if (name, stage.select) == ("rl", "reward"):
+            if any(isinstance(term.reward, LearnedReward) for term in method.terms):
+                raise StoryctlError(
+                    "A learned reward changes as it goes, so it cannot select the weights.",
+                    hint="Select by a metric, as in --set rl.select=meteor.",
+                )
+        elif stage.select != "loss":
+            choose_metrics([stage.select], {}, defaults=())
+
+
+def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
+    given = config.section("decoder")
+    name = str(given.pop("name", parent.manifest.decoder if parent else DEFAULT_DECODER))
+    if parent is None:
+        return DecoderChoice(name, given)
+    if name != parent.manifest.decoder:
+        raise StoryctlError(
+            f"{parent.path} trained the decoder {parent.manifest.decoder}, not {name}.",
+            hint="Leave out --decoder, or --from.",
+        )
+    return DecoderChoice(name, parent.manifest.decoder_options | given)

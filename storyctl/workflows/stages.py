@@ -1,0 +1,147 @@
+"""Turning a plan into the stages that the loop runs."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import ceil
+from typing import cast
+
+import torch
+from accelerate.utils import set_seed
+
+from storyctl.contracts.reward import RewardContext
+from storyctl.errors import StoryctlError
+from storyctl.nn.batch import Batch
+from storyctl.nn.learned_reward import LearnedReward
+from storyctl.records import Story
+from storyctl.reporting import note, quietly
+from storyctl.scoring.examples import Examples
+from storyctl.training.health import signs_of_collapse, text_tallies
+from storyctl.training.likelihood import MaximumLikelihood
+from storyctl.training.objective import Means
+from storyctl.training.policy_gradient import PolicyGradient, require_states, weighted_sum
+from storyctl.training.settings import RlOptions
+from storyctl.training.stage import Assessment, Stage
+from storyctl.workflows.narration import Narrator
+from storyctl.workflows.score import score
+from storyctl.workflows.train_plan import TrainPlan
+
+_STORIES_FOR_ENTROPY = 128
+_STORIES_TO_LOG = 3
+
+
+class StageMaker:
+    def __init__(self, plan: TrainPlan, narrator: Narrator, device: torch.device) -> None:
+        self._plan, self._narrator, self._device = plan, narrator, device
+        self._terms, self._decoder = plan.method.terms, narrator.decoder
+        self._context = RewardContext(
+            stories=plan.training,
+            validation=plan.validation,
+            folder=narrator.run.rewards_folder,
+            steps=plan.options.steps,
+        )
+
+    def check(self) -> None:
+        """Fail now on what would otherwise fail after hours of maximum likelihood."""
+        rl = self._plan.method.stages.get("rl")
+        if isinstance(rl, RlOptions) and rl.baseline == "critic":
+            require_states(self._decoder)
+        for term in self._terms:
+            term.check(self._context)
+
+    def make(self, name: str) -> Stage:
+        return self._rl() if name == "rl" else self._mle()
+
+    def _mle(self) -> Stage:
+        plan, options = self._plan, self._plan.method.stages["mle"]
+
+        def assess() -> Assessment:
+            written = self._narrator.write(plan.validation).stories
+            return Assessment(self._metric(options.select, written))
+
+        return Stage(
+            name="mle",
+            objective=MaximumLikelihood(self._decoder),
+            options=options,
+            training=plan.training,
+            validation=plan.measurable,
+            load=self._load,
+            assess=None if options.select == "loss" else assess,
+        )
+
+    def _rl(self) -> Stage:
+        plan, options = self._plan, cast(RlOptions, self._plan.method.stages["rl"])
+        self._prepare_rewards()
+        human = text_tallies([story.sentences for story in plan.measurable])["length"]
+        # The loss and the entropy are only watched here, and some stories are enough for that.
+        stride = (
+            1 if options.select == "loss" else ceil(len(plan.measurable) / _STORIES_FOR_ENTROPY)
+        )
+        guard = partial(signs_of_collapse, human_length=human.total / human.size)
+        return Stage(
+            name="rl",
+            objective=PolicyGradient(self._decoder, self._terms, Examples(plan.training), options),
+            options=options,
+            training=plan.training,
+            validation=plan.measurable[::stride],
+            load=self._load,
+            assess=partial(self._assess_rewards, Examples(plan.validation), options.select),
+            guard=guard if options.guard else None,
+        )
+
+    def _prepare_rewards(self) -> None:
+        run = self._narrator.run
+        for term in self._terms:
+            term.prepare(self._context)
+        set_seed(self._plan.options.seed % 2**32)
+        for term in self._terms:
+            if isinstance(term.reward, LearnedReward):
+                term.reward.build(self._decoder, self._plan.store.encoder.streams)
+            choices = {key: str(value) for key, value in term.reward.signature().items()}
+            before = run.manifest.rewards.get(term.name, choices)
+            if before != choices and run.checkpoint("rl", "last").exists():
+                raise StoryctlError(
+                    f"{run.path} began RL with {term.name} as {_listed(before)}, "
+                    f"and here it is {_listed(choices)}.",
+                    hint=f"Install what it used, or name a new --run with --from {run.path}.",
+                )
+            run.manifest.rewards[term.name] = choices
+            if choices:
+                note(f"Reward {term.name}: {_listed(choices)}.")
+        run.save_manifest()
+
+    def _assess_rewards(self, humans: Examples, select: str) -> Assessment:
+        written = self._narrator.write(self._plan.validation).stories
+        texts, examples = [s.sentences for s in written], list(map(humans.for_photos, written))
+        means = Means()
+        if fixed := [term for term in self._terms if not isinstance(term.reward, LearnedReward)]:
+            means.add(weighted_sum(fixed, {t.name: t.values(examples, texts) for t in fixed})[1])
+        means.add(text_tallies(texts))
+        values = means.values()
+        if select not in ("loss", "reward"):
+            values |= self._metric(select, written)
+        return Assessment(values, [story.text for story in written[:_STORIES_TO_LOG]])
+
+    def _metric(self, name: str, written: list[Story]) -> dict[str, float]:
+        plan = self._plan
+        with quietly():
+            scores = score(
+                written,
+                references=plan.validation,
+                protocol=plan.protocol,
+                metrics=[name],
+                options=plan.method.metric_options,
+            ).scores
+        value = scores.get(name, next(iter(scores.values())) if len(scores) == 1 else None)
+        if value is None:
+            raise StoryctlError(
+                f"{name} is not one number on the validation stories.",
+                hint="Select by one score, such as bleu-4, or validate on more stories.",
+            )
+        return {name: value}
+
+    def _load(self, stories: Sequence[Story]) -> Batch:
+        return self._plan.feed.batch(stories, self._decoder.streams, self._device)
+
+
+def _listed(choices: dict[str, str]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in choices.items()) or "its defaults"

@@ -31,7 +31,7 @@ class Plugin:
     Options: ClassVar[type[Options]] = Options
 
     def __init__(self, options: Any = None) -> None:
-        self.options = self.Options() if options is None else options
+        self.options: Any = self.Options() if options is None else options
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)

@@ -55,6 +55,7 @@ _State = RowState[_Rows, _Photos]
 
 class Arel(RowDecoder[_Rows, _Photos]):
     Options = ArelOptions
+    options: ArelOptions
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "mle": {
             "rate": 4e-4,

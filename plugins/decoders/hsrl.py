@@ -82,6 +82,7 @@ class _Composed(nn.Module):
 
 class Hsrl(RowDecoder[_Rows, _Photos]):
     Options = HsrlOptions
+    options: HsrlOptions
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "rl": {"rewards": ["cider"], "baseline": "greedy"},
         "reward": {"cider": {"level": "sentence"}},

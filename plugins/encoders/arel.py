@@ -29,6 +29,7 @@ class ArelOptions(Options):
 
 class ArelImporter(Encoder):
     Options = ArelOptions
+    options: ArelOptions
     imported = True
     batch_size = 256
 

@@ -50,6 +50,7 @@ class BackboneOptions(Options):
 
 class BackboneEncoder(Encoder):
     Options = BackboneOptions
+    options: BackboneOptions
 
     def __init__(self, options: BackboneOptions) -> None:
         super().__init__(options)
@@ -86,7 +87,7 @@ class BackboneEncoder(Encoder):
             **({"arguments": network.arguments} if network.arguments else {}),
         }
 
-    def pinned_options(self) -> Options:
+    def pinned_options(self) -> BackboneOptions:
         return self.options.model_copy(update={"revision": self._network.revision})
 
     def local_files(self) -> dict[str, Path]:

@@ -76,7 +76,7 @@ def _with_weights(name: str, weights: Weights, config: Mapping[str, Any]) -> nn.
     except Exception as error:
         reason = "shapes differ" if "size mismatch" in str(error) else first_line(error)
         raise does_not_fit(weights.source, name, reason.rstrip(":.")) from None
-    classifiers = model.pretrained_cfg.get("classifier") or ()
+    classifiers = getattr(model, "pretrained_cfg", {}).get("classifier") or ()
     heads = [classifiers] if isinstance(classifiers, str) else classifiers
     in_heads = tuple(f"{head.partition('.')[0]}." for head in heads)
     unexpected = [key for key in reports[-1].unexpected_keys if not key.startswith(in_heads)]

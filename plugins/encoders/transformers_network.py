@@ -65,7 +65,11 @@ def _load(
     """The image processor, the model, and the report of which weights went where."""
     import transformers
 
-    source = {"revision": revision, "trust_remote_code": False, "local_files_only": not download}
+    source: dict[str, Any] = {
+        "revision": revision,
+        "trust_remote_code": False,
+        "local_files_only": not download,
+    }
     config = transformers.AutoConfig.from_pretrained(name, **source)
     processor = transformers.AutoImageProcessor.from_pretrained(name, **source)
     if config.model_type == "vit_mae":
@@ -78,7 +82,7 @@ def _load(
         "ignore_mismatched_sizes": True,
     }
     if weights_name:
-        kind = transformers.MODEL_MAPPING[type(config)]
+        kind: Any = transformers.MODEL_MAPPING[type(config)]
         tensors = get_weights(weights_name, None).tensors
         model, report = kind.from_pretrained(None, state_dict=tensors, **loading)
     else:

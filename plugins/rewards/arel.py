@@ -25,7 +25,7 @@ _PHOTO_WIDTH = 300
 
 
 class ArelOptions(RewardOptions):
-    """`vectors` is a text file in GloVe's form. The AREL paper has `widths` 2-4 and 128 `filters`."""
+    """`vectors` is a text file in GloVe's form. The paper has `widths` 2-4 and 128 `filters`."""
 
     vectors: Path | None = None
     widths: Annotated[tuple[Annotated[int, Field(ge=1, le=30)], ...], LISTED] = Field(
@@ -38,6 +38,7 @@ class ArelOptions(RewardOptions):
 
 class Arel(LearnedReward):
     Options = ArelOptions
+    options: ArelOptions
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "rl": {
             "rate": 2e-4,
@@ -92,7 +93,7 @@ class Arel(LearnedReward):
         return dict(super().signature()) | {"vectors": vectors.name if vectors else "the decoder's"}
 
     def _windows(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """The words [N, widest, D] from each place on, padded with end tokens, and their sentence."""
+        """The words [N, widest, D] from each place on, padded with ends, and their sentence."""
         widest, windows, owners = max(self.options.widths), [], []
         for number, sentence in enumerate(sentences):
             # People's unknown words would give them away, since the decoder never writes one.

@@ -35,6 +35,7 @@ class _Vector(NamedTuple):
 
 class Cider(Reward):
     Options = CiderOptions
+    options: CiderOptions
 
     def prepare(self, context: RewardContext) -> None:
         examples = map(Examples(context.stories).of, context.stories)

@@ -69,7 +69,7 @@ class Coherence(Reward):
             self._name = f"{record.base}+fitted"
             note(
                 f"Coherence: {self._folder}, which is {record.base} fitted for "
-                f"{counted(record.steps, 'step')} to a validation accuracy of {record.accuracy:.1%}."
+                f"{counted(record.steps, 'step')} (validation accuracy {record.accuracy:.1%})."
             )
         self._digest = weights_digest(self._folder)
         # A value's last bits depend on its batch, so remembering would spoil an exact resume.

@@ -17,6 +17,7 @@ class ExpressivenessOptions(RewardOptions):
 
 class Expressiveness(Reward):
     Options = ExpressivenessOptions
+    options: ExpressivenessOptions
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
         return [value for story in stories for value in self._of_story(story)]

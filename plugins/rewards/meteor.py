@@ -16,6 +16,7 @@ class MeteorOptions(RewardOptions):
 
 class Meteor(Reward):
     Options = MeteorOptions
+    options: MeteorOptions
 
     def __init__(self, options: MeteorOptions | None = None) -> None:
         super().__init__(options)

@@ -51,7 +51,7 @@ class Relevance(Reward):
         self._target = lru_cache(maxsize=REMEMBERED)(self._target_of)
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
-        values = []
+        values: list[float] = []
         for example, story in zip(examples, stories, strict=True):
             texts = example.own if self.options.references == "own" else example.written_for
             values += map(self._score, story, map(self._target, texts, example.written_for))

@@ -48,7 +48,8 @@ def experiment(
     from storyctl.workflows.experiment import experiment as run_recipe
 
     as_json = as_json or output_format is Format.JSON
-    documents, failures = [], {}
+    documents = []
+    failures: dict[str, str] = {}
     for title, result in run_recipe(
         chosen, workspace, with_flags, systems=systems or (), seeds=seeds or (), split=split
     ):

@@ -120,7 +120,7 @@ def _from_records(records: list[tuple[str, Any]], path: Path, role: Role, kind: 
 
 def _stanford_references(stories: list[Story], path: Path) -> list[Story]:
     """One paragraph a photo, in the split that the lists beside the file put it in."""
-    splits = {}
+    splits: dict[str | None, str] = {}
     for split in ("train", "val", "test"):
         if (listing := path.with_name(f"{split}_split.json")).is_file():
             if not isinstance(ids := read_json(listing), list):

@@ -55,7 +55,7 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     """The streams of features that it reads."""
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """Its method's settings in the sections `mle`, `rl`, `reward` and `search`. Users' beat them."""
+    """Its method's settings under `mle`, `rl`, `reward` and `search`. Users' beat them."""
 
     state_width: int | None = None
     """D of `TeacherForced.states`, if `forward` gives them."""

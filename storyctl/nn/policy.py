@@ -16,7 +16,7 @@ class Policy:
     min_length: int = 0
 
     def log_probs(self, logits: Tensor, targets: Tensor, steps: Tensor) -> Tensor:
-        """Of `targets` [N] under `logits` [N, V]. `steps` [N] is each one's place in its sentence."""
+        """Of `targets` [N] under `logits` [N, V]. `steps` [N] are their places in a sentence."""
         table = logits.float() / self.temperature
         self.forbid(table, steps)
         return table.log_softmax(dim=1).gather(1, targets[:, None]).squeeze(1)

@@ -19,7 +19,7 @@ _ONEDNN_OPERATORS = (
 def uses_onednn(tensor: Tensor) -> bool:
     """Whether to call oneDNN directly. `torch.backends.mkldnn.enabled = False` turns it off."""
     on_cpu = tensor.device.type == "cpu" and tensor.dtype == torch.float32
-    return on_cpu and torch.backends.mkldnn.enabled and _has_onednn()
+    return on_cpu and bool(torch.backends.mkldnn.enabled) and _has_onednn()
 
 
 @cache

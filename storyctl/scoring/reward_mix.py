@@ -43,7 +43,7 @@ class Term:
 def choose_rewards(
     names: Sequence[str], options: Mapping[str, Any], *, section: str = "reward"
 ) -> list[Term]:
-    """Each of `names` is `NAME` or `NAME=WEIGHT`. A reward that comes twice has its weights added."""
+    """Each of `names` is `NAME` or `NAME=WEIGHT`. The weights of a repeated reward add up."""
     terms: dict[str, Term] = {}
 
     def add(name: str, factor: float) -> None:

@@ -39,6 +39,6 @@ def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> 
     if not output.exists():
         raise StoryctlError(
             f"The reward {name} had nothing to fit.",
-            hint="Of the built-in rewards only coherence has a model, and it needs at least one step.",
+            hint="Of the built-in rewards only coherence has a model, and it needs --steps over 0.",
         )
     return dict(term.reward.signature())

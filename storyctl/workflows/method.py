@@ -47,7 +47,7 @@ class Method:
         return rl.rewards if isinstance(rl, RlOptions) else ()
 
     def fitted_to(self, stories: int) -> Self:
-        """On a few stories, RL has nothing more to find after some epochs, and its steps are dear."""
+        """On a few stories, RL finds nothing more after some epochs, and its steps are dear."""
         rl = self.stages.get("rl")
         if rl is None or stories >= _FEW_STORIES or {"epochs", "steps"} & rl.model_fields_set:
             return self

@@ -95,7 +95,8 @@ def _feed_of(
     photos: list[Photo], stores: Sequence[FeatureStore], run: Run
 ) -> Iterator[tuple[Feed, dict[Photo, str]]]:
     """Stored features where there are some, and the run's own encoder for the rest."""
-    feed, bad = Feed(), {}
+    feed = Feed()
+    bad: dict[Photo, str] = {}
     for store in stores:
         absent = feed.add(store, photos)
         if len(absent) < len(photos):

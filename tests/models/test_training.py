@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from accelerate import Accelerator
 from safetensors.torch import load_file
 
 from models.toys import SENTENCES, write_workspace
@@ -165,7 +166,7 @@ def test_step_zero_stays_the_best_until_it_is_beaten(trained, storyctl):
 
 
 def test_divergence_is_a_short_error_that_keeps_the_best_weights(workspace, storyctl, monkeypatch):
-    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: torch.tensor(torch.nan))
+    monkeypatch.setattr(Accelerator, "clip_grad_norm_", lambda *_: torch.tensor(torch.nan))
     outcome = storyctl("train", "--run", "run")
     assert outcome.status == 1 and "diverged at step 0" in outcome.stderr
     assert read_checkpoint(checkpoint("run", "best")).step == 0

@@ -144,7 +144,7 @@ class TinyTransformer(Decoder):
         seen = torch.nn.functional.pad(state.seen, (0, 1), value=True)
         logits = self.model(
             inputs_embeds=embedded[:, None],
-            past_key_values=cache,
+            cache=cache,
             attention_mask=seen,
             position_ids=state.seen.sum(dim=1, keepdim=True),
         ).logits

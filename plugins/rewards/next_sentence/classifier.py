@@ -25,7 +25,7 @@ def model_folder(name: str) -> Path:
         if not (folder / _WEIGHTS).is_file():
             raise StoryctlError(
                 f"{folder} is not a model's folder: it has no {_WEIGHTS}.",
-                hint="Name a folder written by `storyctl fit` or by save_pretrained, or a hub model.",
+                hint="Name a hub model, or a folder from `storyctl fit` or save_pretrained.",
             )
         return folder
     folder = hub_file(name, "config.json", revision=None).parent

@@ -8,6 +8,22 @@ import pytest
 from storyctl.cli.main import run
 
 
+@pytest.fixture(scope="session", autouse=True)
+def stanza_offline(tmp_path_factory):
+    """No test depends on whether stanza's models are installed, or asks their server."""
+    folder = tmp_path_factory.mktemp("no-stanza")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STANZA_RESOURCES_DIR", str(folder))
+        patch.setenv("STANZA_RESOURCES_URL", folder.as_uri())
+        yield
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("STORYCTL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real datasets, which are not ours to ship."""

@@ -7,6 +7,8 @@ from plain_manager_worker import PlainManagerWorker, in_plain_layout
 from models.toys import TinyTransformer, random_batch, random_manager_worker
 from storyctl.api import StoryctlError, Stream, Vocabulary, VocabularyOptions
 from storyctl.testing import check_decoder
+from storyctl_plugins.decoders.arel import Arel
+from storyctl_plugins.decoders.hsrl import Hsrl
 from storyctl_plugins.decoders.manager_worker import ManagerWorker
 
 WORDS = [f"w{number}" for number in range(20)]
@@ -28,7 +30,15 @@ def gradients_of(decoder, loss):
     return {name: weight.grad.cpu() for name, weight in decoder.named_parameters()}
 
 
-@pytest.mark.parametrize(("kind", "options"), [(ManagerWorker, SMALL), (TinyTransformer, {})])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (ManagerWorker, SMALL),
+        (Arel, {"hidden": 8, "embedding": 6}),
+        (Hsrl, {"hidden": 8, "embedding": 6, "factors": 5, "topics": 3}),
+        (TinyTransformer, {}),
+    ],
+)
 def test_decoders_keep_the_contract(kind, options):
     assert check_decoder(kind, **options) is None
 

@@ -12,7 +12,7 @@ import torch
 from accelerate import Accelerator
 from safetensors.torch import load_file
 
-from models.toys import SENTENCES, write_workspace
+from models.toys import SENTENCES, log_events, write_workspace
 from storyctl.files.atomic import sole_writer
 from storyctl.training.checkpoints import read_checkpoint
 from storyctl.training.loop import StageLoop
@@ -33,12 +33,6 @@ def same_tensors(first, second, which="last"):
     return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
 
 
-def events(run, kind=None):
-    lines = [json.loads(line) for line in (Path(run) / "log.jsonl").read_text().splitlines()]
-    assert lines[0] == {"format": "storyctl-log", "version": 1}
-    return [line for line in lines[1:] if kind in (None, line["event"])]
-
-
 def test_the_model_learns_to_look_at_the_photos(trained, storyctl):
     predictions = json.loads(Path("preds.json").read_text())
     assert Path("preds.json").read_bytes() == (trained / "preds.json").read_bytes()
@@ -54,7 +48,7 @@ def test_the_model_learns_to_look_at_the_photos(trained, storyctl):
 def test_a_transformer_plugin_trains_and_samples_on_the_same_loop(workspace, storyctl):
     (workspace / "storyctl.toml").write_text("[mle]\nrate = 0.01\n[search]\nmax_length = 8")
     stage = storyctl("train", "--decoder", "tiny-transformer", "--steps", 18, "--json").json
-    losses = [event["loss"] for event in events(stage["run"], "validation")]
+    losses = [event["loss"] for event in log_events(stage["run"], "validation")]
     assert losses[-1] < 0.8 * losses[0]
     assert len(storyctl("sample", "data", "--json").json["stories"][0]["sentences"]) == 5
 
@@ -89,7 +83,7 @@ def test_the_checkpoint_is_saved_before_a_validation_that_crashes(workspace, sto
         storyctl("train", "--run", "broken", "--steps", 20)
     assert "Resuming from step 10" in storyctl("train", "--run", "broken", "--steps", 20).stderr
     assert same_tensors("whole", "broken")
-    whole, broken = ([e | {"time": 0} for e in events(run)] for run in ("whole", "broken"))
+    whole, broken = ([e | {"time": 0} for e in log_events(run)] for run in ("whole", "broken"))
     assert whole == broken
 
 
@@ -127,7 +121,7 @@ def test_a_killed_process_resumes_to_the_same_weights(workspace, storyctl):
 def test_bf16_trains_through_accelerate(workspace):
     arguments = ["train", "--steps", "10", "--run", "run", "--set", "train.precision=bf16"]
     done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, check=True)
-    losses = [event["loss"] for event in events("run", "validation")]
+    losses = [event["loss"] for event in log_events("run", "validation")]
     assert "in bf16" in done.stderr and losses[-1] < losses[0]
 
 
@@ -145,9 +139,9 @@ def test_checkpoints_follow_the_clock_between_validations(workspace, storyctl, m
 
 def test_a_warm_start_keeps_the_weights_and_uses_the_new_rate(trained, storyctl):
     storyctl("train", "--from", trained, "--run", "next", "--steps", 5, "--set", "mle.rate=1e-5")
-    assert {event["rate"] for event in events("next", "training")} == {1e-5}
+    assert {event["rate"] for event in log_events("next", "training")} == {1e-5}
     start = read_checkpoint(checkpoint(trained, "best")).value
-    assert events("next", "validation")[0]["loss"] == pytest.approx(start)
+    assert log_events("next", "validation")[0]["loss"] == pytest.approx(start)
     before, after = (
         load_file(checkpoint(run, which))[f"weights.{name}worker.weight"]
         for run, which, name in ((trained, "best", ""), ("next", "last", "decoder."))
@@ -175,7 +169,7 @@ def test_divergence_is_a_short_error_that_keeps_the_best_weights(workspace, stor
 def test_a_metric_can_select_the_weights(workspace, storyctl):
     settings = ["--steps", 30, "--set", "mle.select=bleu-1", "--set", "search.max_length=9"]
     [stage] = storyctl("train", "--run", "run", *settings, "--json").json["stages"]
-    assert stage["best_value"] == max(event["bleu-1"] for event in events("run", "validation"))
+    assert stage["best_value"] == max(event["bleu-1"] for event in log_events("run", "validation"))
     scored = storyctl("score", "preds.json", "--metric", "bleu-1", "--json").json
     assert scored["scores"]["bleu-1"] == pytest.approx(stage["best_value"])
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -62,6 +63,12 @@ def write_workspace(folder, *, splits=("train", "train", "train", "val", "test")
     ]
     (folder / "data" / "stories.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
     (folder / "storyctl.toml").write_text(SETTINGS)
+
+
+def log_events(run, kind=None):
+    lines = [json.loads(line) for line in (Path(run) / "log.jsonl").read_text().splitlines()]
+    assert lines[0] == {"format": "storyctl-log", "version": 1}
+    return [line for line in lines[1:] if kind in (None, line["event"])]
 
 
 class ColourOptions(Options):

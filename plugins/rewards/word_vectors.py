@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storyctl.api import StoryctlError, note
+from storyctl.files.text import unicode_encoding
 
 _HINT = "Each line must be a word and then its numbers, as in GloVe's text files."
 _LONGEST_LINE = 1_000_000
@@ -33,7 +34,9 @@ def read_word_vectors(path: Path, words: Sequence[str]) -> NDArray[np.float32]:
 def _entries(path: Path) -> Iterator[tuple[int, str, list[str]]]:
     width = 0
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with path.open("rb") as opening:
+            encoding = unicode_encoding(opening.read(4))
+        with path.open(encoding=encoding, errors="replace") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1):
                 fields = [
                     field for field in line.strip("\r\n").replace("\t", " ").split(" ") if field

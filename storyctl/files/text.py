@@ -25,7 +25,7 @@ _MARKS = (
 def read_text(path: Path) -> str:
     """Decode UTF-8, UTF-16 or UTF-32, with or without a mark, or else Windows-1252."""
     data = _read_bytes(path)
-    encoding = _unicode_encoding(data)
+    encoding = unicode_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -126,7 +126,8 @@ def _read_bytes(path: Path) -> bytes:
     )
 
 
-def _unicode_encoding(data: bytes) -> str:
+def unicode_encoding(data: bytes) -> str:
+    """The encoding that a file's first four bytes point to."""
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding

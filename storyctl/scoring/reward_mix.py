@@ -30,14 +30,11 @@ class Term:
 
     def check(self, context: RewardContext) -> None:
         with registry.blamed("reward", self.name):
-            self.reward.check(self._own(context))
+            self.reward.check(context)
 
     def prepare(self, context: RewardContext) -> None:
         with registry.blamed("reward", self.name):
-            self.reward.prepare(self._own(context))
-
-    def _own(self, context: RewardContext) -> RewardContext:
-        return replace(context, folder=context.folder / self.name) if context.folder else context
+            self.reward.prepare(context)
 
 
 def choose_rewards(

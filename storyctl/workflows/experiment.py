@@ -6,10 +6,14 @@ from typing import Any
 
 from storyctl import registry
 from storyctl.config import Config
-from storyctl.reporting import note
+from storyctl.reporting import note, quietly
+from storyctl.scoring.protocols import protocol_named
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.training.settings import TrainOptions
 from storyctl.workflows.compare import Comparison, compare
+from storyctl.workflows.entries import chosen_controls
+from storyctl.workflows.method import choose_method
+from storyctl.workflows.metric_choice import choose_metrics
 from storyctl.workflows.recipe import Recipe
 from storyctl.workflows.sample import sample
 from storyctl.workflows.train import train
@@ -27,6 +31,7 @@ def experiment(
     """Yield each table under its title. Runs are `runs/RECIPE-SYSTEM`, and resume as any do."""
     shared = workspace.overlaid(recipe.shared)
     names = recipe.with_parents(list(systems or recipe.systems))
+    _check(recipe, [with_flags(shared.overlaid(recipe.systems[name].settings)) for name in names])
     files: dict[str, list[Path]] = {name: [] for name in names}
     for seed in dict.fromkeys(seeds) or [with_flags(shared).options("train", TrainOptions).seed]:
         for name in names:
@@ -53,6 +58,18 @@ def experiment(
                     options=options,
                 ),
             )
+
+
+def _check(recipe: Recipe, configs: Sequence[Config]) -> None:
+    """Find a slip in the last system or in a table now, and not after the others have trained."""
+    with quietly():
+        for config in configs:
+            choose_method(config, config.options("train", TrainOptions), None)
+        for table in recipe.tables:
+            choose_metrics(table.metrics, {}, defaults=())
+            chosen_controls(table.controls, None)
+            if table.protocol:
+                protocol_named(table.protocol)
 
 
 def _run_path(recipe: Recipe, system: str, seed: int) -> Path:

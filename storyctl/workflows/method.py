@@ -46,10 +46,12 @@ class Method:
         rl = self.stages.get("rl")
         return rl.rewards if isinstance(rl, RlOptions) else ()
 
-    def fitted_to(self, stories: int) -> Self:
+    def fitted_to(self, stories: int, steps: int | None) -> Self:
         """On a few stories, RL finds nothing more after some epochs, and its steps are dear."""
         rl = self.stages.get("rl")
-        if rl is None or stories >= _FEW_STORIES or {"epochs", "steps"} & rl.model_fields_set:
+        if rl is None or stories >= _FEW_STORIES:
+            return self
+        if steps is not None or {"epochs", "steps"} & rl.model_fields_set:
             return self
         shorter = rl.model_copy(update={"epochs": _RL_EPOCHS_ON_FEW_STORIES})
         return replace(self, stages=self.stages | {"rl": shorter})

@@ -33,12 +33,6 @@ class StageMaker:
     def __init__(self, plan: TrainPlan, narrator: Narrator, device: torch.device) -> None:
         self._plan, self._narrator, self._device = plan, narrator, device
         self._terms, self._decoder = plan.method.terms, narrator.decoder
-        self._context = RewardContext(
-            stories=plan.training,
-            validation=plan.validation,
-            folder=narrator.run.rewards_folder,
-            steps=plan.options.steps,
-        )
 
     def check(self) -> None:
         """Fail now on what would otherwise fail after hours of maximum likelihood."""
@@ -46,7 +40,7 @@ class StageMaker:
         if isinstance(rl, RlOptions) and rl.baseline == "critic":
             require_states(self._decoder)
         for term in self._terms:
-            term.check(self._context)
+            term.check(self._context(term.name))
 
     def make(self, name: str) -> Stage:
         return self._rl() if name == "rl" else self._mle()
@@ -88,10 +82,18 @@ class StageMaker:
             guard=guard if options.guard else None,
         )
 
+    def _context(self, reward: str) -> RewardContext:
+        return RewardContext(
+            stories=self._plan.training,
+            validation=self._plan.validation,
+            folder=self._narrator.run.rewards_folder / reward,
+            steps=self._plan.options.steps,
+        )
+
     def _prepare_rewards(self) -> None:
         run = self._narrator.run
         for term in self._terms:
-            term.prepare(self._context)
+            term.prepare(self._context(term.name))
         set_seed(self._plan.options.seed % 2**32)
         for term in self._terms:
             if isinstance(term.reward, LearnedReward):

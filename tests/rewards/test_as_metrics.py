@@ -1,4 +1,5 @@
 import json
+from math import exp
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,11 @@ def scored(storyctl):
 def test_reco_prints_the_papers_three_measures_and_signs_its_choices(scored, tiny_berts):
     result = scored("--metric", "reco", "--set", f"metric.coherence.model={tiny_berts}/headed").json
     scores = result["scores"]
-    assert (scores["relevance"], scores["expressiveness"]) == pytest.approx((100, 75))
-    assert scores["reco"] == pytest.approx(175 + scores["coherence"])
+    # The last sentence shares only its full stop with the longer one before it.
+    last = 1 - exp(1 - 8 / 5) * (1 / (2 * 4) * 1 / (4 * 3) * 1 / (8 * 2)) ** (1 / 3)
+    expected = (100, 100 * (1 + 0 + 1 + last) / 4)
+    assert (scores["relevance"], scores["expressiveness"]) == pytest.approx(expected)
+    assert scores["reco"] == pytest.approx(sum(expected) + scores["coherence"])
     assert all(part in result["signature"] for part in ("textblob-", "headed@", "references"))
 
 

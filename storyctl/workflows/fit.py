@@ -9,6 +9,7 @@ from storyctl.files.fields import canonical_split
 from storyctl.records import Story
 from storyctl.scoring.reward_mix import choose_rewards
 from storyctl.training.settings import TrainOptions
+from storyctl.training.stepper import make_accelerator
 from storyctl.workflows.dataset import DataOptions, open_dataset
 
 
@@ -34,6 +35,7 @@ def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> 
         steps=options.steps,
     )
     [term] = terms
+    make_accelerator(options.precision)
     term.check(context)
     term.prepare(context)
     if not output.exists():

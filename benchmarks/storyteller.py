@@ -1,4 +1,4 @@
-"""The manager-worker's training step and beam search, at the sizes of Hu et al. 2020.
+"""The manager-worker's MLE step, RL step and beam search, at the sizes of Hu et al. 2020.
 
     python benchmarks/storyteller.py STORIES.jsonl
 
@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -23,16 +24,28 @@ import torch
 from plain_manager_worker import PlainManagerWorker, in_plain_layout
 from torch import Tensor
 
-from storyctl.api import Batch, DecoderContext, Features, Photo, Story, StreamShape, Vocabulary
+from storyctl.api import (
+    Batch,
+    DecoderContext,
+    Features,
+    Photo,
+    RewardContext,
+    Story,
+    StreamShape,
+    Vocabulary,
+)
 from storyctl.files.story_lines import parse_story_lines
 from storyctl.files.text import read_json_lines
 from storyctl.nn.device import best_device
 from storyctl.nn.products import Multiplier
+from storyctl.scoring.examples import Examples
+from storyctl.scoring.reward_mix import choose_rewards
 from storyctl.scoring.tokenizers.vist import vist_tokens
 from storyctl.search.settings import SearchOptions
 from storyctl.search.writer import write_stories
 from storyctl.training.likelihood import MaximumLikelihood
-from storyctl.training.settings import StageOptions
+from storyctl.training.policy_gradient import PolicyGradient
+from storyctl.training.settings import RlOptions, StageOptions
 from storyctl.training.stepper import Stepper, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
 
@@ -75,6 +88,7 @@ def main() -> None:
     print(f"{DEVICE.type}, {torch.get_num_threads()} threads, float32")
     _training(decoder, batch, stories, arguments.repeats)
     _search(decoder, batch, stories, arguments.repeats)
+    _rl(decoder, batch, stories, arguments.repeats)
 
 
 def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeats: int) -> None:
@@ -115,14 +129,58 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
 
 
 def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeats: int) -> None:
-    # An untrained decoder never ends a sentence, so each is stopped at the real mean length.
-    words = sum(len(decoder.tokenizer.encode(s)) for story in stories for s in story.sentences)
-    options = SearchOptions(beam=5, max_length=round(words / STORIES / SENTENCES), block_ngrams=2)
+    options = SearchOptions(beam=5, max_length=_mean_length(decoder, stories), block_ngrams=2)
     write_stories(decoder.eval(), batch, options)
     work = _FOR_THE_FEATURES + decoder.goals * _FOR_A_GOAL + decoder.tokens * _FOR_A_TOKEN
     seconds, rate = _best_times({"ours": lambda: write_stories(decoder, batch, options)}, repeats)
     print(f"Beam 5 with bigram blocking, {STORIES} stories: {seconds['ours']:.3f} s")
     _print_against_products(seconds["ours"], work, rate, target=2)
+
+
+def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int) -> None:
+    options = RlOptions(max_length=_mean_length(decoder, every))
+    stories = every[: options.USUAL_BATCH]
+    features = batch.streams["visual"].values[: len(stories) * SENTENCES].cpu().numpy()
+    batch = Batch.of(stories, {"visual": Features(features)}, DEVICE)
+    terms = choose_rewards(["relevance", "expressiveness"], {"relevance": {"tagger": "textblob"}})
+    for term in terms:
+        term.prepare(RewardContext(stories=every))
+    objective = PolicyGradient(decoder, terms, Examples(every), options)
+    stepper = Stepper(make_accelerator("fp32"), objective, options)
+    decoder.goals = decoder.tokens = 0
+    stepper.step(batch, stories, options.rate)
+    human = sum(len(decoder.tokenizer.encode(s)) + 1 for story in stories for s in story.sentences)
+    # A sampled token is drawn and then learnt from. The features are multiplied once for all.
+    work = (
+        2 * _FOR_THE_FEATURES * len(stories) // STORIES
+        + (4 * decoder.goals + 3 * len(stories) * SENTENCES) * _FOR_A_GOAL
+        + (4 * decoder.tokens + 3 * human) * _FOR_A_TOKEN
+    )
+    # Random words would match nothing, so the rewards are timed on real sentences, all unseen,
+    # against five references a photo.
+    texts = [story.sentences for story in islice(cycle(every), len(stories) * options.group_size)]
+    rivals = [replace(s, photos=stories[n % len(stories)].photos) for n, s in enumerate(every * 2)]
+    examples = list(map(Examples(rivals[: len(texts)]).of, rivals[: len(texts)]))
+    fresh = iter(range(repeats))
+
+    def rewards() -> None:
+        mark = next(fresh)
+        marked = [[f"{row} {mark} {text}" for text in story] for row, story in enumerate(texts)]
+        for term in terms:
+            term.values(examples, marked)
+
+    jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "rewards": rewards}
+    seconds, rate = _best_times(jobs, repeats)
+    print(f"RL step of {len(stories)} stories, H = {options.group_size}: {seconds['ours']:.3f} s")
+    _print_against_products(seconds["ours"], work, rate, target=1.5)
+    share = seconds["rewards"] / seconds["ours"]
+    print(f"  relevance and expressiveness take {share:.1%} of that (target: under 5%)")
+
+
+def _mean_length(decoder: ManagerWorker, stories: list[Story]) -> int:
+    """An untrained decoder never ends a sentence, so each is stopped at the real mean length."""
+    words = sum(len(decoder.tokenizer.encode(s)) for story in stories for s in story.sentences)
+    return round(words / len(stories) / SENTENCES)
 
 
 def _best_times(

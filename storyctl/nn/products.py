@@ -84,6 +84,22 @@ class Affine(nn.Module):
         return product if self.bias is None else product + self.bias
 
 
+def speed_up_linears(model: nn.Module) -> None:
+    """Send the products of a pretrained model's `nn.Linear` layers the same way as `Affine`'s."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = _Linear
+
+
+class _Linear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not uses_onednn(self.weight) or autocast_dtype(inputs):
+            return super().forward(inputs)
+        product = _Product.apply(inputs.reshape(-1, self.in_features), self.weight.t())
+        product = product if self.bias is None else product.add_(self.bias)
+        return product.reshape(*inputs.shape[:-1], -1)
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, matrix: Tensor) -> Tensor:

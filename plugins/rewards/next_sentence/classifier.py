@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError
 from storyctl.errors import first_line
+from storyctl.nn.products import speed_up_linears
 from storyctl_plugins.encoders.hub import hub_file, optional_hub_file, quiet_transformers
 from storyctl_plugins.rewards.next_sentence.pairs import Pair
 
@@ -53,6 +54,7 @@ class PairClassifier(nn.Module):
                 f"Cannot use {folder} for coherence: {first_line(error)}",
                 hint="Name a BERT-like text encoder, such as google-bert/bert-base-uncased.",
             ) from error
+        speed_up_linears(self.model)
         positions = getattr(self.model.config, "max_position_embeddings", max_pieces + 2)
         self._max_pieces = min(max_pieces, positions - 2)
 

@@ -9,13 +9,15 @@ from torch.autograd.function import once_differentiable
 from storyctl.nn.policy import Policy
 from storyctl.nn.products import Multiplier, autocast_dtype
 
+_CACHED_NUMBERS = 7_500_000
+
 
 def target_log_probs(
     states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Policy
 ) -> Tensor:
-    """`policy.log_probs(states @ weight, targets, steps)`, in one [N, V] buffer.
+    """`policy.log_probs(states @ weight, targets, steps)`, keeping one [N, V] table.
 
-    Autograd would make four. The buffer is used up, so the result can be differentiated once.
+    Autograd would make four. On a CPU the table is in blocks, each finished while it is in cache.
     """
     if policy.temperature != 1:
         states = states / policy.temperature
@@ -28,20 +30,30 @@ class _TargetLogProbs(torch.autograd.Function):
         ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Policy
     ) -> Tensor:
         ctx.precision = autocast_dtype(states)
-        table = Multiplier(weight, ctx.precision, packed_for=len(states))(states)
-        policy.forbid(table, steps)
-        torch.log_softmax(table, dim=1, out=table)
-        ctx.save_for_backward(states, weight, targets, table)
-        return table.gather(1, targets[:, None]).squeeze(1)
+        ctx.rows = len(states) if states.is_cuda else max(1, _CACHED_NUMBERS // weight.shape[1])
+        emit = Multiplier(weight, ctx.precision, packed_for=min(ctx.rows, len(states)))
+        found, tables = [], []
+        blocks = (part.split(ctx.rows) for part in (states, targets[:, None], steps))
+        for state, target, step in zip(*blocks, strict=True):
+            table = emit(state)
+            policy.forbid(table, step)
+            # A target's probability may underflow, but that of the likeliest token cannot.
+            below_best = table.gather(1, target)[:, 0] - table.amax(dim=1)
+            torch.softmax(table, dim=1, out=table)
+            found.append(below_best + table.amax(dim=1).log())
+            tables.append(table.scatter_add_(1, target, table.new_full(target.shape, -1)))
+        ctx.save_for_backward(states, weight, *tables)
+        return torch.cat(found)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        states, weight, targets, table = ctx.saved_tensors
-        errors = table.exp_()
-        errors[torch.arange(len(targets), device=targets.device), targets] -= 1
+        states, weight, *errors = ctx.saved_tensors
         # Scaling the narrow matrices saves a pass over the wide one.
         scale = -gradient[:, None]
-        to_states = Multiplier(weight.t(), ctx.precision, packed_for=len(states))(errors) * scale
-        to_weight = Multiplier(errors, ctx.precision)((states * scale).t())
+        absorb = Multiplier(weight.t(), ctx.precision, packed_for=len(errors[0]))
+        to_states = torch.cat([absorb(block) for block in errors]) * scale
+        to_weight = torch.zeros_like(weight)
+        for block, scaled in zip(errors, (states * scale).split(ctx.rows), strict=True):
+            to_weight += Multiplier(block, ctx.precision)(scaled.t())
         return to_states, to_weight, None, None, None

@@ -27,8 +27,10 @@ def best_tokens(log_probs: Tensor, count: int) -> Tensor:
 
 def drawn_tokens(log_probs: Tensor, uniforms: Sequence[float], options: SearchOptions) -> Tensor:
     """One token a row [N, 1]: temperature, then top-k, then the nucleus, then the row's draw."""
-    shifted = log_probs - log_probs.amax(dim=1, keepdim=True)
-    weights = shifted.div_(max(options.temperature, 1e-30)).exp_()
+    if options.temperature != 1:
+        shifted = log_probs - log_probs.amax(dim=1, keepdim=True)
+        log_probs = shifted.div_(max(options.temperature, 1e-30))
+    weights = log_probs.softmax(dim=1)
     tokens = None
     if options.top_k:
         tokens = best_tokens(weights, options.top_k)

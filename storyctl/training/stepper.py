@@ -10,6 +10,7 @@ from accelerate.state import AcceleratorState, is_initialized
 
 from storyctl.errors import StoryctlError
 from storyctl.reporting import warn
+from storyctl.training.allocator import keep_freed_memory
 from storyctl.training.objective import Objective, Tally
 from storyctl.training.settings import StageOptions
 
@@ -40,6 +41,8 @@ class Stepper:
     ) -> None:
         self._accelerator, self._clip = accelerator, options.clip
         objective.to(accelerator.device)
+        if accelerator.device.type == "cpu":
+            keep_freed_memory()
         self._parameters = [weight for weight in objective.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(
             self._parameters,

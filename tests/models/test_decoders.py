@@ -1,3 +1,4 @@
+from copy import deepcopy
 from random import Random
 
 import pytest
@@ -5,7 +6,9 @@ import torch
 from plain_manager_worker import PlainManagerWorker, in_plain_layout
 
 from models.toys import TinyTransformer, random_batch, random_manager_worker
-from storyctl.api import StoryctlError, Stream, Vocabulary, VocabularyOptions
+from storyctl.api import Policy, StoryctlError, Stream, Vocabulary, VocabularyOptions
+from storyctl.nn import output
+from storyctl.nn.products import speed_up_linears
 from storyctl.testing import check_decoder
 from storyctl_plugins.decoders.arel import Arel
 from storyctl_plugins.decoders.hsrl import Hsrl
@@ -151,3 +154,26 @@ def test_a_small_dataset_lowers_the_threshold_unless_it_is_set():
     assert vocabulary.decode(vocabulary.encode("a rare bird")) == "a rare bird"
     with pytest.raises(StoryctlError, match="No word occurs 2 times"):
         Vocabulary.fit(["a rare bird"], VocabularyOptions(min_count=2))
+
+
+def test_the_output_layer_in_blocks_equals_autograd_even_where_a_chance_underflows(monkeypatch):
+    monkeypatch.setattr(output, "_CACHED_NUMBERS", 3 * 7)
+    torch.manual_seed(0)
+    states, weight = (torch.randn(10, 4) * 60).requires_grad_(), torch.randn(4, 7).requires_grad_()
+    targets, steps, shares = torch.randint(2, 7, (10,)), torch.arange(10), torch.randn(10)
+    policy = Policy(temperature=0.5, banned=(0,), end=1, min_length=4)
+    ours = output.target_log_probs(states, weight, targets, steps, policy)
+    plain = policy.log_probs(states @ weight, targets, steps)
+    assert plain.min() < -200
+    found, expected = (
+        torch.autograd.grad(side @ shares, [states, weight]) for side in (ours, plain)
+    )
+    torch.testing.assert_close((ours, *found), (plain, *expected), rtol=1e-3, atol=1e-3)
+
+
+def test_sped_up_linear_layers_keep_their_values_and_gradients():
+    plain = torch.nn.Sequential(torch.nn.Linear(5, 4), torch.nn.Linear(4, 3, bias=False))
+    speed_up_linears(ours := deepcopy(plain))
+    inputs = torch.randn(2, 6, 5)
+    torch.testing.assert_close(ours(inputs), plain(inputs))
+    torch.testing.assert_close(*(gradients_of(m, m(inputs).square().sum()) for m in (ours, plain)))

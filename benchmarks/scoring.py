@@ -8,24 +8,14 @@ The files are in AREL's JSON format. Needs Java, and Linux or macOS.
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+
+from process_cost import Cost, run_python
 
 COPIES = 10
 _BASELINE = Path(__file__).with_name("scoring_pycocoevalcap.py")
-
-
-class Cost(NamedTuple):
-    """`cpu` includes child processes, and `megabytes` is the peak of the largest one."""
-
-    seconds: float
-    cpu: float
-    megabytes: float
 
 
 def main() -> None:
@@ -46,9 +36,11 @@ def main() -> None:
             "score, 10x the items": _storyctl("score", copies[:1], copies[1]),
             "compare": _storyctl("compare", given.files, references),
         }
-        cold, ours = _run(commands["score"])
+        cold, ours = run_python(commands["score"])
         # The commands take turns, so that a busy moment slows them alike.
-        rounds = [{name: _run(c) for name, c in commands.items()} for _ in range(given.repeats)]
+        rounds = [
+            {name: run_python(c) for name, c in commands.items()} for _ in range(given.repeats)
+        ]
     costs = {
         name: Cost(*map(median, zip(*(each[name][0] for each in rounds), strict=True)))
         for name in commands
@@ -84,20 +76,6 @@ def _copied(path: Path, folder: Path) -> Path:
     with tempfile.NamedTemporaryFile("w", dir=folder, suffix=".json", delete=False) as file:
         json.dump(copies, file)
     return Path(file.name)
-
-
-def _run(arguments: list[str | Path]) -> tuple[Cost, bytes]:
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        with subprocess.Popen([sys.executable, *arguments], stdout=output, stderr=log) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        output.seek(0)
-        log.seek(0)
-        if status:
-            sys.exit(log.read().decode(errors="replace"))
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        return Cost(seconds, usage.ru_utime + usage.ru_stime, peak), output.read()
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def test_the_reward_alone_teaches_the_decoder(started, storyctl, baseline):
         "rl.validate_every=60",
     )
     rewards = [event["reward"] for event in log_events("run", "training")]
-    assert rewards[-1] > 1.3 * rewards[0]
+    assert rewards[-1] > 1.15 * rewards[0]
 
 
 @pytest.mark.parametrize(

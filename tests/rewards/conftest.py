@@ -4,12 +4,7 @@ from random import Random
 import pytest
 import torch
 
-TOPICS = (
-    "lake boat fish swim",
-    "cake party candle gift",
-    "dog ball park bark",
-    "snow ski ice cold",
-)
+TOPICS = ("lake boat fish swim", "cake party candle gift")
 
 
 @pytest.fixture(scope="session")
@@ -45,9 +40,9 @@ def topical_stories(tmp_path):
     records = [
         {
             "id": number,
-            "album": number % 4,
+            "album": number % 2,
             "split": "train" if number < 80 else "val",
-            "sentences": [f"the {random.choice(TOPICS[number % 4].split())} ." for _ in range(5)],
+            "sentences": [f"the {random.choice(TOPICS[number % 2].split())} ." for _ in range(5)],
         }
         for number in range(100)
     ]

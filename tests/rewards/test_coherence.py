@@ -21,7 +21,7 @@ HUMANS = [story("a", *WRITTEN)]
 
 
 def fitting(tiny_berts, stories, *more):
-    settings = [f"model={tiny_berts / 'bare'}", "rate=0.01", "epochs=15"]
+    settings = [f"model={tiny_berts / 'bare'}", "rate=0.003", "epochs=15"]
     return [
         "fit",
         "coherence",

@@ -37,9 +37,7 @@ def main() -> None:
             _write_dataset(Path("data"), count)
             for name, arguments in commands.items():
                 peaks[name].append(run_python(["-m", "storyctl", *arguments])[0].megabytes)
-    print(
-        f"Peak MB with {given.backbone}, at {given.photos:,} and {FACTOR * given.photos:,} photos"
-    )
+    print(f"Peak MB, {given.backbone}, at {given.photos:,} and {FACTOR * given.photos:,} photos")
     for name, (few, many) in peaks.items():
         print(f"  {name:8}{few:7.0f}{many:7.0f}  {many / few:.2f}x (target: under {MOST_GROWTH})")
 

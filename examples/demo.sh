@@ -10,7 +10,7 @@ show() {
 }
 
 show storyctl extract
-show storyctl train
+show storyctl train --reward reco
 show storyctl score preds.json
 show storyctl sample data/photos/coffee.jpg data/photos/cat.jpg data/photos/galaxies.jpg
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from storyctl.api import StoryctlError
 from storyctl.cli.main import run
 
 
@@ -31,6 +32,20 @@ def real_data():
     if not folder:
         pytest.skip("set STORYCTL_TEST_DATA to the folder of real datasets")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """Download a real model, or skip the test where the hub cannot be reached."""
+    from storyctl_plugins.encoders.hub import hub_file
+
+    def fetch(name):
+        try:
+            hub_file(name, "model.safetensors", revision=None)
+        except StoryctlError as error:
+            pytest.skip(error.message)
+
+    return fetch
 
 
 @dataclass

@@ -22,7 +22,7 @@ class VistReader(Reader):
         return bool(_annotation_files(path))
 
     def read(self, path: Path) -> list[Story]:
-        if path.is_file() and not path.name.endswith(_ENDING):
+        if path.is_file() and not _is_annotations(path):
             path = path.resolve()
         files_by_stem = index_by_stem(_dataset_root(path))
 
@@ -53,16 +53,20 @@ class VistReader(Reader):
 def _annotation_files(path: Path) -> list[Path]:
     if not path.is_dir():
         # A workspace's `data` may be a link to the file.
-        return [file for file in (path, path.resolve()) if file.name.endswith(_ENDING)][:1]
+        return [file for file in (path, path.resolve()) if _is_annotations(file)][:1]
     # Globbing every child would list each of the 210,000 photos.
     folders = [path, path / "sis", *(path / name / "sis" for name in ("annotations", "SIS"))]
     folders.append(path / "annotations")
     return [
         file
         for folder in folders
-        for file in sorted(folder.glob(f"*{_ENDING}"))
-        if not file.name.startswith(".")
+        for file in sorted(folder.glob("*.[jJ][sS][oO][nN]"))
+        if _is_annotations(file)
     ]
+
+
+def _is_annotations(file: Path) -> bool:
+    return file.name.lower().endswith(_ENDING) and not file.name.startswith(".")
 
 
 def _dataset_root(path: Path) -> Path:

@@ -11,6 +11,7 @@ from storyctl.contracts.tokenizer import Tokenizer
 from storyctl.errors import StoryctlError, counted
 from storyctl.options import Options
 from storyctl.reporting import note
+from storyctl.scoring.preparation import tidy
 from storyctl.scoring.tokenizers.vist import vist_tokens
 from storyctl.storage.manifest import Manifest
 
@@ -47,7 +48,7 @@ class Vocabulary(Tokenizer):
 
     @classmethod
     def fit(cls, sentences: Iterable[str], options: VocabularyOptions) -> Self:
-        counts = Counter(word for sentence in sentences for word in vist_tokens(sentence))
+        counts = Counter(word for sentence in sentences for word in vist_tokens(tidy(sentence)))
         least = options.min_count or _USUAL_MIN_COUNT
         # The usual threshold leaves a small dataset with little but "the" and "a".
         while options.min_count is None and _unknown_share(counts, least) > _MOST_UNKNOWN:
@@ -72,7 +73,7 @@ class Vocabulary(Tokenizer):
         _StoredVocabulary(words=self._words[len(_SPECIALS) :]).write(folder / _FILE, indent=0)
 
     def encode(self, sentence: str) -> list[int]:
-        words = vist_tokens(sentence)[: self._max_words]
+        words = vist_tokens(tidy(sentence))[: self._max_words]
         return [self._ids.get(word, self.unknown) for word in words]
 
     def decode(self, tokens: Sequence[int]) -> str:

@@ -177,3 +177,8 @@ def test_sped_up_linear_layers_keep_their_values_and_gradients():
     inputs = torch.randn(2, 6, 5)
     torch.testing.assert_close(ours(inputs), plain(inputs))
     torch.testing.assert_close(*(gradients_of(m, m(inputs).square().sum()) for m in (ours, plain)))
+
+
+def test_stray_characters_make_no_new_words():
+    vocabulary = Vocabulary.fit(["the caf\u00e9 ."], VocabularyOptions())
+    assert vocabulary.decode(vocabulary.encode("The\u00a0cafe\u0301\u200b.\0")) == "the caf\u00e9 ."

@@ -146,12 +146,14 @@ class StageLoop:
         signs = stage.guard(schedule.first_values, values) if stage.guard else []
         sign = -1 if stage.options.select == "loss" else 1
         best = self._best
-        if best is None or best.value is None or (sign * value > sign * best.value and not signs):
+        is_better = best is None or best.value is None or sign * value > sign * best.value
+        if best is None or ((is_better or stage.options.keep == "last") and not signs):
             self._best = best = Checkpoint(step=self._step, value=value)
             save_checkpoint(self._best_file, best, stage.objective.product)
         extras = {"stories": stories, "collapse": signs}
         self._log_event("validation", values, **{k: v for k, v in extras.items() if v})
-        verdict = "best so far" if best.step == self._step else f"best at step {best.step:,}"
+        kept = "best so far" if stage.options.keep == "best" else "kept"
+        verdict = kept if best.step == self._step else f"best at step {best.step:,}"
         note(f"Step {self._step:,}: validation {_describe(values)} ({verdict}).")
         for story in stories[:1]:
             note(f"  {story}")

@@ -49,6 +49,7 @@ class StageOptions(Options):
     steps: int | None = Field(None, ge=0)
     validate_every: int | None = Field(None, ge=1)
     select: str = "loss"
+    keep: Literal["best", "last"] = "best"
 
 
 class RlOptions(StageOptions):

@@ -184,3 +184,8 @@ def test_real_datasets_are_read_whole(real_data, path, stories, photos):
     assert (len(dataset.stories), len(dataset.photos())) == (stories, photos)
     assert all(len(story.photos) == len(story.sentences) == 5 for story in dataset.stories)
     assert all(photo.path.is_file() for photo in dataset.photos())
+
+
+def test_vist_files_are_found_whatever_the_case_of_their_names():
+    write_vist([annotation(1, 0)], "vist/sis/Test.Story-in-Sequence.JSON")
+    assert [story.split for story in open_dataset(Path("vist")).stories] == ["test"]

@@ -159,6 +159,15 @@ def test_step_zero_stays_the_best_until_it_is_beaten(trained, storyctl):
     assert "No validation beat step 0" in outcome.stderr and same_tensors(trained, "wild", "best")
 
 
+def test_the_last_weights_can_be_kept_though_they_are_worse(trained, storyctl):
+    settings = ["--set", "mle.rate=5", "--set", "mle.keep=last", "--steps", 3]
+    [stage] = storyctl("train", "--from", trained, "--run", "run", *settings, "--json").json[
+        "stages"
+    ]
+    assert stage["best_step"] == 3
+    assert stage["best_value"] > log_events("run", "validation")[0]["loss"]
+
+
 def test_divergence_is_a_short_error_that_keeps_the_best_weights(workspace, storyctl, monkeypatch):
     monkeypatch.setattr(Accelerator, "clip_grad_norm_", lambda *_: torch.tensor(torch.nan))
     outcome = storyctl("train", "--run", "run")

@@ -85,7 +85,10 @@ class Arel(LearnedReward):
             pooled.append(
                 highest.scatter_reduce(0, owners[:, None].expand_as(found), found, "amax")
             )
-        score = self.output(self.dropout(torch.cat([*pooled, photos], dim=1)))[:, 0].float()
+        joined = self.dropout(torch.cat([*pooled, photos], dim=1))
+        # In half precision, sentences about one photo would often tie.
+        with torch.autocast(joined.device.type, enabled=False):
+            score = self.output(joined.float())[:, 0]
         return score.tanh() if self.options.squash == "tanh" else nn.functional.softsign(score)
 
     def signature(self) -> dict[str, object]:

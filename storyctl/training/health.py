@@ -29,7 +29,11 @@ def text_tallies(stories: Sequence[Sequence[str]]) -> dict[str, Tally]:
 
 
 def signs_of_collapse(
-    first: Mapping[str, float], now: Mapping[str, float], *, human_length: float
+    first: Mapping[str, float],
+    now: Mapping[str, float],
+    *,
+    human_length: float,
+    learns_likelihood: bool,
 ) -> list[str]:
     """How the validation values `now` have gone wrong since those of step 0."""
     shortest, longest = sorted([first["length"], human_length])
@@ -38,7 +42,8 @@ def signs_of_collapse(
         "entropy": not first["entropy"] / 10 <= now["entropy"] <= first["entropy"] * 2 + 1,
         "repeats": now["repeats"] > first["repeats"] + _RISE_IN_SHARE,
         "bad-endings": now["bad-endings"] > first["bad-endings"] + _RISE_IN_SHARE,
-        "loss": now["loss"] > first["loss"] * 3 + 1,
+        # A reward alone may move far from the human sentences and still write well.
+        "loss": learns_likelihood and now["loss"] > first["loss"] * 1.5 + 0.5,
     }
     return [
         f"{name} went from {first[name]:.2f} to {now[name]:.2f}"

@@ -70,7 +70,11 @@ class StageMaker:
         stride = (
             1 if options.select == "loss" else ceil(len(plan.measurable) / _STORIES_FOR_ENTROPY)
         )
-        guard = partial(signs_of_collapse, human_length=human.total / human.size)
+        guard = partial(
+            signs_of_collapse,
+            human_length=human.total / human.size,
+            learns_likelihood=options.mle_weight > 0,
+        )
         return Stage(
             name="rl",
             objective=PolicyGradient(self._decoder, self._terms, Examples(plan.training), options),

@@ -147,9 +147,15 @@ def test_the_health_of_a_text_is_counted():
     tallies = text_tallies([["a bike with a .", "a bike with bells", ""]])
     assert tallies == {"length": (9, 3), "repeats": (1, 5), "bad-endings": (2, 3)}
     sound = {"length": 10, "entropy": 2, "repeats": 0.1, "bad-endings": 0, "loss": 3}
-    assert signs_of_collapse(sound, sound | {"length": 13}, human_length=11) == []
-    signs = signs_of_collapse(sound, sound | {"length": 2, "entropy": 0.1}, human_length=11)
-    assert [sign.split()[0] for sign in signs] == ["length", "entropy"]
+
+    def signs(learns_likelihood=True, **now):
+        found = signs_of_collapse(
+            sound, sound | now, human_length=11, learns_likelihood=learns_likelihood
+        )
+        return [sign.split()[0] for sign in found]
+
+    assert signs(length=13, loss=3.5) == signs(loss=6, learns_likelihood=False) == []
+    assert signs(length=2, entropy=0.1, loss=6) == ["length", "entropy", "loss"]
 
 
 @pytest.mark.parametrize(

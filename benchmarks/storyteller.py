@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
@@ -51,6 +52,7 @@ from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorke
 
 STORIES, SENTENCES, FEATURES, WORDS, EMBEDDING, HIDDEN = 64, 5, 2048, 12_977, 300, 512
 DEVICE = best_device()
+_SIDE = 2048
 
 # Multiply-adds of one row of each product that no implementation can avoid.
 _FOR_A_STORY = FEATURES * 5 * HIDDEN
@@ -122,7 +124,7 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
     # Features need no gradient, so their products are done twice and the others three times.
     work = 2 * _FOR_THE_FEATURES + 3 * (STORIES * SENTENCES * _FOR_A_GOAL + tokens * _FOR_A_TOKEN)
     jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "plain": plain_step}
-    seconds, rate = _best_times(jobs, repeats)
+    seconds, rate = _best_times(jobs, repeats, work)
     print(f"MLE step of {tokens:,} tokens: {seconds['ours']:.3f} s, plain {seconds['plain']:.3f} s")
     print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed (target: at least 3)")
     _print_against_products(seconds["ours"], work, rate, target=1.3)
@@ -132,7 +134,9 @@ def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeat
     options = SearchOptions(beam=5, max_length=_mean_length(decoder, stories), block_ngrams=2)
     write_stories(decoder.eval(), batch, options)
     work = _FOR_THE_FEATURES + decoder.goals * _FOR_A_GOAL + decoder.tokens * _FOR_A_TOKEN
-    seconds, rate = _best_times({"ours": lambda: write_stories(decoder, batch, options)}, repeats)
+    seconds, rate = _best_times(
+        {"ours": lambda: write_stories(decoder, batch, options)}, repeats, work
+    )
     print(f"Beam 5 with bigram blocking, {STORIES} stories: {seconds['ours']:.3f} s")
     _print_against_products(seconds["ours"], work, rate, target=2)
 
@@ -170,7 +174,7 @@ def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int
             term.values(examples, marked)
 
     jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "rewards": rewards}
-    seconds, rate = _best_times(jobs, repeats)
+    seconds, rate = _best_times(jobs, repeats, work)
     print(f"RL step of {len(stories)} stories, H = {options.group_size}: {seconds['ours']:.3f} s")
     _print_against_products(seconds["ours"], work, rate, target=1.5)
     share = seconds["rewards"] / seconds["ours"]
@@ -184,22 +188,35 @@ def _mean_length(decoder: ManagerWorker, stories: list[Story]) -> int:
 
 
 def _best_times(
-    jobs: Mapping[str, Callable[[], object]], repeats: int
+    jobs: Mapping[str, Callable[[], object]], repeats: int, work: int
 ) -> tuple[dict[str, float], float]:
-    """Each job's best time, taking turns, and the best rate of a large square product."""
-    side = 2048
-    square = torch.randn(side, side, device=DEVICE)
-    packed = Multiplier(square, None, packed_for=side)
-    products = {"torch.mm": lambda: square @ square, "packed": lambda: packed(square)}
+    """Each job's best time, taking turns, and the best rate of large square products.
+
+    The products do about as much `work` as a job, since a short burst is faster than any step.
+    """
+    square, count = torch.randn(_SIDE, _SIDE, device=DEVICE), round(work / _SIDE**3)
+    packed = Multiplier(square, None, packed_for=_SIDE)
+    fastest = min(
+        (square.mm, packed), key=lambda f: min(_seconds(partial(f, square)) for _ in range(3))
+    )
+
+    def products() -> None:
+        for _ in range(count):
+            fastest(square)
+
     best: dict[str, float] = {}
     for _ in range(repeats):
-        for name, job in {**jobs, **products}.items():
-            started = time.perf_counter()
-            job()
-            if DEVICE.type == "cuda":
-                torch.cuda.synchronize()
-            best[name] = min(best.get(name, np.inf), time.perf_counter() - started)
-    return best, side**3 / min(best[name] for name in products)
+        for name, job in {**jobs, "products": products}.items():
+            best[name] = min(best.get(name, np.inf), _seconds(job))
+    return best, count * _SIDE**3 / best["products"]
+
+
+def _seconds(job: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    job()
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
 
 
 def _print_against_products(seconds: float, work: int, rate: float, *, target: float) -> None:

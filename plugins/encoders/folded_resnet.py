@@ -6,7 +6,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torchvision.models import ResNet
 
-from storyctl.nn.products import uses_onednn
+from storyctl.nn.products import Multiplier, uses_onednn
 
 from . import winograd
 
@@ -23,14 +23,16 @@ class FoldedResNet(nn.Module):
 
     def __init__(self, model: ResNet) -> None:
         super().__init__()
-        self.stem = _FoldedConvolution(model.conv1, model.bn1, relu=True)
-        self.pool = model.maxpool
-        stages = (model.layer1, model.layer2, model.layer3, model.layer4)
-        self.blocks = nn.Sequential(*(_Block(block) for stage in stages for block in stage))
+        stem = _FoldedConvolution(model.conv1, model.bn1, relu=True)
+        self.early = nn.Sequential(stem, model.maxpool, *map(_Block, model.layer1 + model.layer2))
+        self.late = nn.Sequential(*map(_Block, model.layer3 + model.layer4))
 
     def forward(self, pixels: Tensor) -> Tensor:
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-        return self.blocks(self.pool(self.stem(pixels))).mean(dim=(2, 3))
+        # Early maps are large, and only one photo's fit in a CPU's cache. Late on the weights are
+        # large instead, and are best read once for many photos.
+        parts = pixels.split(1) if pixels.is_cpu else [pixels]
+        return self.late(torch.cat([self.early(part) for part in parts])).mean(dim=(2, 3))
 
 
 class _Block(nn.Module):
@@ -80,7 +82,7 @@ class _FoldedConvolution(nn.Module):
         geometry = (convolution.kernel_size, self._stride, self._dilation, self._groups)
         is_plain = geometry == ((3, 3), [1, 1], [1, 1], 1)
         self._suits_winograd = is_plain and convolution.in_channels >= _WINOGRAD_CHANNELS
-        self._winograd_kernel: Tensor | None = None
+        self._winograd_kernel: list[Multiplier] | None = None
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         """`residual` is overwritten."""

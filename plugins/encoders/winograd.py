@@ -10,20 +10,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from storyctl.nn.products import Multiplier
+
 # With infinity, the seven points of interpolation. Larger tiles lose too much in float32.
 _POINTS = (0.0, 1.0, -1.0, 2.0, 0.5, -0.5)
 _TILE = 5
 _SPAN = _TILE + 2
+_USUAL_TILES = 72
 
 
-def transform_kernel(weight: Tensor) -> Tensor:
-    """[out, in, 3, 3] to [49, in, out], which is done once."""
+def transform_kernel(weight: Tensor) -> list[Multiplier]:
+    """[out, in, 3, 3] to 49 matrices [in, out], which is done once."""
     powers = _powers(3)
     flat = weight.permute(2, 3, 1, 0).reshape(9, -1)
-    return (torch.kron(powers, powers).float() @ flat).view(_SPAN**2, weight.shape[1], -1)
+    places = (torch.kron(powers, powers).float() @ flat).view(_SPAN**2, weight.shape[1], -1)
+    return [Multiplier(matrix, None, packed_for=_USUAL_TILES) for matrix in places]
 
 
-def convolve(inputs: Tensor, kernel: Tensor) -> Tensor:
+def convolve(inputs: Tensor, kernel: list[Multiplier]) -> Tensor:
     """`conv2d` with stride 1 and padding 1, from and to channels-last [P, C, side, side]."""
     photos, channels, side, _ = inputs.shape
     spread, gather = _transforms(side)
@@ -31,7 +35,8 @@ def convolve(inputs: Tensor, kernel: Tensor) -> Tensor:
     rows = spread @ inputs.permute(0, 2, 3, 1).reshape(photos, side, -1)
     tiled = (spread @ rows.view(-1, side, channels)).view(photos, tiles, _SPAN, tiles, _SPAN, -1)
     # One matrix product for each of a tile's 49 places, over all tiles of all photos.
-    products = tiled.permute(2, 4, 0, 1, 3, 5).reshape(_SPAN**2, -1, channels) @ kernel
+    places = tiled.permute(2, 4, 0, 1, 3, 5).reshape(_SPAN**2, -1, channels)
+    products = torch.stack([times(rows) for times, rows in zip(kernel, places, strict=True)])
     tiled = products.view(_SPAN, _SPAN, photos, tiles, tiles, -1).permute(2, 3, 0, 4, 1, 5)
     columns = gather @ tiled.reshape(photos * len(spread), len(spread), -1)
     outputs = gather @ columns.view(photos, len(spread), -1)

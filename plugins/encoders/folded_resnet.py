@@ -78,7 +78,7 @@ class _FoldedConvolution(nn.Module):
         self._padding = [int(side) for side in convolution.padding]
         self._stride, self._dilation = list(convolution.stride), list(convolution.dilation)
         self._groups, self._relu = convolution.groups, relu
-        self._packed: Tensor | None = None
+        self._packed: tuple[list[int], Tensor] | None = None
         geometry = (convolution.kernel_size, self._stride, self._dilation, self._groups)
         is_plain = geometry == ((3, 3), [1, 1], [1, 1], 1)
         self._suits_winograd = is_plain and convolution.in_channels >= _WINOGRAD_CHANNELS
@@ -110,11 +110,12 @@ class _FoldedConvolution(nn.Module):
     def _fused(self, inputs: Tensor, residual: Tensor | None) -> Tensor:
         onednn = torch.ops.mkldnn
         geometry = (self._padding, self._stride, self._dilation, self._groups)
-        if self._packed is None:
-            # oneDNN's best layout for the weights depends on the size of the input.
-            shape = list(inputs.shape)
-            self._packed = onednn._reorder_convolution_weight(self.weight, *geometry, shape)
-        parameters = (self._packed, self.bias, *geometry)
+        shape, packed = list(inputs.shape), self._packed
+        # oneDNN's best layout for the weights depends on the size of the input.
+        if packed is None or packed[0] != shape:
+            packed = shape, onednn._reorder_convolution_weight(self.weight, *geometry, shape)
+            self._packed = packed
+        parameters = (packed[1], self.bias, *geometry)
         if residual is None:
             activation = "relu" if self._relu else "none"
             return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")

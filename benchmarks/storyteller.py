@@ -196,9 +196,8 @@ def _best_times(
     """
     square, count = torch.randn(_SIDE, _SIDE, device=DEVICE), round(work / _SIDE**3)
     packed = Multiplier(square, None, packed_for=_SIDE)
-    fastest = min(
-        (square.mm, packed), key=lambda f: min(_seconds(partial(f, square)) for _ in range(3))
-    )
+    ways: list[Callable[[Tensor], Tensor]] = [square.mm, packed]
+    fastest = min(ways, key=lambda f: min(_seconds(partial(f, square)) for _ in range(3)))
 
     def products() -> None:
         for _ in range(count):

@@ -18,6 +18,7 @@ from storyctl.workflows.metric_choice import choose_metrics
 DEFAULT_DECODER = "manager-worker"
 _FEW_STORIES = 1000
 _RL_EPOCHS_ON_FEW_STORIES = 3
+_RATE_ON_FEW_STORIES = 2e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +47,20 @@ class Method:
         rl = self.stages.get("rl")
         return rl.rewards if isinstance(rl, RlOptions) else ()
 
-    def fitted_to(self, stories: int, steps: int | None) -> Self:
-        """On a few stories, RL finds nothing more after some epochs, and its steps are dear."""
-        rl = self.stages.get("rl")
-        if rl is None or stories >= _FEW_STORIES:
+    def fitted_to(self, stories: int, steps: int | None, *, is_warm: bool) -> Self:
+        """Change the defaults that do not suit a few stories."""
+        if stories >= _FEW_STORIES:
             return self
-        if steps is not None or {"epochs", "steps"} & rl.model_fields_set:
-            return self
-        shorter = rl.model_copy(update={"epochs": _RL_EPOCHS_ON_FEW_STORIES})
-        return replace(self, stages=self.stages | {"rl": shorter})
+        stages = dict(self.stages)
+        mle, rl = stages.get("mle"), stages.get("rl")
+        # At the paper's rate, validation stops improving before more than word counts are learnt.
+        if mle and not is_warm and "rate" not in mle.model_fields_set:
+            stages["mle"] = mle.model_copy(update={"rate": _RATE_ON_FEW_STORIES})
+            note(f"These are few stories: mle.rate is {_RATE_ON_FEW_STORIES}. Expect poor text.")
+        # RL finds nothing more after some epochs, and its steps are dear.
+        if rl and steps is None and not {"epochs", "steps"} & rl.model_fields_set:
+            stages["rl"] = rl.model_copy(update={"epochs": _RL_EPOCHS_ON_FEW_STORIES})
+        return replace(self, stages=stages)
 
     def limits(self, steps: int | None) -> dict[str, int | None]:
         """Raising these continues a run."""

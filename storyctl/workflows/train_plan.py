@@ -59,7 +59,7 @@ def plan_training(config: Config) -> TrainPlan:
     training = _without_bad_photos(training, "training", feed, dataset, data_options)
     measurable = _without_bad_photos(validation, "validation", feed, dataset, data_options)
 
-    method = method.fitted_to(len(training), options.steps)
+    method = method.fitted_to(len(training), options.steps, is_warm=parent is not None)
     settings = {
         "data": _digest([_texts(training), _texts(measurable)]),
         "features": store.encoder.fingerprint,

@@ -151,6 +151,13 @@ def test_a_warm_start_keeps_the_weights_and_uses_the_new_rate(trained, storyctl)
     assert resized.status == 1 and "do not fit" in resized.stderr
 
 
+def test_few_stories_raise_the_default_rate_of_a_new_run_only(workspace, storyctl):
+    (workspace / "storyctl.toml").write_text("[decoder]\nhidden = 8\n[search]\nmax_length = 6")
+    assert "few stories" in storyctl("train", "--run", "new", "--steps", 1).stderr
+    storyctl("train", "--run", "warm", "--from", "new", "--steps", 1)
+    assert [log_events(run)[0]["rate"] for run in ("new", "warm")] == [2e-3, 2e-4]
+
+
 def test_step_zero_stays_the_best_until_it_is_beaten(trained, storyctl):
     settings = ["--set", "mle.rate=50", "--set", "mle.patience=2"]
     outcome = storyctl("train", "--from", trained, "--run", "wild", *settings, "--json")

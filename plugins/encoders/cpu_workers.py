@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-PHOTOS_A_WORKER = 8
+PHOTOS_A_WORKER = 16
 # Each worker holds its own activations, so further cores join these workers' teams instead.
 _MOST_WORKERS = 16
 

@@ -16,7 +16,7 @@ from storyctl.nn.products import Multiplier
 _POINTS = (0.0, 1.0, -1.0, 2.0, 0.5, -0.5)
 _TILE = 5
 _SPAN = _TILE + 2
-_USUAL_TILES = 72
+_USUAL_TILES = 144
 
 
 def transform_kernel(weight: Tensor) -> list[Multiplier]:

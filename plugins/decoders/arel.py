@@ -96,9 +96,6 @@ class Arel(RowDecoder[_Rows, _Photos]):
         rises = epoch // self.options.sampling_epochs if stage == "mle" else 0
         self._sampling = min(self.options.sampling_most, rises * self.options.sampling_rise)
 
-    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
-        return self.forward(batch, sentences, policy).log_probs
-
     def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
         alone = [[sentence] for story in sentences for sentence in story]
         packed = pack_sentences(alone, self.tokenizer.start, batch.mask.device)

@@ -22,6 +22,7 @@ from storyctl.api import (
     TeacherForced,
     VocabularyOptions,
 )
+from storyctl.nn.batch import story_means
 from storyctl.nn.lstm import lstm_cell
 from storyctl.nn.output import target_log_probs
 from storyctl.nn.packing import pack_sentences
@@ -122,9 +123,6 @@ class Hsrl(RowDecoder[_Rows, _Photos]):
             centres, _ = kmeans2(features.numpy(), features[:count].numpy(), 20, minit="matrix")
         self.centres[:] = torch.from_numpy(centres)[torch.arange(len(self.centres)) % count]
 
-    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
-        return self.forward(batch, sentences, policy).log_probs
-
     def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
         packed = pack_sentences(sentences, self.tokenizer.start, batch.mask.device)
         state = self.start(batch)
@@ -149,8 +147,7 @@ class Hsrl(RowDecoder[_Rows, _Photos]):
 
     def start(self, batch: Batch) -> _State:
         features, width = batch.streams["visual"].mean(), self.options.hidden
-        shares = batch.mask / batch.mask.sum(dim=1, keepdim=True)
-        first = self.from_story((features[batch.photo_rows] * shares[..., None]).sum(dim=1)).float()
+        first = self.from_story(story_means(batch, features)).float()
         gates, states = self.from_photo(features).float()[batch.photo_rows].split(4 * width, dim=2)
         stories, zeros = torch.arange(len(batch), device=first.device), torch.zeros_like(first)
         return RowState(_Rows(stories, first.tanh(), *[zeros] * 5), _Photos(gates, states.tanh()))

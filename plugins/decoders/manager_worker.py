@@ -22,6 +22,7 @@ from storyctl.api import (
     TeacherForced,
     VocabularyOptions,
 )
+from storyctl.nn.batch import story_means
 from storyctl.nn.lstm import lstm_cell, packed_lstm
 from storyctl.nn.output import target_log_probs
 from storyctl.nn.packing import pack_sentences
@@ -87,9 +88,6 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -options.init_range, options.init_range)
 
-    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
-        return self.forward(batch, sentences, policy).log_probs
-
     def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
         packed = pack_sentences(sentences, self.tokenizer.start, batch.mask.device)
         photos, story_gates, rows = self._read_photos(batch)
@@ -136,8 +134,7 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
     def _read_photos(self, batch: Batch) -> tuple[Sequence[Tensor], Tensor, _Rows]:
         """Each position's photo terms [B, 9H], the story's term [B, 4H], and the first state."""
         features = self.feature_dropout(batch.streams["visual"].mean())
-        shares = batch.mask / batch.mask.sum(dim=1, keepdim=True)
-        story_mean = (features[batch.photo_rows] * shares[..., None]).sum(dim=1)
+        story_mean = story_means(batch, features)
         story_gates, first = self.from_story(story_mean).split(4 * self._width, dim=1)
         photos = self.from_photo(features).index_select(0, batch.photo_rows.t().flatten())
         zeros = torch.zeros_like(first)

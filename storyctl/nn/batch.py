@@ -70,5 +70,11 @@ class Batch:
         return replace(self, photo_rows=self.photo_rows[list(rows)], mask=self.mask[list(rows)])
 
 
+def story_means(batch: Batch, features: Tensor) -> Tensor:
+    """The mean [B, D] of the photos' `features` [P, D] over each story's real sentences."""
+    shares = batch.mask / batch.mask.sum(dim=1, keepdim=True)
+    return (features[batch.photo_rows] * shares[..., None]).sum(dim=1)
+
+
 def distinct_photos(stories: Sequence[Story]) -> tuple[Photo, ...]:
     return tuple(dict.fromkeys(photo for story in stories for photo in story.photos))

@@ -1,5 +1,6 @@
 """A search state that is tensors with one row a story, beside whatever the rows share."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -7,7 +8,9 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from storyctl.nn.decoder import Decoder
+from storyctl.nn.batch import Batch
+from storyctl.nn.decoder import Decoder, Sentences, TeacherForced
+from storyctl.nn.policy import PLAIN, Policy
 
 Rows = TypeVar("Rows", bound=tuple[Any, ...])
 Shared = TypeVar("Shared")
@@ -23,6 +26,16 @@ class RowState(Generic[Rows, Shared]):
 
 
 class RowDecoder(Decoder[RowState[Rows, Shared]]):
+    """The base of the built-in decoders, which do their teacher forcing in `forward`."""
+
+    @abstractmethod
+    def forward(
+        self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN
+    ) -> TeacherForced: ...
+
+    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
+        return self.forward(batch, sentences, policy).log_probs
+
     def select(self, state: RowState[Rows, Shared], rows: Tensor) -> RowState[Rows, Shared]:
         kind: Any = type(state.rows)
         return replace(state, rows=kind(*(part.index_select(0, rows) for part in state.rows)))

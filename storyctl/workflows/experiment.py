@@ -31,7 +31,8 @@ def experiment(
     """Yield each table under its title. Runs are `runs/RECIPE-SYSTEM`, and resume as any do."""
     shared = workspace.overlaid(recipe.shared)
     names = recipe.with_parents(list(systems or recipe.systems))
-    _check(recipe, [with_flags(shared.overlaid(recipe.systems[name].settings)) for name in names])
+    configs = {name: with_flags(shared.overlaid(recipe.systems[name].settings)) for name in names}
+    _check(recipe, list(configs.values()))
     files: dict[str, list[Path]] = {name: [] for name in names}
     for seed in dict.fromkeys(seeds) or [with_flags(shared).options("train", TrainOptions).seed]:
         for name in names:
@@ -42,8 +43,7 @@ def experiment(
                 "train.warm_start": system.parent and _run_path(recipe, system.parent, seed),
                 "train.seed": seed,
             }
-            config = with_flags(shared.overlaid(system.settings)).with_flags(places)
-            files[name].append(_train_and_write(config, split))
+            files[name].append(_train_and_write(configs[name].with_flags(places), split))
     runs = [paths[0].parent for paths in files.values()]
     options = with_flags(shared).over({"metric": _fitted_models(runs)}).section("metric")
     for table in recipe.tables:

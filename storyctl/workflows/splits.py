@@ -23,7 +23,8 @@ def plan_splits(dataset: Dataset, options: TrainOptions, reader: str | None) -> 
         )
     stories = dataset.split(train)
     held_out = []
-    if "validation_split" in options.model_fields_set or validation in dataset.splits:
+    if "validation_split" in options.model_fields_set:
+        # A split that the user named must be there.
         dataset.split(validation)
     if validation == train or validation not in dataset.splits:
         held_out = _albums_to_hold_out(stories, options.hold_out, dataset)

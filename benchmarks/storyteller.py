@@ -7,11 +7,8 @@ The file gives real sentences, five a story; the features are random.
 
 import argparse
 import os
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
@@ -23,6 +20,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 import numpy as np
 import torch
 from plain_manager_worker import PlainManagerWorker, in_plain_layout
+from product_times import DEVICE, best_times, print_against_products
 from torch import Tensor
 
 from storyctl.api import (
@@ -37,8 +35,6 @@ from storyctl.api import (
 )
 from storyctl.files.story_lines import parse_story_lines
 from storyctl.files.text import read_json_lines
-from storyctl.nn.device import best_device
-from storyctl.nn.products import Multiplier
 from storyctl.scoring.examples import Examples
 from storyctl.scoring.reward_mix import choose_rewards
 from storyctl.scoring.tokenizers.vist import vist_tokens
@@ -51,8 +47,6 @@ from storyctl.training.stepper import Stepper, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
 
 STORIES, SENTENCES, FEATURES, WORDS, EMBEDDING, HIDDEN = 64, 5, 2048, 12_977, 300, 512
-DEVICE = best_device()
-_SIDE = 2048
 
 # Multiply-adds of one row of each product that no implementation can avoid.
 _FOR_A_STORY = FEATURES * 5 * HIDDEN
@@ -124,21 +118,21 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
     # Features need no gradient, so their products are done twice and the others three times.
     work = 2 * _FOR_THE_FEATURES + 3 * (STORIES * SENTENCES * _FOR_A_GOAL + tokens * _FOR_A_TOKEN)
     jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "plain": plain_step}
-    seconds, rate = _best_times(jobs, repeats, work)
+    seconds, rate = best_times(jobs, repeats, work)
     print(f"MLE step of {tokens:,} tokens: {seconds['ours']:.3f} s, plain {seconds['plain']:.3f} s")
     print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed (target: at least 3)")
-    _print_against_products(seconds["ours"], work, rate, target=1.3)
+    print_against_products(seconds["ours"], work, rate, target=1.3)
 
 
 def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeats: int) -> None:
     options = SearchOptions(beam=5, max_length=_mean_length(decoder, stories), block_ngrams=2)
     write_stories(decoder.eval(), batch, options)
     work = _FOR_THE_FEATURES + decoder.goals * _FOR_A_GOAL + decoder.tokens * _FOR_A_TOKEN
-    seconds, rate = _best_times(
+    seconds, rate = best_times(
         {"ours": lambda: write_stories(decoder, batch, options)}, repeats, work
     )
     print(f"Beam 5 with bigram blocking, {STORIES} stories: {seconds['ours']:.3f} s")
-    _print_against_products(seconds["ours"], work, rate, target=2)
+    print_against_products(seconds["ours"], work, rate, target=2)
 
 
 def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int) -> None:
@@ -174,9 +168,9 @@ def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int
             term.values(examples, marked)
 
     jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "rewards": rewards}
-    seconds, rate = _best_times(jobs, repeats, work)
+    seconds, rate = best_times(jobs, repeats, work)
     print(f"RL step of {len(stories)} stories, H = {options.group_size}: {seconds['ours']:.3f} s")
-    _print_against_products(seconds["ours"], work, rate, target=1.5)
+    print_against_products(seconds["ours"], work, rate, target=1.5)
     share = seconds["rewards"] / seconds["ours"]
     print(f"  relevance and expressiveness take {share:.1%} of that (target: under 5%)")
 
@@ -185,44 +179,6 @@ def _mean_length(decoder: ManagerWorker, stories: list[Story]) -> int:
     """An untrained decoder never ends a sentence, so each is stopped at the real mean length."""
     words = sum(len(decoder.tokenizer.encode(s)) for story in stories for s in story.sentences)
     return round(words / len(stories) / SENTENCES)
-
-
-def _best_times(
-    jobs: Mapping[str, Callable[[], object]], repeats: int, work: int
-) -> tuple[dict[str, float], float]:
-    """Each job's best time, taking turns, and the best rate of large square products.
-
-    The products do about as much `work` as a job, since a short burst is faster than any step.
-    """
-    square, count = torch.randn(_SIDE, _SIDE, device=DEVICE), round(work / _SIDE**3)
-    packed = Multiplier(square, None, packed_for=_SIDE)
-    ways: list[Callable[[Tensor], Tensor]] = [square.mm, packed]
-    fastest = min(ways, key=lambda f: min(_seconds(partial(f, square)) for _ in range(3)))
-
-    def products() -> None:
-        for _ in range(count):
-            fastest(square)
-
-    best: dict[str, float] = {}
-    for _ in range(repeats):
-        for name, job in {**jobs, "products": products}.items():
-            best[name] = min(best.get(name, np.inf), _seconds(job))
-    return best, count * _SIDE**3 / best["products"]
-
-
-def _seconds(job: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    job()
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
-def _print_against_products(seconds: float, work: int, rate: float, *, target: float) -> None:
-    print(
-        f"  {seconds * rate / work:.2f}x the time of its {2 * work / 1e9:.0f} GFLOP of products "
-        f"at {2 * rate / 1e9:.0f} GFLOP/s (target: at most {target})"
-    )
 
 
 def _read(path: Path) -> tuple[list[Story], Vocabulary]:

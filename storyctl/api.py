@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from storyctl.contracts.corpus import Corpus
-    from storyctl.contracts.encoder import Encoder, Features, StreamShape
+    from storyctl.contracts.encoder import BOXES, Encoder, Features, StreamShape
     from storyctl.contracts.metric import Metric, UndefinedScoreError
     from storyctl.contracts.reader import Reader
     from storyctl.contracts.reward import (
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from storyctl.hookspecs import PluginSpec, hookimpl
     from storyctl.nn.batch import Batch, Stream
     from storyctl.nn.decoder import Decoder, DecoderContext, Sentences, TeacherForced
+    from storyctl.nn.fusion import Fused, Fusion, FusionContext, FusionOptions
     from storyctl.nn.learned_reward import LearnedReward
     from storyctl.nn.policy import PLAIN, Policy
     from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "BadPhotoError": "errors",
+    "BOXES": "contracts.encoder",
     "Batch": "nn.batch",
     "CombinedReward": "contracts.reward",
     "Corpus": "contracts.corpus",
@@ -43,6 +45,10 @@ _HOMES = {
     "Encoder": "contracts.encoder",
     "Example": "contracts.reward",
     "Features": "contracts.encoder",
+    "Fused": "nn.fusion",
+    "Fusion": "nn.fusion",
+    "FusionContext": "nn.fusion",
+    "FusionOptions": "nn.fusion",
     "LearnedReward": "nn.learned_reward",
     "Metric": "contracts.metric",
     "Options": "options",
@@ -74,6 +80,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "BOXES",
     "PLAIN",
     "BadPhotoError",
     "Batch",
@@ -84,6 +91,10 @@ __all__ = [
     "Encoder",
     "Example",
     "Features",
+    "Fused",
+    "Fusion",
+    "FusionContext",
+    "FusionOptions",
     "LearnedReward",
     "Metric",
     "Options",

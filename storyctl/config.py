@@ -13,7 +13,10 @@ from storyctl.options import OptionsT, parse_options
 from storyctl.reporting import note
 
 WORKSPACE_FILE = Path("storyctl.toml")
-SECTIONS = ("data", "encoder", "decoder", "train", "mle", "rl", "reward", "search", "metric")
+SECTIONS = (
+    *("data", "encoder", "fusion", "decoder", "train"),
+    *("mle", "rl", "reward", "search", "metric"),
+)
 
 
 class Config:

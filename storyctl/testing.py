@@ -1,6 +1,8 @@
 """Contract checks for plugin authors. Each raises `AssertionError` and says what was broken."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,17 +14,21 @@ from torch import Tensor
 
 from storyctl.contracts.encoder import Encoder, Features, StreamShape
 from storyctl.contracts.reward import Reward, RewardContext
-from storyctl.nn.batch import Batch, distinct_photos
+from storyctl.nn.batch import Batch, Stream, distinct_photos
 from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
+from storyctl.nn.fusion import Fusion, FusionContext
 from storyctl.nn.policy import PLAIN, Policy
 from storyctl.options import parse_options
 from storyctl.records import Photo, Story
 from storyctl.scoring.examples import Examples
 from storyctl.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from storyctl.workflows.decoders import FusionChoice
 
-__all__ = ["check_decoder", "check_encoder", "check_reward"]
+__all__ = ["check_decoder", "check_encoder", "check_fusion", "check_reward"]
 
 _CPU = torch.device("cpu")
+_SHAPE = StreamShape(regions=3, width=8)
+_FUSED = ("visual", "language")
 _TEXTS = (
     ("we walked to the lake .", "the water was cold", "we went home and we slept ."),
     ("the dog ran .", "it ran to the cold lake and it swam there ."),
@@ -30,12 +36,20 @@ _TEXTS = (
 )
 
 
-def check_decoder(kind: type[Decoder[Any]], **options: Any) -> None:
-    """Build `kind` with `options` on random features, and test the whole decoder contract."""
+def check_decoder(
+    kind: type[Decoder[Any]], *, fusion: Mapping[str, Any] | None = None, **options: Any
+) -> None:
+    """Build `kind` with `options` on random features, and test the whole decoder contract.
+
+    `fusion` holds the `name` and the options of an installed fusion, for a decoder that takes one.
+    """
     settings = parse_options(kind.Options, options, section="decoder")
     tokenizer = kind.fit_tokenizer(settings, [sentence for text in _TEXTS for sentence in text])
-    shapes = {name: StreamShape(regions=3, width=8) for name in kind.streams}
-    decoder = kind(settings, DecoderContext(tokenizer=tokenizer, streams=shapes)).eval()
+    fusion = {**kind.defaults.get("fusion", {}), **(fusion or {})}
+    shapes = dict.fromkeys((*kind.streams, *(_FUSED if fusion else ())), _SHAPE)
+    build = partial(FusionChoice(fusion).build, shapes) if fusion else None
+    context = DecoderContext(tokenizer=tokenizer, streams=shapes, fusion=build)
+    decoder = kind(settings, context).eval()
     batch = _random_batch(shapes)
     sentences = [[[*tokenizer.encode(s), tokenizer.end] for s in text] for text in _TEXTS]
     sizes = [sum(map(len, story)) for story in sentences]
@@ -72,9 +86,7 @@ def check_decoder(kind: type[Decoder[Any]], **options: Any) -> None:
             folder = Path(name)
             tokenizer.save(folder)
             save_checkpoint(folder / "weights", Checkpoint(step=0), decoder)
-            context = DecoderContext(
-                tokenizer=kind.load_tokenizer(settings, folder), streams=shapes
-            )
+            context = replace(context, tokenizer=kind.load_tokenizer(settings, folder))
             reloaded = kind(settings, context).eval()
             load_checkpoint(folder / "weights", reloaded)
         if any(reloaded.tokenizer.encode(s) != tokenizer.encode(s) for t in _TEXTS for s in t):
@@ -82,6 +94,39 @@ def check_decoder(kind: type[Decoder[Any]], **options: Any) -> None:
         _require_close(
             reloaded.log_probs(batch, sentences), expected, "reloading changes log_probs"
         )
+
+
+def check_fusion(kind: type[Fusion[Any]], **options: Any) -> None:
+    """Build `kind` with `options`, and test it on photos with many, few and no regions."""
+    settings = parse_options(kind.Options, options, section="fusion")
+    names = getattr(settings, "streams", None) or _FUSED
+    context = FusionContext(streams=dict.fromkeys(names, _SHAPE.width), query_width=5)
+    fusion, streams = (
+        kind(settings, context).eval(),
+        _random_batch(dict.fromkeys(names, _SHAPE)).streams,
+    )
+    photos = torch.tensor([4, 1, 0, 1])
+    query = torch.randn(len(photos), context.query_width)
+
+    def fused(change: Callable[[Stream], Stream], rows: Tensor, queries: Tensor) -> Tensor:
+        memory = fusion.prepare({name: change(stream) for name, stream in streams.items()})
+        return fusion(memory, rows, queries).context
+
+    def with_more_padding(stream: Stream) -> Stream:
+        mask = torch.nn.functional.pad(stream.mask, (0, 2))
+        values = torch.nn.functional.pad(stream.values, (0, 0, 0, 2))
+        return Stream(values.masked_fill(~mask[..., None], 9), mask)
+
+    expected = fused(lambda stream: stream, photos, query)
+    if expected.shape != (len(photos), fusion.width) or not expected.isfinite().all():
+        raise AssertionError("the context must be finite, and `width` wide")
+    if expected.requires_grad:
+        expected.sum().backward()
+    if not all(w.grad is None or w.grad.isfinite().all() for w in fusion.parameters()):
+        raise AssertionError("a photo without regions gives gradients that are not finite")
+    _require_close(fused(with_more_padding, photos, query), expected, "padded regions matter")
+    alone = fused(lambda s: Stream(s.values[1:2], s.mask[1:2]), torch.tensor([0]), query[1:2])
+    _require_close(alone, expected[1:2], "batch mates change the context")
 
 
 def check_encoder(kind: type[Encoder], photos: Sequence[Path], **options: Any) -> None:

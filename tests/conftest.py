@@ -37,7 +37,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def hub_model():
     """Download a real model, or skip the test where the hub cannot be reached."""
-    from storyctl_plugins.encoders.hub import hub_file
+    from storyctl.files.hub import hub_file
 
     def fetch(name):
         try:
@@ -46,6 +46,13 @@ def hub_model():
             pytest.skip(error.message)
 
     return fetch
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    from pretrained.tiny_models import save_tiny_vlm
+
+    return save_tiny_vlm(tmp_path_factory.mktemp("tiny-vlm"))
 
 
 @dataclass

@@ -12,6 +12,11 @@ def storyctl_decoders() -> list[PluginSpec]:
             f"{__name__}.manager_worker:ManagerWorker",
         ),
         PluginSpec(
+            "hierarchical",
+            "A discourse LSTM over regions, and a sentence LSTM (Ilinykh and Dobnik 2020)",
+            f"{__name__}.hierarchical:Hierarchical",
+        ),
+        PluginSpec(
             "arel",
             "A GRU reads the photos both ways, and another writes each sentence (Wang et al. 2018)",
             f"{__name__}.arel:Arel",

@@ -3,11 +3,12 @@
 The manager's LSTM reads [story mean; photo; last worker state] and yields a goal. The worker's
 reads [word; photo; goal]. Both input matrices are stored split by input, so that whatever stays
 the same through a story or a sentence is multiplied once.
+
+With a fusion, a photo is its regions as the last goal fuses them. The story mean has a zero goal.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import Field
@@ -51,11 +52,19 @@ class _Rows(NamedTuple):
     constants: Tensor
 
 
-class _Shared(NamedTuple):
-    """Rows index the first two by their `story`."""
+class _Photos(NamedTuple):
+    """Rows index `rows` [B, S] and `story_gates` [B, 4H] by their `story`.
 
-    photos: Sequence[Tensor]
+    `memory` is the fusion's, or else each photo's terms [P, 9H].
+    """
+
+    rows: Tensor
     story_gates: Tensor
+    memory: Any
+
+
+class _Shared(NamedTuple):
+    photos: _Photos
     recur: Multiplier
     emit: Multiplier
 
@@ -65,10 +74,13 @@ _State = RowState[_Rows, _Shared]
 
 class ManagerWorker(RowDecoder[_Rows, _Shared]):
     Options = ManagerWorkerOptions
+    takes_regions = True
 
     def __init__(self, options: ManagerWorkerOptions, context: DecoderContext) -> None:
         super().__init__(options, context)
-        features, width = context.streams["visual"].width, options.hidden
+        width = options.hidden
+        fusion = context.fusion(width) if context.fusion else None
+        features = fusion.width if fusion else context.streams["visual"].width
         self._width, gates = width, 4 * width
         self.state_width = width
         # Output columns: the manager's gates, then its first state.
@@ -87,16 +99,20 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
         self.feature_dropout = nn.Dropout(options.feature_dropout)
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -options.init_range, options.init_range)
+        # Added last, so that it keeps its own first weights.
+        self.fusion = fusion
+        self.streams = fusion.streams if fusion else self.streams
 
     def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
         packed = pack_sentences(sentences, self.tokenizer.start, batch.mask.device)
-        photos, story_gates, rows = self._read_photos(batch)
+        photos, rows = self._read_photos(batch)
         embedded = self.dropout(self.embedding(packed.inputs))
         words = embedded.split([sum(position.sizes) for position in packed.positions])
-        states = []
-        for position, photo, word in zip(packed.positions, photos, words, strict=False):
+        states, weights = [], []
+        for place, (position, word) in enumerate(zip(packed.positions, words, strict=True)):
             ended = rows.worker
-            rows = self._set_goal(rows, photo, story_gates)
+            rows, attended = self._set_goal(rows, photos, place)
+            weights.append(attended)
             hidden = packed_lstm(
                 self.from_word(word),
                 rows.constants.index_select(0, position.rows),
@@ -109,20 +125,23 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
             states.append(hidden)
         outputs = self.dropout(torch.cat(states).tanh())
         found = target_log_probs(outputs, self.output.weight, packed.targets, packed.steps, policy)
-        return TeacherForced(found[packed.restore], states=outputs.detach()[packed.restore])
+        return TeacherForced(
+            found[packed.restore],
+            states=outputs.detach()[packed.restore],
+            attention=None if weights[0] is None else torch.stack(weights, dim=1),
+        )
 
     def start(self, batch: Batch) -> _State:
-        photos, story_gates, rows = self._read_photos(batch)
-        precision = autocast_dtype(story_gates)
+        photos, rows = self._read_photos(batch)
+        precision = autocast_dtype(rows.goal)
         recurrent = torch.cat([self.from_word.weight, self.worker.weight])
         recur = Multiplier(recurrent, precision, packed_for=len(batch))
         emit = Multiplier(self.output.weight, precision, packed_for=len(batch))
-        return RowState(rows, _Shared(photos, story_gates, recur, emit))
+        return RowState(rows, _Shared(photos, recur, emit))
 
     def next_sentence(self, state: _State) -> _State:
-        stories, shared = state.rows.story, state.shared
-        photo, story_gates = shared.photos[state.position][stories], shared.story_gates[stories]
-        return RowState(self._set_goal(state.rows, photo, story_gates), shared, state.position + 1)
+        rows, _ = self._set_goal(state.rows, state.shared.photos, state.position)
+        return RowState(rows, state.shared, state.position + 1)
 
     def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
         rows, shared = state.rows, state.shared
@@ -131,22 +150,34 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
         logits = shared.emit(self.dropout(hidden.tanh()))
         return logits, replace(state, rows=rows._replace(worker=hidden, worker_cell=cell))
 
-    def _read_photos(self, batch: Batch) -> tuple[Sequence[Tensor], Tensor, _Rows]:
-        """Each position's photo terms [B, 9H], the story's term [B, 4H], and the first state."""
-        features = self.feature_dropout(batch.streams["visual"].mean())
+    def _read_photos(self, batch: Batch) -> tuple[_Photos, _Rows]:
+        if self.fusion is None:
+            features = self.feature_dropout(batch.streams["visual"].mean())
+            memory = self.from_photo(features)
+        else:
+            memory = self.fusion.prepare(batch.streams)
+            every = torch.arange(len(batch.photos), device=batch.mask.device)
+            no_goal = self.worker.weight.new_zeros(len(every), self._width)
+            features = self.feature_dropout(self.fusion(memory, every, no_goal).context)
         story_mean = story_means(batch, features)
         story_gates, first = self.from_story(story_mean).split(4 * self._width, dim=1)
-        photos = self.from_photo(features).index_select(0, batch.photo_rows.t().flatten())
         zeros = torch.zeros_like(first)
         stories = torch.arange(len(batch), device=first.device)
         rows = _Rows(stories, first.tanh(), zeros, zeros, zeros, torch.zeros_like(story_gates))
-        return photos.split(len(batch)), story_gates, rows
+        return _Photos(batch.photo_rows, story_gates, memory), rows
 
-    def _set_goal(self, rows: _Rows, photo: Tensor, story_gates: Tensor) -> _Rows:
-        """Step the manager, and restart the worker."""
-        gates = 4 * self._width
+    def _set_goal(self, rows: _Rows, photos: _Photos, position: int) -> tuple[_Rows, Any]:
+        """Step the manager, and restart the worker. Any fusion's weights come second."""
+        shown, weights = photos.rows[rows.story, position], None
+        if self.fusion is None:
+            photo = photos.memory.index_select(0, shown)
+        else:
+            context, weights = self.fusion(photos.memory, shown, rows.goal)
+            photo = self.from_photo(self.feature_dropout(context))
+        gates, story_gates = 4 * self._width, photos.story_gates.index_select(0, rows.story)
         for_manager, for_worker = photo.split([gates, gates + self._width], dim=1)
         recurrent = self.manager(torch.cat([rows.worker, rows.goal], dim=1))
         goal, cell = lstm_cell(story_gates + for_manager + recurrent, rows.manager_cell)
         constants, first = (for_worker + self.from_goal(goal)).split(gates, dim=1)
-        return _Rows(rows.story, goal, cell, first.tanh(), torch.zeros_like(first), constants)
+        zeros = torch.zeros_like(first)
+        return _Rows(rows.story, goal, cell, first.tanh(), zeros, constants), weights

@@ -2,18 +2,26 @@
 
 from storyctl.api import PluginSpec, hookimpl
 
+_ENCODERS = (
+    (
+        "backbone",
+        "One pooled vector a photo, from a torchvision ResNet or a timm or transformers model",
+        "backbone:BackboneEncoder",
+    ),
+    ("grid", "The cells of any backbone's last feature map, as regions", "grid:GridEncoder"),
+    (
+        "regions",
+        "A detector's regions with visual and language features; a substitute for DenseCap",
+        "regions.detected:RegionsEncoder",
+    ),
+    ("arel", "Imports AREL's .npy features, one file a photo", "arel:ArelImporter"),
+    ("densecap", "Imports DenseCap's HDF5 and results.json", "regions.densecap:DenseCapImporter"),
+    ("bottom-up", "Imports bottom-up TSV or NPZ features", "regions.bottom_up:BottomUpImporter"),
+)
+
 
 @hookimpl
 def storyctl_encoders() -> list[PluginSpec]:
     return [
-        PluginSpec(
-            "backbone",
-            "One pooled vector a photo, from a torchvision ResNet or a timm or transformers model",
-            f"{__name__}.backbone:BackboneEncoder",
-        ),
-        PluginSpec(
-            "arel",
-            "Imports AREL's .npy features, one file a photo",
-            f"{__name__}.arel:ArelImporter",
-        ),
+        PluginSpec(name, summary, f"{__name__}.{target}") for name, summary, target in _ENCODERS
     ]

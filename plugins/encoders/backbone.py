@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -22,16 +22,16 @@ from storyctl.api import (
     open_photo,
 )
 from storyctl.errors import counted, first_line
+from storyctl.files.hub import hub_file, optional_hub_file, revision_of
+from storyctl.files.models import is_local
 from storyctl.files.text import read_json
 from storyctl.nn.device import best_device
 
 from .cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
-from .hub import hub_file, optional_hub_file, revision_of
 from .network import Network
 from .resnet import RESNETS, load_resnet
 from .timm_network import load_timm
 from .transformers_network import load_transformers
-from .weights import is_local
 
 _CUDA_BATCH_SIZE = 64
 _CONFIG = "config.json"
@@ -46,6 +46,13 @@ class BackboneOptions(Options):
     resize: Literal["whole", "crop"] = "whole"
     size: int | None = Field(None, ge=32, le=4096)
     batch_size: int | None = Field(None, ge=1)
+
+
+class Square(NamedTuple):
+    """`frame` is the part of the photo that `pixels` show, as in the stream `boxes`."""
+
+    pixels: NDArray[np.uint8]
+    frame: NDArray[np.float64]
 
 
 class BackboneEncoder(Encoder):
@@ -63,7 +70,7 @@ class BackboneEncoder(Encoder):
         self._module = network.module.eval().requires_grad_(False).to(self._device)
         self._mean = torch.tensor(network.mean, device=self._device) * 255
         self._std = torch.tensor(network.std, device=self._device) * 255
-        self._width = self._measure_width()
+        self._shape = self._measure_shape()
         note(
             f"Backbone: {network.architecture} with {network.weights}, "
             f"{self._size} pixels ({options.resize}), on {self._device.type}."
@@ -71,7 +78,7 @@ class BackboneEncoder(Encoder):
 
     @property
     def streams(self) -> dict[str, StreamShape]:
-        return {"visual": StreamShape(regions=1, width=self._width)}
+        return {"visual": self._shape}
 
     def recipe(self) -> dict[str, Any]:
         network = self._network
@@ -96,36 +103,43 @@ class BackboneEncoder(Encoder):
             named["backbone"] = self.options.backbone
         return {k: Path(name).expanduser() for k, name in named.items() if name and is_local(name)}
 
-    def load(self, photo: Photo) -> NDArray[np.uint8]:
+    def load(self, photo: Photo) -> Square:
         image = open_photo(photo.path, smallest_side=2 * self._size)
-        box = None
+        box: tuple[float, float, float, float] = (0, 0, *image.size)
         if self.options.resize == "crop":
             side = min(image.size) * min(1.0, self._network.crop_fraction)
             left, top = (image.width - side) / 2, (image.height - side) / 2
             box = (left, top, left + side, top + side)
-        return np.asarray(image.resize((self._size, self._size), self._network.resampling, box))
+        square = image.resize((self._size, self._size), self._network.resampling, box)
+        return Square(np.asarray(square), np.divide(box, max(image.size)))
 
-    def encode(self, loaded: Sequence[NDArray[np.uint8]]) -> dict[str, Features]:
-        batch = torch.from_numpy(np.stack(loaded))
+    def encode(self, loaded: Sequence[Square]) -> dict[str, Features]:
+        return {"visual": Features(self._encode([square.pixels for square in loaded]))}
+
+    def _encode(self, photos: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        batch = torch.from_numpy(np.stack(photos))
         try:
-            pooled = map_photos(self._pool, batch) if self._on_cpu else self._pool(batch)
+            found = map_photos(self._run, batch) if self._on_cpu else self._run(batch)
         except torch.OutOfMemoryError:
             raise StoryctlError(
                 f"The GPU has too little free memory for {counted(len(batch), 'photo')} at once.",
                 hint=f"Repeat the command with --set encoder.batch_size={max(1, len(batch) // 4)}.",
             ) from None
-        return {"visual": Features(pooled[:, None].numpy())}
+        return found.numpy()
 
     @torch.inference_mode()
-    def _pool(self, batch: Tensor) -> Tensor:
-        """Bytes [P, size, size, 3] to features [P, D]."""
+    def _run(self, batch: Tensor) -> Tensor:
+        """Bytes [P, size, size, 3] to features [P, R, D]."""
         pixels = batch.to(self._device).float().sub_(self._mean).div_(self._std)
-        return self._module(pixels.permute(0, 3, 1, 2)).float().cpu()
+        return self._regions(pixels.permute(0, 3, 1, 2)).float().cpu()
 
-    def _measure_width(self) -> int:
+    def _regions(self, pixels: Tensor) -> Tensor:
+        return self._module(pixels)[:, None]
+
+    def _measure_shape(self) -> StreamShape:
         try:
             blank = np.zeros((self._size, self._size, 3), np.uint8)
-            return int(self.encode([blank])["visual"].values.shape[-1])
+            return StreamShape(*self._encode([blank]).shape[1:])
         except (RuntimeError, ValueError, AssertionError) as error:
             raise StoryctlError(
                 f"{self.options.backbone} cannot encode {self._size}-pixel photos: "

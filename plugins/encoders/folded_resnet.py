@@ -1,10 +1,11 @@
 """A ResNet rebuilt for inference: the same function in far fewer passes over memory."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
-from torchvision.models import ResNet
 
 from storyctl.nn.products import Multiplier, uses_onednn
 
@@ -21,18 +22,22 @@ _WINOGRAD_FEWEST_PHOTOS = 6
 class FoldedResNet(nn.Module):
     """Batch norm is folded into the convolutions, and tensors are channels-last."""
 
-    def __init__(self, model: ResNet) -> None:
+    def __init__(self, model: Any) -> None:
+        """`model` has the layers of torchvision's ResNet, under their names."""
         super().__init__()
         stem = _FoldedConvolution(model.conv1, model.bn1, relu=True)
         self.early = nn.Sequential(stem, model.maxpool, *map(_Block, model.layer1 + model.layer2))
         self.late = nn.Sequential(*map(_Block, model.layer3 + model.layer4))
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self.feature_map(pixels).mean(dim=(2, 3))
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
         pixels = pixels.contiguous(memory_format=torch.channels_last)
         # Early maps are large, and only one photo's fit in a CPU's cache. Late on the weights are
         # large instead, and are best read once for many photos.
         parts = pixels.split(1) if pixels.is_cpu else [pixels]
-        return self.late(torch.cat([self.early(part) for part in parts])).mean(dim=(2, 3))
+        return self.late(torch.cat([self.early(part) for part in parts]))
 
 
 class _Block(nn.Module):
@@ -60,16 +65,15 @@ class _FoldedConvolution(nn.Module):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, convolution: nn.Module, norm: nn.Module, *, relu: bool) -> None:
+    def __init__(self, convolution: Any, norm: Any, *, relu: bool) -> None:
         super().__init__()
-        assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-        assert norm.running_mean is not None and norm.running_var is not None
         weight, bias = fuse_conv_bn_weights(
             convolution.weight,
             None,
             norm.running_mean,
             norm.running_var,
-            norm.eps,
+            # DETR's frozen norm has the usual value, but no attribute for it.
+            getattr(norm, "eps", 1e-5),
             norm.weight,
             norm.bias,
         )

@@ -1,20 +1,24 @@
 """What the `backbone` encoder needs from a network, whichever library it comes from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from PIL.Image import Resampling
-from torch import nn
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
     """`module` maps normalised pixels [P, 3, size, size] to pooled features [P, D].
 
+    `last_states` maps them to a map [P, D, H, W], or to patches after any other tokens [P, T, D].
+
     `arguments` holds whatever else shapes the features, beyond the architecture and its weights.
     """
 
     module: nn.Module
+    last_states: Callable[[Tensor], Tensor]
     architecture: str
     weights: str
     digest: str

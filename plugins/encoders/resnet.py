@@ -24,8 +24,10 @@ def load_resnet(name: str, weights_name: str | None, revision: str | None) -> Ne
     source = weights_name or _HUB_WEIGHTS.get(name)
     weights = get_weights(source, revision) if source else _torchvision_weights(name)
     model = _with_weights(name, weights)
+    folded = FoldedResNet(model)
     return Network(
-        module=FoldedResNet(model),
+        module=folded,
+        last_states=folded.feature_map,
         architecture=name,
         weights=weights.source,
         digest=weights_digest(model.state_dict()),

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from PIL.Image import Resampling
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from storyctl.api import StoryctlError
@@ -46,6 +47,7 @@ def load_timm(
     inputs = timm.data.resolve_model_data_config(model)
     return Network(
         module=model,
+        last_states=partial(_last_states, model),
         architecture=f"timm/{name.partition('.')[0]}",
         weights=weights.source,
         digest=weights_digest(model.state_dict()),
@@ -58,6 +60,11 @@ def load_timm(
         crop_fraction=inputs["crop_pct"],
         arguments=dict(config.get("model_args") or {}),
     )
+
+
+def _last_states(model: Any, pixels: Tensor) -> Tensor:
+    states = model.forward_features(pixels)
+    return states.permute(0, 3, 1, 2) if getattr(model, "output_fmt", "") == "NHWC" else states
 
 
 def _with_weights(name: str, weights: Weights, config: Mapping[str, Any]) -> nn.Module:

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError, note
 from storyctl.errors import first_line
+from storyctl.files.hub import quiet_transformers, require_hub
+from storyctl.files.models import is_local
+from storyctl.nn.products import speed_up_linears
 
-from .hub import quiet_transformers, require_hub
 from .network import Network
-from .weights import does_not_fit, get_weights, is_local, require_fit, weights_digest
+from .weights import does_not_fit, get_weights, require_fit, weights_digest
 
 
 def load_transformers(name: str, weights_name: str | None, revision: str | None) -> Network:
@@ -39,12 +41,14 @@ def load_transformers(name: str, weights_name: str | None, revision: str | None)
         prefix = f"{model.base_model_prefix}."
         unused = [key.removeprefix(prefix) for key in report["unexpected_keys"]]
         require_fit(model, source, name, set(report["missing_keys"]) - untrained, unused)
+        speed_up_linears(model)
         size, crop_fraction = _input_size(processor)
         mean, std, is_bgr = _colour_scale(processor, size)
         module = _Pooled(model.eval(), size, pooler_is_trained=not untrained, is_bgr=is_bgr)
     resampling = getattr(processor, "resample", None)
     return Network(
         module=module,
+        last_states=module.last_states,
         architecture=f"transformers/{model.config.model_type}",
         weights=source,
         digest=weights_digest({k: v for k, v in model.state_dict().items() if k not in untrained}),
@@ -103,6 +107,10 @@ class _Pooled(nn.Module):
             else:
                 has_class_token = hasattr(getattr(model, "embeddings", None), "cls_token")
                 self.pooling = "class-token" if has_class_token else "mean"
+
+    def last_states(self, pixels: Tensor) -> Tensor:
+        tower = getattr(self.model, "vision_model", self.model)
+        return tower(pixel_values=pixels.flip(1) if self._is_bgr else pixels).last_hidden_state
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self._is_bgr:

@@ -11,10 +11,9 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError
 from storyctl.errors import name_some
+from storyctl.files.hub import hub_file, revision_of
+from storyctl.files.models import is_local
 
-from .hub import hub_file, revision_of
-
-_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -25,12 +24,6 @@ class Weights:
     tensors: dict[str, Tensor]
     source: str
     revision: str | None = None
-
-
-def is_local(name: str) -> bool:
-    """Whether `name` is meant as a path, even if nothing is there."""
-    looks_like_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
-    return looks_like_path or name.endswith(_WEIGHT_SUFFIXES) or Path(name).exists()
 
 
 def get_weights(name: str, revision: str | None, *, file_name: str | None = None) -> Weights:

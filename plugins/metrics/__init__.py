@@ -8,6 +8,9 @@ _METRICS = (
     ("rouge-l", "ROUGE-L", "overlap:RougeL"),
     ("cider", "CIDEr-D", "cider:Cider"),
     ("spice", "SPICE 1.0; needs Java and CoreNLP", "spice:Spice"),
+    ("wmd", "Word mover's similarity, exp(-distance)", "wmd:WordMovers"),
+    ("mbleu", "BLEU of each sentence against its paragraph's others", "diversity:MutualBleu"),
+    ("self-cider", "How many different things the sentences say", "diversity:SelfCider"),
     ("length", "Mean tokens a story", "diagnostics:Length"),
     ("distinct", "Distinct n-grams as a share of all", "diagnostics:Distinct"),
     (

@@ -12,6 +12,12 @@ def storyctl_readers() -> list[PluginSpec]:
             f"{__name__}.vist:VistReader",
         ),
         PluginSpec(
+            "stanford",
+            "Stanford's image paragraphs with their split lists",
+            f"{__name__}.stanford:StanfordReader",
+        ),
+        PluginSpec("coco", "COCO captions and image folders", f"{__name__}.coco:CocoReader"),
+        PluginSpec(
             "jsonl", "JSON Lines, one human text a line", f"{__name__}.jsonl:JsonLinesReader"
         ),
     ]

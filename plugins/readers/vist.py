@@ -1,11 +1,10 @@
 """VIST as it is published: `<split>.story-in-sequence.json` and folders of photos."""
 
-from functools import cache
 from pathlib import Path
 
-from storyctl.api import Photo, Reader, Story, StoryctlError
+from storyctl.api import Reader, Story, StoryctlError
 from storyctl.files.fields import canonical_split
-from storyctl.files.photo_search import index_by_stem
+from storyctl.files.photo_search import photos_by_stem
 from storyctl.files.text import read_json
 from storyctl.files.vist import parse_vist
 
@@ -24,13 +23,7 @@ class VistReader(Reader):
     def read(self, path: Path) -> list[Story]:
         if path.is_file() and not _is_annotations(path):
             path = path.resolve()
-        files_by_stem = index_by_stem(_dataset_root(path))
-
-        @cache
-        def photo(photo_id: str) -> Photo:
-            file = files_by_stem.get(photo_id)
-            return Photo(photo_id, Path(file) if file else None)
-
+        photo = photos_by_stem(_dataset_root(path))
         by_split: dict[str, Path] = {}
         for file in _annotation_files(path):
             split = canonical_split(file.name[: -len(_ENDING)].rstrip("._-")) or "train"

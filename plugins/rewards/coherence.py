@@ -7,10 +7,10 @@ import torch
 
 from storyctl.api import Example, Reward, RewardContext, RewardOptions, StoryctlError, note
 from storyctl.errors import counted
+from storyctl.files.models import TOKENIZER, find_model
 from storyctl.nn.device import best_device
 from storyctl_plugins.rewards.next_sentence.classifier import (
     PairClassifier,
-    model_folder,
     weights_digest,
 )
 from storyctl_plugins.rewards.next_sentence.fitting import RECORD, FitOptions, Fitted, fit
@@ -43,7 +43,7 @@ class Coherence(Reward):
         self._will_fit = may_fit and (is_enough or options.fit == "always")
         is_fast = self._will_fit and not torch.cuda.is_available()
         name = options.model or (FAST if is_fast else BERT)
-        self._folder = model_folder(name)
+        self._folder = find_model(name).fetched(TOKENIZER)
         if (self._folder / RECORD).is_file():
             self._will_fit &= options.fit == "always"
         elif not self._will_fit:

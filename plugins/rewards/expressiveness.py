@@ -1,6 +1,8 @@
 """Expressiveness (Hu et al. 2020): how little a sentence repeats those before it."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,8 +11,12 @@ from storyctl_plugins.rewards.overlap import References, words_of
 
 
 class ExpressivenessOptions(RewardOptions):
-    """The released code has `lowest_order` 1, and gives an `empty` sentence 1."""
+    """The released code has `lowest_order` 1, and gives an `empty` sentence 1.
 
+    At the level `story`, each sentence earns the mean over its whole story or paragraph.
+    """
+
+    level: Literal["sentence", "story"] = "sentence"
     lowest_order: int = Field(2, ge=1, le=4)
     empty: float = Field(0.0, ge=0, le=1)
 
@@ -20,7 +26,10 @@ class Expressiveness(Reward):
     options: ExpressivenessOptions
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
-        return [value for story in stories for value in self._of_story(story)]
+        values = [list(self._of_story(story)) for story in stories]
+        if self.options.level == "story":
+            return [fmean(story) for story in values for _ in story]
+        return [value for story in values for value in story]
 
     def _of_story(self, story: Sequence[str]) -> Iterator[float]:
         earlier, lowest = References(), self.options.lowest_order

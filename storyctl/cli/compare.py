@@ -21,7 +21,9 @@ Files = Annotated[
 ]
 Controls = Annotated[
     list[str] | None,
-    typer.Option("--control", metavar="NAME", help="Add a row: fixed, shuffled, human or all."),
+    typer.Option(
+        "--control", metavar="NAME", help="Add a row: fixed, shuffled, human, all, or references."
+    ),
 ]
 FixedStory = Annotated[
     str | None,

@@ -20,6 +20,7 @@ _CONTROLS = {
     "fixed": "one story for every item",
     "shuffled": "the baseline's stories, each moved to another album",
     "human": "one reference against the rest. With fewer, it is not tested",
+    "references": "each item's first one, which only reference-free metrics can judge",
 }
 
 

@@ -7,7 +7,7 @@ import typer
 
 Data = Annotated[
     Path | None,
-    typer.Option("--data", metavar="PATH", help="A VIST folder or a .jsonl file. Default: data"),
+    typer.Option("--data", metavar="PATH", help="A dataset's folder or file. Default: data"),
 ]
 ConfigFile = Annotated[
     Path | None,

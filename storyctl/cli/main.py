@@ -57,6 +57,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Without huge pages, Linux spends a tenth of a CPU training step mapping fresh tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # POT would otherwise import torch, only to see whether it is there.
+    os.environ.setdefault("POT_BACKEND_DISABLE_PYTORCH", "1")
     sys.exit(run(sys.argv[1:]))
 
 

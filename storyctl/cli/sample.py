@@ -43,6 +43,12 @@ def sample(
         float | None, _option("A", "The beam divides by length to this power. Default: 1")
     ] = None,
     block_ngrams: Annotated[int | None, _option("N", "Repeat no N-gram in a story.")] = None,
+    sentences: Annotated[
+        str | None, _option("N", "A paragraph's count, or `stop` or `reference` for its source.")
+    ] = None,
+    attention: Annotated[
+        Path | None, _option("DIR", "Draw each sentence's attended regions into this folder.")
+    ] = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
@@ -66,6 +72,7 @@ def sample(
         "max_length": max_length,
         "length_penalty": length_penalty,
         "block_ngrams": block_ngrams,
+        "sentences": sentences,
     }
     flags = {"data.path": data} | {f"search.{key}": value for key, value in search.items()}
     settings = load_config(config, assignments or ()).with_flags(flags)
@@ -73,7 +80,12 @@ def sample(
     from storyctl.workflows.sample import sample as write_predictions
 
     predictions = write_predictions(
-        settings, photos=photos or (), run_path=run, split=split, features=features
+        settings,
+        photos=photos or (),
+        run_path=run,
+        split=split,
+        features=features,
+        attention=attention,
     )
     if output:
         predictions.write(output)

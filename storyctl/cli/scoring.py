@@ -69,7 +69,10 @@ OutputFormat = Annotated[
     ),
 ]
 
-_TITLES = {"meteor": "METEOR", "rouge-l": "ROUGE-L", "cider": "CIDEr", "spice": "SPICE"}
+_TITLES = {
+    name.lower(): name
+    for name in ("METEOR", "ROUGE-L", "CIDEr", "SPICE", "WMD", "mBLEU", "self-CIDEr")
+}
 
 
 def metric_options(

@@ -26,6 +26,10 @@ def train(
     decoder: Annotated[
         str | None, typer.Option(metavar="NAME", help="A decoder plugin. Default: manager-worker")
     ] = None,
+    fusion: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="How regions are pooled, such as late-attention or max."),
+    ] = None,
     rewards: Annotated[
         list[str] | None,
         typer.Option(
@@ -55,6 +59,7 @@ def train(
     flags = {
         "data.path": data,
         "decoder.name": decoder,
+        "fusion.name": fusion,
         "rl.rewards": rewards or None,
         "train.features": features,
         "train.run": run,

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from storyctl.options import Options, Plugin
 from storyctl.records import Photo
 
+BOXES = "boxes"
+"""The stream of regions' corners: left, top, right, bottom, as shares of the longer side."""
+
 
 @dataclass(frozen=True)
 class StreamShape:
@@ -43,7 +46,10 @@ class Encoder(Plugin, ABC):
     @property
     @abstractmethod
     def streams(self) -> Mapping[str, StreamShape]:
-        """The streams that `encode` returns. Appearance goes in the one named `visual`."""
+        """The streams that `encode` returns.
+
+        Appearance goes in `visual`, what is said of a region in `language`, its place in `boxes`.
+        """
 
     @abstractmethod
     def recipe(self) -> Mapping[str, Any]:

@@ -2,11 +2,11 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
 from pathlib import Path
 
-from storyctl.records import natural_key
+from storyctl.records import Photo, natural_key
 
 # In order of preference, for a photo that exists under several endings.
 PHOTO_SUFFIXES = (
@@ -23,11 +23,12 @@ def photos_in(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names, key=natural_key)]
 
 
-def index_by_stem(root: Path) -> dict[str, str]:
-    """Map the name without its ending to the path, for every photo at any depth below `root`."""
-    return _best_by_stem(
+def photos_by_stem(root: Path) -> Callable[[str], Photo]:
+    """Finds a photo at any depth below `root`, by its name without the ending."""
+    files = _best_by_stem(
         (folder, name) for folder, names in walk(root) for name in names if _is_photo(name)
     )
+    return cache(lambda stem: Photo(stem, Path(files[stem]) if stem in files else None))
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str]]]:

@@ -8,15 +8,14 @@ from typing import Any
 
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.columns import Role, is_header, names_an_id
-from storyctl.files.fields import as_id
+from storyctl.files.stanford import with_splits
 from storyctl.files.story_file import COCO_FORMAT, StoryFile
 from storyctl.files.story_lines import parse_story_lines
 from storyctl.files.story_records import keyed_records, stories_from_records, table_records
 from storyctl.files.tables import Table, parse_table
-from storyctl.files.text import parse_json, parse_json_lines, read_json, read_text
+from storyctl.files.text import parse_json, parse_json_lines, read_text
 from storyctl.files.vist import parse_vist
-from storyctl.records import Photo, Story
-from storyctl.reporting import note
+from storyctl.records import Photo
 
 _LISTS = ("output_stories", "annotations", "stories", "predictions", "results", "data")
 
@@ -110,28 +109,9 @@ def _from_records(records: list[tuple[str, Any]], path: Path, role: Role, kind: 
     file = StoryFile(name=str(path), format=kind, stories=stories, albums_may_repeat=by_album)
     keys = set(records[0][1])
     if {"image_id", "paragraph"} <= keys:
-        stories = _stanford_references(stories, path) if role == "references" else stories
+        stories = with_splits(stories, path) if role == "references" else stories
         return replace(file, format="Stanford paragraphs", stories=stories, protocol="paragraph")
     if {"image_id", "caption"} <= keys:
         stories = [replace(story, photos=(Photo(story.id),)) for story in stories]
         return replace(file, format=COCO_FORMAT, stories=stories, protocol="coco")
     return file
-
-
-def _stanford_references(stories: list[Story], path: Path) -> list[Story]:
-    """One paragraph a photo, in the split that the lists beside the file put it in."""
-    splits: dict[str | None, str] = {}
-    for split in ("train", "val", "test"):
-        if (listing := path.with_name(f"{split}_split.json")).is_file():
-            if not isinstance(ids := read_json(listing), list):
-                raise StoryctlError(f"{listing} is not a list of ids.", hint="Download it again.")
-            splits |= dict.fromkeys(map(as_id, ids), split)
-    firsts: dict[str, Story] = {}
-    for story in stories:
-        firsts.setdefault(story.id, story)
-    if later := len(stories) - len(firsts):
-        note(f"{path}: kept each photo's first paragraph and passed over {later:,}.")
-    return [
-        replace(story, photos=(Photo(name),), split=splits.get(name))
-        for name, story in firsts.items()
-    ]

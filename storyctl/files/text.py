@@ -117,13 +117,15 @@ def _read_bytes(path: Path) -> bytes:
             if len(data) <= MAX_FILE_BYTES:
                 return data
     except OSError as error:
-        raise StoryctlError(
-            f"Cannot read {path}: {error.strerror}.", hint="Check the path."
-        ) from None
+        raise cannot_read(path, error) from None
     raise StoryctlError(
         f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB.",
         hint="Check that this is the file you meant, or split it.",
     )
+
+
+def cannot_read(path: Path, error: OSError) -> StoryctlError:
+    return StoryctlError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.")
 
 
 def unicode_encoding(data: bytes) -> str:

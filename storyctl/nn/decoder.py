@@ -1,7 +1,7 @@
 """The contract of a decoder, which gives sentences about photos their probabilities."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from storyctl.contracts.encoder import StreamShape
 from storyctl.contracts.tokenizer import Tokenizer
 from storyctl.nn.batch import Batch
+from storyctl.nn.fusion import Fusion
 from storyctl.nn.policy import PLAIN, Policy
 from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
 from storyctl.options import Options, Plugin
@@ -23,10 +24,14 @@ Sentences = Sequence[Sequence[Sequence[int]]]
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderContext:
-    """What the data decides about a decoder."""
+    """What the data decides about a decoder.
+
+    `fusion` builds the user's fusion mode, given the width of the decoder's queries.
+    """
 
     tokenizer: Tokenizer
     streams: Mapping[str, StreamShape]
+    fusion: Callable[[int], Fusion[Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,14 @@ class TeacherForced:
     """`log_probs` [N], and what only some objectives ask for.
 
     `losses` are further terms for maximum likelihood, each summed over the batch's sentences.
-    `states` [N, D] are those that gave each token, for a critic to read.
+    `states` [N, D] are those that gave each token, for a critic to read. `attention` [B, S, R] is
+    each region's share in each sentence.
     """
 
     log_probs: Tensor
     losses: Mapping[str, Tensor] = field(default_factory=dict)
     states: Tensor | None = None
+    attention: Tensor | None = None
 
 
 class Decoder(Plugin, nn.Module, ABC, Generic[State]):
@@ -55,7 +62,13 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     """The streams of features that it reads."""
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """Its method's settings under `mle`, `rl`, `reward` and `search`. Users' beat them."""
+    """Its method's settings under `fusion`, `mle`, `rl`, `reward`, `search`. Users' beat them."""
+
+    takes_regions: ClassVar[bool] = False
+    """True if it uses `DecoderContext.fusion`. It then reads that fusion's streams."""
+
+    has_stop_head: bool = False
+    """True if `stops` can decide how many sentences a paragraph has."""
 
     state_width: int | None = None
     """D of `TeacherForced.states`, if `forward` gives them."""
@@ -79,6 +92,14 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
 
     def begin_step(self, stage: str, epoch: float) -> None:
         """Hear how far the stage `mle` or `rl` has come, before each of its updates."""
+
+    def decayed_parameters(self) -> Iterable[nn.Parameter]:
+        """Those that weight decay acts on."""
+        return self.parameters()
+
+    def stops(self, state: State) -> Tensor:
+        """Whether the sentence that each row has just ended is its paragraph's last [N]."""
+        raise NotImplementedError
 
     def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
         """Override this to give further losses, or states."""

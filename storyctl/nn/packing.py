@@ -66,3 +66,39 @@ def pack_sentences(sentences: Sentences, start: int, device: torch.device) -> Pa
         steps=tensor(places[order]),
         restore=tensor(order.argsort()),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedSequences:
+    """Tokens of sequences that all run at once, longest first, in time-major order.
+
+    `sentence` numbers each token's sentence through the batch. The rest is as above.
+    """
+
+    sizes: list[int]
+    inputs: Tensor
+    targets: Tensor
+    steps: Tensor
+    sentence: Tensor
+    restore: Tensor
+
+
+def pack_sequences(
+    sentences: Sentences, start: int, device: torch.device, *, whole_stories: bool
+) -> PackedSequences:
+    """A sequence is one sentence, or with `whole_stories` a story's sentences end to end."""
+    flat = [sentence for story in sentences for sentence in story]
+    joined = [list(chain.from_iterable(story)) for story in sentences] if whole_stories else flat
+    packed = pack_sentences([[sequence] for sequence in joined], start, device)
+    lengths = torch.tensor([len(sentence) for sentence in flat], device=device)
+    order = packed.restore.argsort()
+    sentence = torch.repeat_interleave(lengths)[order]
+    steps = order - (lengths.cumsum(dim=0) - lengths)[sentence]
+    return PackedSequences(
+        sizes=packed.positions[0].sizes,
+        inputs=packed.inputs.masked_fill(steps == 0, start),
+        targets=packed.targets,
+        steps=steps,
+        sentence=sentence,
+        restore=packed.restore,
+    )

@@ -76,6 +76,15 @@ class Affine(nn.Module):
         self.weight = nn.Parameter(torch.empty(inputs, outputs))
         self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
 
+    @classmethod
+    def xavier(cls, inputs: int, outputs: int, *, bias: bool = True) -> "Affine":
+        """With Xavier-uniform weights and a zero bias."""
+        layer = cls(inputs, outputs, bias=bias)
+        nn.init.xavier_uniform_(layer.weight)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+        return layer
+
     def forward(self, rows: Tensor) -> Tensor:
         if uses_onednn(self.weight) and autocast_dtype(rows) is None:
             product = _Product.apply(rows, self.weight)

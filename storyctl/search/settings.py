@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from storyctl.errors import StoryctlError
 from storyctl.options import Options, parse_options
@@ -13,7 +13,11 @@ _METHOD_KEYS = _SAMPLING_KEYS | {"method", "beam"}
 
 
 class SearchOptions(Options):
-    """Lengths count a sentence's tokens, without its end token."""
+    """Lengths count a sentence's tokens, without its end token.
+
+    `sentences` is a paragraph's count, or where it comes from: the decoder's `stop` head or the
+    `reference`, either way up to `max_sentences`.
+    """
 
     method: Literal["beam", "greedy", "sample"] = "beam"
     beam: int = Field(5, ge=1, le=1000)
@@ -27,8 +31,17 @@ class SearchOptions(Options):
     length_penalty: float = Field(1.0, ge=0, le=10)
     block_ngrams: int = Field(0, ge=0)
     block_doubles: bool = False
-    sentences: int | None = Field(None, ge=1, le=1000)
+    sentences: int | Literal["stop", "reference"] | None = None
+    max_sentences: int = Field(6, ge=1, le=1000)
     batch_size: int = Field(64, ge=1)
+
+    @field_validator("sentences", mode="before")
+    @classmethod
+    def _a_count_or_its_source(cls, given: Any) -> Any:
+        is_count = str(given).isdecimal() and len(str(given)) < 4 and int(given) > 0
+        if not is_count and given not in (None, "stop", "reference"):
+            raise ValueError("It must be stop, reference, or a number from 1 to 999")
+        return given
 
     @property
     def width(self) -> int:

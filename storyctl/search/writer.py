@@ -6,7 +6,7 @@ hypothesis that ended the one before, and a hypothesis that ends narrows the bea
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import inf
 from random import Random
 from typing import Any
@@ -28,9 +28,14 @@ _Candidate = tuple[float, int, int]
 
 @torch.no_grad()
 def write_stories(
-    decoder: Decoder[Any], batch: Batch, options: SearchOptions, names: Sequence[str] | None = None
+    decoder: Decoder[Any],
+    batch: Batch,
+    options: SearchOptions,
+    names: Sequence[str] | None = None,
+    *,
+    may_stop: Container[int] = (),
 ) -> list[Hypothesis]:
-    """The best story for each row of `batch`.
+    """The best story for each row of `batch`. The stop head may end the rows `may_stop` early.
 
     A story's random draws depend on the seed and on its name alone, never on its batch mates.
     """
@@ -38,17 +43,20 @@ def write_stories(
     writer = _SentenceWriter(decoder, options, names, batch.mask.device)
     counts = batch.mask.sum(dim=1).tolist()
     hypotheses = [Hypothesis(story) for story in range(len(batch))]
-    best = list(hypotheses)
-    state = decoder.start(batch)
-    for written in range(max(counts)):
-        rows = [row for row, found in enumerate(hypotheses) if counts[found.story] > written]
+    best: dict[int, Hypothesis] = {}
+    state, rows = decoder.start(batch), list(range(len(batch)))
+    while rows:
         state = decoder.next_sentence(writer.select(state, rows))
         hypotheses, state = writer.write([hypotheses[row] for row in rows], state)
-        for found in hypotheses:
-            held = best[found.story]
-            if len(held.sentences) <= written or found.total > held.total:
-                best[found.story] = found
-    return best
+        stops = decoder.stops(state).tolist() if may_stop else []
+        rows = []
+        for row, found in enumerate(hypotheses):
+            story = found.story
+            if len(found.sentences) < counts[story] and not (story in may_stop and stops[row]):
+                rows.append(row)
+            elif story not in best or found.total > best[story].total:
+                best[story] = found
+    return [best[story] for story in range(len(batch))]
 
 
 class _SentenceWriter:

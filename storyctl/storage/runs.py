@@ -41,6 +41,7 @@ class StageRecord(BaseModel):
 class RunManifest(Manifest):
     """`settings` is all that decides the weights. Runs that differ only in seed share `system`.
 
+    `fusion` holds its `name` and its options, if there is one.
     `rewards` holds what each reward chose once it ran, such as its tagger or its model.
     """
 
@@ -52,6 +53,7 @@ class RunManifest(Manifest):
     seed: int
     decoder: str
     decoder_options: dict[str, Any]
+    fusion: dict[str, Any] = Field(default_factory=dict)
     encoder: EncoderRecord
     data: DataRecord
     settings: dict[str, Any]

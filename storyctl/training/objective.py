@@ -27,6 +27,9 @@ class Objective(nn.Module, ABC):
     def product(self) -> nn.Module:
         """The part whose best weights the stage leaves behind."""
 
+    def undecayed_parameters(self) -> set[nn.Parameter]:
+        return set()
+
     def begin_step(self, step: int, epoch: float) -> None:
         """Hear how far the stage has come, before each update."""
 

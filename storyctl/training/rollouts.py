@@ -62,7 +62,8 @@ class Sampler:
         return self._write(batch, inputs, search, labels)
 
     def greedy(self, batch: Batch) -> Rollout:
-        return self._write(batch, list(range(len(batch))), self._search(method="greedy"), None)
+        search = self._search(method="greedy", block_ngrams=self._options.block_ngrams)
+        return self._write(batch, list(range(len(batch))), search, None)
 
     def rollout_of(
         self, batch: Batch, inputs: list[int], stories: Sequence[Sequence[Sequence[int]]]

@@ -17,6 +17,7 @@ class TrainOptions(Options):
     stages: Annotated[tuple[Literal["mle", "rl"], ...], LISTED] | None = Field(None, min_length=1)
     split: str = "train"
     validation_split: str = "val"
+    max_sentences: int = Field(6, ge=1)
     hold_out: float = Field(0.1, gt=0, lt=1)
     steps: int | None = Field(None, ge=0)
     seed: int = Field(0, ge=0, lt=2**63)
@@ -30,6 +31,7 @@ class StageOptions(Options):
     The rate is multiplied by `decay` whenever a validation fails to beat the one before. With
     `decay_after` it is so only after that many without a new best, whose weights then return.
     `warm_up` is the share of the stage over which it rises, and `anneal` takes it down to zero.
+    Weight decay that is not `decoupled` joins the gradient, as in plain Adam. A `clip` of 0 is off.
     """
 
     USUAL_BATCH: ClassVar[int] = 32
@@ -43,7 +45,8 @@ class StageOptions(Options):
     betas: tuple[Share, Share] = (0.9, 0.999)
     amsgrad: bool = True
     weight_decay: float = Field(0.0, ge=0)
-    clip: float = Field(5.0, gt=0)
+    decoupled: bool = True
+    clip: float = Field(5.0, ge=0)
     patience: int = Field(10, ge=1)
     epochs: int = Field(100, ge=1)
     steps: int | None = Field(None, ge=0)
@@ -52,12 +55,19 @@ class StageOptions(Options):
     keep: Literal["best", "last"] = "best"
 
 
+class MleOptions(StageOptions):
+    """`normalise` names what the batch's negative log-likelihood is divided by."""
+
+    normalise: Literal["sentences", "tokens"] = "sentences"
+
+
 class RlOptions(StageOptions):
     """The loss is `mle_weight` times the likelihood's plus `rl_weight` times the policy gradient's.
 
     `normalise` divides both by their sentences, both by their tokens, or, as the released code
     does, only the policy gradient's by its tokens. A learned reward and the decoder each take
-    `turn` updates at a time. `guard` ends a stage that has collapsed.
+    `turn` updates at a time. `guard` ends a stage that has collapsed. `block_ngrams` acts on the
+    greedy baseline, which stands for the search at test time, and never on samples.
     """
 
     USUAL_BATCH: ClassVar[int] = 16
@@ -74,6 +84,7 @@ class RlOptions(StageOptions):
     temperature: float = Field(1.0, gt=0)
     max_length: int = Field(30, ge=1)
     min_length: int = Field(0, ge=0)
+    block_ngrams: int = Field(0, ge=0)
     turn: int = Field(50, ge=1)
     guard: bool = True
 

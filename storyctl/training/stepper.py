@@ -1,7 +1,7 @@
 """One update of the weights, on whatever device and precision accelerate has."""
 
 from collections.abc import Mapping, Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import Any
 
 import torch
@@ -39,13 +39,19 @@ class Stepper:
     def __init__(
         self, accelerator: Accelerator, objective: Objective, options: StageOptions
     ) -> None:
-        self._accelerator, self._clip = accelerator, options.clip
+        self._accelerator, self._clip = accelerator, options.clip or inf
         objective.to(accelerator.device)
         if accelerator.device.type == "cpu":
             keep_freed_memory()
         self._parameters = [weight for weight in objective.parameters() if weight.requires_grad]
-        optimizer = torch.optim.AdamW(
-            self._parameters,
+        spared = objective.undecayed_parameters()
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in self._parameters if weight not in spared]},
+            {"params": [w for w in self._parameters if w in spared], "weight_decay": 0.0},
+        ]
+        optimizer = torch.optim.Adam(
+            groups,
+            decoupled_weight_decay=options.decoupled,
             lr=options.rate,
             weight_decay=options.weight_decay,
             betas=options.betas,

@@ -64,8 +64,9 @@ def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
         names = ", ".join(entry.name for entry in registry.available("reader"))
         raise StoryctlError(
             f"No reader recognises {path} (tried: {names}).",
-            hint="Name VIST's folder, which holds sis/train.story-in-sequence.json, "
-            "or a .jsonl file with id, split, photos and sentences on each line.",
+            hint="Name VIST's folder, which holds sis/train.story-in-sequence.json, Stanford's, "
+            "which holds paragraphs_v1.json, COCO's captions, or a .jsonl file "
+            "with id, split, photos and sentences on each line.",
         )
     with registry.blamed("reader", name):
         reader: Reader = registry.load("reader", name)()

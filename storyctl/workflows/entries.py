@@ -13,7 +13,7 @@ from storyctl.scoring.choices import one_of
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.workflows.scoring_inputs import open_predictions
 
-CONTROLS = ("fixed", "shuffled", "human")
+CONTROLS = ("fixed", "shuffled", "human", "references")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ def chosen_controls(names: Sequence[str], fixed_story: str | None) -> list[str]:
     chosen = {one_of(name, (*CONTROLS, "all"), "control") for name in typed if name}
     if fixed_story is not None:
         chosen.add("fixed")
-    return [name for name in CONTROLS if chosen & {name, "all"}]
+    # The references would be scored against themselves, which suits few metrics.
+    chosen |= set(CONTROLS) - {"references"} if "all" in chosen else set()
+    return [name for name in CONTROLS if name in chosen]
 
 
 def control_entry(
@@ -42,6 +44,9 @@ def control_entry(
     if kind == "shuffled":
         seeds = [controls.shuffled(stories, references, rng) for stories in baseline.seeds]
         return Entry("shuffled stories", seeds, kind)
+    if kind == "references":
+        firsts = {name: references.targets[name].references[0].story for name in stories}
+        return Entry("references", [firsts], kind)
     if kind == "human":
         held, others = controls.held_out_human(list(stories), references, rng)
         if without := len(stories) - len(held):

@@ -11,7 +11,7 @@ from storyctl.reporting import note
 from storyctl.scoring.reward_mix import Term, choose_rewards
 from storyctl.search.settings import SearchOptions, search_options
 from storyctl.storage.runs import Run
-from storyctl.training.settings import RlOptions, StageOptions, TrainOptions
+from storyctl.training.settings import MleOptions, RlOptions, StageOptions, TrainOptions
 from storyctl.workflows.decoders import DecoderChoice
 from storyctl.workflows.metric_choice import choose_metrics
 
@@ -34,13 +34,15 @@ class Method:
     @property
     def name(self) -> str:
         rewards = [text.partition("=")[0] for text in self._typed_rewards]
-        return "-".join(dict.fromkeys([self.decoder.name, *rewards])).replace(",", "-")
+        fusion = [self.decoder.fusion.name] if self.decoder.fusion else []
+        return "-".join(dict.fromkeys([self.decoder.name, *fusion, *rewards])).replace(",", "-")
 
     @property
     def description(self) -> str:
         mix = " + ".join(t.name if t.weight == 1 else f"{t.weight:g} {t.name}" for t in self.terms)
         stages = " then ".join(self.stages) + (f" on {mix}" if mix else "")
-        return f"decoder {self.decoder.name}, {stages}"
+        fusion = f" with {self.decoder.fusion.name}" if self.decoder.fusion else ""
+        return f"decoder {self.decoder.name}{fusion}, {stages}"
 
     @property
     def _typed_rewards(self) -> tuple[str, ...]:
@@ -76,6 +78,8 @@ class Method:
             "decoder": {"name": self.decoder.name, **self.decoder.options.model_dump(mode="json")},
             "stages": " then ".join(self.stages),
         }
+        if self.decoder.fusion:
+            settings["fusion"] = self.decoder.fusion.settings
         for name, options in self.stages.items():
             settings[name] = options.model_dump(mode="json", exclude={"epochs", "steps"})
             if options.anneal or options.warm_up:
@@ -100,7 +104,7 @@ def choose_method(given: Config, options: TrainOptions, parent: Run | None) -> M
     for term in terms:
         config = config.over(term.reward.defaults)
     stages: dict[str, StageOptions] = {
-        "mle": config.options("mle", StageOptions),
+        "mle": config.options("mle", MleOptions),
         "rl": config.options("rl", RlOptions),
     }
     names = options.stages or _usual_stages(terms, parent)
@@ -151,11 +155,19 @@ def _check_selection(method: Method) -> None:
 def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
     given = config.section("decoder")
     name = str(given.pop("name", parent.manifest.decoder if parent else DEFAULT_DECODER))
+    fusion = config.section("fusion")
     if parent is None:
-        return DecoderChoice(name, given)
+        return DecoderChoice(name, given, fusion)
     if name != parent.manifest.decoder:
         raise StoryctlError(
             f"{parent.path} trained the decoder {parent.manifest.decoder}, not {name}.",
             hint="Leave out --decoder, or --from.",
         )
-    return DecoderChoice(name, parent.manifest.decoder_options | given)
+    trained = parent.manifest.fusion.get("name", "none")
+    if fusion.get("name", trained) != trained:
+        raise StoryctlError(
+            f"{parent.path} trained the fusion {trained}, not {fusion['name']}.",
+            hint="Leave out --fusion, or --from.",
+        )
+    options = parent.manifest.decoder_options | given
+    return DecoderChoice(name, options, parent.manifest.fusion | fusion)

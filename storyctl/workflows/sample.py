@@ -17,6 +17,7 @@ from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import RUNS_FOLDER, Run
+from storyctl.workflows.attention import draw_attention, require_attention
 from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
 from storyctl.workflows.decoders import load_decoder
 from storyctl.workflows.encoding import build_encoder, encode_into
@@ -33,8 +34,12 @@ def sample(
     run_path: Path | None = None,
     split: str | None = None,
     features: Path | None = None,
+    attention: Path | None = None,
 ) -> Predictions:
+    """`attention` is a folder for pictures of the regions that each sentence attended to."""
     run = _choose_run(run_path)
+    if attention:
+        require_attention(run)
     options = search_options(config.section("search"), run.manifest.search)
     data = config.options("data", DataOptions)
     protocol, stores = None, []
@@ -53,7 +58,10 @@ def sample(
         )
         note(f"Search: {options.description}.")
         narrator = Narrator(run=run, decoder=decoder, feed=feed, options=options)
-        return narrator.predictions(subjects, split=split, protocol=protocol)
+        narration = narrator.write(subjects)
+        if attention:
+            draw_attention(narrator, narration, attention)
+        return narrator.predictions(subjects, narration, split=split, protocol=protocol)
 
 
 def _choose_run(path: Path | None) -> Run:

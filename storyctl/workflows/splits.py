@@ -36,7 +36,9 @@ def plan_splits(dataset: Dataset, options: TrainOptions, reader: str | None) -> 
         train_split=train,
         validation_split=validation,
         held_out=held_out,
-        paragraph_sentences=lengths[len(lengths) // 2] if lengths else 1,
+        paragraph_sentences=min(lengths[len(lengths) // 2], options.max_sentences)
+        if lengths
+        else 1,
     )
 
 

@@ -19,7 +19,7 @@ from storyctl.training.health import signs_of_collapse, text_tallies
 from storyctl.training.likelihood import MaximumLikelihood
 from storyctl.training.objective import Means
 from storyctl.training.policy_gradient import PolicyGradient, require_states, weighted_sum
-from storyctl.training.settings import RlOptions
+from storyctl.training.settings import MleOptions, RlOptions
 from storyctl.training.stage import Assessment, Stage
 from storyctl.workflows.narration import Narrator
 from storyctl.workflows.score import score
@@ -46,7 +46,7 @@ class StageMaker:
         return self._rl() if name == "rl" else self._mle()
 
     def _mle(self) -> Stage:
-        plan, options = self._plan, self._plan.method.stages["mle"]
+        plan, options = self._plan, cast(MleOptions, self._plan.method.stages["mle"])
 
         def assess() -> Assessment:
             written = self._narrator.write(plan.validation).stories
@@ -54,7 +54,7 @@ class StageMaker:
 
         return Stage(
             name="mle",
-            objective=MaximumLikelihood(self._decoder),
+            objective=MaximumLikelihood(self._decoder, by_token=options.normalise == "tokens"),
             options=options,
             training=plan.training,
             validation=plan.measurable,

@@ -91,6 +91,7 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     narrator = Narrator(run=run, decoder=decoder, feed=plan.feed, options=plan.method.search)
     maker = StageMaker(plan, narrator, accelerator.device)
     maker.check()
+    narrator.check()
     if earlier is None:
         run.tokenizer_folder.mkdir(exist_ok=True)
         decoder.tokenizer.save(run.tokenizer_folder)
@@ -118,7 +119,8 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     plot_curves(RunLog(run.log_file).events(), run.curves_file)
     note(f"Writing the validation stories ({plan.method.search.description}).")
     split = run.manifest.data.validation_split
-    return narrator.predictions(plan.validation, split=split, protocol=plan.protocol)
+    narration = narrator.write(plan.validation)
+    return narrator.predictions(plan.validation, narration, split=split, protocol=plan.protocol)
 
 
 def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
@@ -129,7 +131,9 @@ def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
         sentences = (sentence for story in plan.training for sentence in story.sentences)
         tokenizer = choice.kind.fit_tokenizer(choice.options, sentences)
     set_seed(plan.options.seed % 2**32)
-    decoder = choice.build(tokenizer, plan.store.encoder)
+    decoder = choice.build(tokenizer, plan.store.encoder, plan.store.path)
+    if choice.fusion:
+        note(f"Fusion: {choice.fusion.name} over {' and '.join(decoder.streams)}.")
     if plan.parent:
         weights = plan.parent.best_checkpoint()
         step = load_checkpoint(weights, decoder).step

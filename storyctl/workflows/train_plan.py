@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,7 @@ def plan_training(config: Config) -> TrainPlan:
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
     method = choose_method(config, options, parent)
     stores = candidate_stores(options.features, parent or begun)
+    stores = [store for store in stores if method.decoder.can_read(store.encoder)] or stores
 
     data_options = config.options("data", DataOptions)
     dataset = open_dataset(
@@ -56,8 +57,10 @@ def plan_training(config: Config) -> TrainPlan:
     training, validation = dataset.split(data.train_split), dataset.split(data.validation_split)
     photos = list(dict.fromkeys(p for story in training + validation for p in story.photos))
     store, feed = complete_store(stores, photos, dataset.path, parent or begun)
+    method.decoder.require(method.decoder.streams_from(store.encoder), store.encoder, store.path)
     training = _without_bad_photos(training, "training", feed, dataset, data_options)
     measurable = _without_bad_photos(validation, "validation", feed, dataset, data_options)
+    training, measurable = _shortened(training, measurable, options.max_sentences)
 
     method = method.fitted_to(len(training), options.steps, is_warm=parent is not None)
     settings = {
@@ -76,6 +79,7 @@ def plan_training(config: Config) -> TrainPlan:
             seed=options.seed,
             decoder=method.decoder.name,
             decoder_options=method.decoder.options.model_dump(mode="json"),
+            fusion=method.decoder.fusion.settings if method.decoder.fusion else {},
             encoder=store.encoder,
             data=data,
             settings=settings,
@@ -135,6 +139,20 @@ def _without_bad_photos(
     if bad:
         warn(f"The loss leaves out {described}, for a bad photo: {name_some(bad)}.")
     return [story for story in stories if story.id not in bad]
+
+
+def _shortened(
+    training: list[Story], validation: list[Story], most: int
+) -> tuple[list[Story], list[Story]]:
+    def is_long(story: Story) -> bool:
+        return len(story.photos) == 1 and len(story.sentences) > most
+
+    def cut(stories: list[Story]) -> list[Story]:
+        return [replace(s, sentences=s.sentences[:most]) if is_long(s) else s for s in stories]
+
+    if count := sum(map(is_long, training)):
+        note(f"Kept the first {most} sentences of {counted(count, 'longer training paragraph')}.")
+    return cut(training), cut(validation)
 
 
 def _texts(stories: list[Story]) -> list[Any]:

@@ -13,10 +13,12 @@ _FEW_ALBUMS = 30
 
 
 def estimates(entries: Sequence[Entry], scored: list[list[Scored]], plan: Plan) -> list[Estimate]:
-    # The human control comes last. It has fewer references, so it is not paired with the others.
-    if entries[-1].references:
-        return _paired(scored[:-1], plan) + _paired(scored[-1:], plan)
-    return _paired(scored, plan)
+    # The human control has fewer references, so it is not paired with the others.
+    rows = list(zip(entries, scored, strict=True))
+    paired = iter(_paired([seeds for entry, seeds in rows if not entry.references], plan))
+    return [
+        _paired([seeds], plan)[0] if entry.references else next(paired) for entry, seeds in rows
+    ]
 
 
 def corrected_p_values(

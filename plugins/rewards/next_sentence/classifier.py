@@ -10,34 +10,17 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError
 from storyctl.errors import first_line
+from storyctl.files.hub import quiet_transformers
+from storyctl.files.models import WEIGHTS
 from storyctl.nn.products import speed_up_linears
-from storyctl_plugins.encoders.hub import hub_file, optional_hub_file, quiet_transformers
 from storyctl_plugins.rewards.next_sentence.pairs import Pair
 
-_WEIGHTS = "model.safetensors"
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "spiece.model")
 _MOST_TOKENS_AT_ONCE = 2048
 _MOST_PADDING = 96
 
 
-def model_folder(name: str) -> Path:
-    """A local folder, or a hub model's, downloaded if need be. Only safetensors are read."""
-    if (folder := Path(name).expanduser()).exists() or name.startswith((".", "/", "~")):
-        if not (folder / _WEIGHTS).is_file():
-            raise StoryctlError(
-                f"{folder} is not a model's folder: it has no {_WEIGHTS}.",
-                hint="Name a hub model, or a folder from `storyctl fit` or save_pretrained.",
-            )
-        return folder
-    folder = hub_file(name, "config.json", revision=None).parent
-    hub_file(name, _WEIGHTS, revision=None)
-    hub_file(name, *_TOKENIZER_FILES, revision=None)
-    optional_hub_file(name, "tokenizer_config.json", revision=None)
-    return folder
-
-
 def weights_digest(folder: Path) -> str:
-    with (folder / _WEIGHTS).open("rb") as file:
+    with (folder / WEIGHTS).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
@@ -82,7 +65,7 @@ class PairClassifier(nn.Module):
             self.model.save_pretrained(folder)
             self._tokenizer.save_pretrained(folder)
         # safetensors makes a private file, which would keep colleagues out.
-        (folder / _WEIGHTS).chmod((folder / "config.json").stat().st_mode)
+        (folder / WEIGHTS).chmod((folder / "config.json").stat().st_mode)
 
     def _padded(self, rows: list[list[int]], name: str) -> Tensor:
         filler = (self._tokenizer.pad_token_id or 0) if name == "input_ids" else 0

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from storyctl.api import StoryctlError, note
+from storyctl.errors import StoryctlError
+from storyctl.reporting import note
 
 _ANSWER_SECONDS = 10
 

@@ -1,0 +1,204 @@
+"""The paragraph model of Ilinykh and Dobnik 2020, with the stop head of Krause et al. 2017.
+
+The discourse LSTM reads a fusion of the regions and yields a topic for each sentence. It never
+reads a word, so all topics come first, and a paragraph is then one sequence for the sentence LSTM.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from storyctl.api import (
+    PLAIN,
+    Batch,
+    DecoderContext,
+    Policy,
+    Sentences,
+    StoryctlError,
+    TeacherForced,
+    VocabularyOptions,
+)
+from storyctl.nn.lstm import lstm_cell, packed_lstm
+from storyctl.nn.output import target_log_probs
+from storyctl.nn.packing import pack_sequences
+from storyctl.nn.products import Affine, Multiplier, autocast_dtype
+from storyctl.nn.rows import RowDecoder, RowState
+
+
+class HierarchicalOptions(VocabularyOptions):
+    """`carry` keeps the sentence LSTM's state between sentences. A `stop_weight` of 0 has no head.
+
+    The paper joins the `topic` to every word. Its released code gives it once, at the start.
+    """
+
+    min_count: int | None = Field(2, ge=1)
+    max_words: int = Field(50, ge=1)
+    embedding: int = Field(512, ge=1, le=16384)
+    hidden: int = Field(512, ge=1, le=16384)
+    dropout: float = Field(0.0, ge=0, lt=1)
+    topic: Literal["every-word", "start"] = "every-word"
+    carry: bool = True
+    stop_weight: float = Field(5.0, ge=0)
+    stop_threshold: float = Field(0.5, gt=0, lt=1)
+
+
+class _Rows(NamedTuple):
+    """`topic_gates` is the topic's share of the sentence LSTM's gates."""
+
+    photos: Tensor
+    topic: Tensor
+    topic_cell: Tensor
+    topic_gates: Tensor
+    hidden: Tensor
+    cell: Tensor
+
+
+class _Shared(NamedTuple):
+    memory: Any
+    recur: Multiplier
+    emit: Multiplier
+
+
+_State = RowState[_Rows, _Shared]
+
+
+class Hierarchical(RowDecoder[_Rows, _Shared]):
+    Options = HierarchicalOptions
+    options: HierarchicalOptions
+    takes_regions = True
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "fusion": {"name": "late-attention"},
+        "mle": {
+            "rate": 1e-3,
+            "batch_size": 64,
+            "decay": 1,
+            "amsgrad": False,
+            "weight_decay": 1e-3,
+            "decoupled": False,
+            "clip": 0,
+            "epochs": 300,
+            "normalise": "tokens",
+        },
+        "rl": {"max_length": 50},
+        "search": {"beam": 2, "length_penalty": 0, "min_length": 1, "max_length": 50},
+    }
+
+    def __init__(self, options: HierarchicalOptions, context: DecoderContext) -> None:
+        super().__init__(options, context)
+        if context.fusion is None:
+            raise StoryctlError(
+                "The hierarchical decoder needs a fusion.", hint="Add --fusion max."
+            )
+        width, gates = options.hidden, 4 * options.hidden
+        self.fusion = context.fusion(width)
+        self.streams, self.state_width = self.fusion.streams, width
+        self.has_stop_head = options.stop_weight > 0
+        # Input rows: the context, then the last topic.
+        self.discourse = Affine.xavier(self.fusion.width + width, gates)
+        self.stop = Affine.xavier(width, 1) if self.has_stop_head else None
+        self.embedding = nn.Embedding(context.tokenizer.size, options.embedding)
+        self.from_word = Affine.xavier(options.embedding, gates, bias=False)
+        self.from_topic = Affine.xavier(width, gates, bias=False)
+        self.writer = Affine.xavier(width, gates)
+        # Its last row is the bias.
+        self.output = Affine.xavier(width + 1, context.tokenizer.size, bias=False)
+        self.dropout = nn.Dropout(options.dropout)
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        nn.init.zeros_(self.output.weight[-1])
+
+    def decayed_parameters(self) -> Iterable[nn.Parameter]:
+        layers = self.embedding, self.from_word, self.from_topic, self.writer, self.output
+        return chain.from_iterable(layer.parameters() for layer in layers)
+
+    def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
+        memory, rows = self.fusion.prepare(batch.streams), self._first_rows(batch)
+        found_topics, weights = [], []
+        for position in range(max(map(len, sentences))):
+            rows, attended = self._next_topic(rows, memory, position)
+            found_topics.append(rows.topic)
+            weights.append(attended)
+        counts = torch.tensor([len(story) for story in sentences], device=batch.mask.device)
+        left = counts[:, None] - torch.arange(len(found_topics), device=counts.device)
+        topics = torch.stack(found_topics, dim=1)[left > 0]
+
+        packed = pack_sequences(
+            sentences, self.tokenizer.start, counts.device, whole_stories=self.options.carry
+        )
+        topic_gates = self.from_topic(topics).index_select(0, packed.sentence)
+        gates = self.from_word(self.dropout(self.embedding(packed.inputs)))
+        gates = gates + self._given(topic_gates, packed.inputs)
+        first = gates.new_zeros(packed.sizes[0], self.options.hidden)
+        bias = self._bias().expand(len(first), -1)
+        hidden = packed_lstm(gates, bias, first, self.writer.weight, packed.sizes)
+        outputs = self._outputs(hidden)
+        found = target_log_probs(outputs, self.output.weight, packed.targets, packed.steps, policy)
+        return TeacherForced(
+            found[packed.restore],
+            losses=self._stop_loss(topics, left[left > 0] == 1),
+            states=hidden.detach()[packed.restore],
+            attention=None if weights[0] is None else torch.stack(weights, dim=1),
+        )
+
+    def start(self, batch: Batch) -> _State:
+        rows = self._first_rows(batch)
+        precision = autocast_dtype(rows.topic)
+        recurrent = torch.cat([self.from_word.weight, self.writer.weight])
+        recur = Multiplier(recurrent, precision, packed_for=len(batch))
+        emit = Multiplier(self.output.weight, precision, packed_for=len(batch))
+        return RowState(rows, _Shared(self.fusion.prepare(batch.streams), recur, emit))
+
+    def next_sentence(self, state: _State) -> _State:
+        rows, _ = self._next_topic(state.rows, state.shared.memory, state.position)
+        rows = rows._replace(topic_gates=self.from_topic(rows.topic))
+        if not self.options.carry:
+            zeros = torch.zeros_like(rows.hidden)
+            rows = rows._replace(hidden=zeros, cell=zeros)
+        return RowState(rows, state.shared, state.position + 1)
+
+    def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
+        rows, shared = state.rows, state.shared
+        gates = shared.recur(torch.cat([self.dropout(self.embedding(tokens)), rows.hidden], dim=1))
+        gates += self._given(rows.topic_gates, tokens) + self._bias()
+        hidden, cell = lstm_cell(gates, rows.cell)
+        logits = shared.emit(self._outputs(hidden))
+        return logits, replace(state, rows=rows._replace(hidden=hidden, cell=cell))
+
+    def stops(self, state: _State) -> Tensor:
+        if self.stop is None:
+            return super().stops(state)
+        return self.stop(state.rows.topic)[:, 0].sigmoid() > self.options.stop_threshold
+
+    def _first_rows(self, batch: Batch) -> _Rows:
+        zeros = self.writer.weight.new_zeros(len(batch), self.options.hidden)
+        return _Rows(batch.photo_rows, *[zeros] * 5)
+
+    def _next_topic(self, rows: _Rows, memory: Any, position: int) -> tuple[_Rows, Any]:
+        context, weights = self.fusion(memory, rows.photos[:, position], rows.topic)
+        gates = self.discourse(torch.cat([self.dropout(context), rows.topic], dim=1))
+        topic, cell = lstm_cell(gates, rows.topic_cell)
+        return rows._replace(topic=topic, topic_cell=cell), weights
+
+    def _given(self, topic_gates: Tensor, tokens: Tensor) -> Tensor:
+        if self.options.topic == "every-word":
+            return topic_gates
+        return topic_gates * (tokens == self.tokenizer.start)[:, None]
+
+    def _bias(self) -> Tensor:
+        return self.writer.get_parameter("bias")
+
+    def _outputs(self, hidden: Tensor) -> Tensor:
+        return nn.functional.pad(self.dropout(hidden), (0, 1), value=1.0)
+
+    def _stop_loss(self, topics: Tensor, is_last: Tensor) -> dict[str, Tensor]:
+        if self.stop is None:
+            return {}
+        logits = self.stop(topics)[:, 0]
+        loss = nn.functional.binary_cross_entropy_with_logits(
+            logits, is_last.to(logits.dtype), reduction="sum"
+        )
+        return {"stop": self.options.stop_weight * loss}

@@ -1,0 +1,1 @@
+"""Encoders and importers of a photo's regions."""

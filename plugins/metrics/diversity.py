@@ -1,0 +1,79 @@
+"""How much the sentences of one paragraph differ (Wang and Chan 2019; Ilinykh and Dobnik 2020).
+
+Paragraphs of one sentence have no score, and are left out of the mean.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from storyctl.api import Corpus, Metric, UndefinedScoreError
+from storyctl.contracts.metric import Floats
+from storyctl.scoring.bleu import bleu_scores, bleu_statistics
+from storyctl.scoring.cider import cider_scores, require_documents
+from storyctl.scoring.ngrams import NgramTable
+
+_Paragraphs = Sequence[Sequence[str]]
+
+
+class _WithinParagraphs(Metric):
+    whole_stories = True
+
+    def statistics(self, corpus: Corpus) -> Floats:
+        paragraphs = [[s for s in item.prediction.sentences if s.strip()] for item in corpus.items]
+        rows = np.zeros((len(paragraphs), 2))
+        if not (scored := [row for row, sentences in enumerate(paragraphs) if len(sentences) > 1]):
+            raise UndefinedScoreError(
+                "mBLEU and self-CIDEr compare a text's sentences, and no text here has two."
+            )
+        rows[scored, 0] = self.of_paragraphs([paragraphs[row] for row in scored], corpus)
+        rows[scored, 1] = 1
+        return rows
+
+    def aggregate(self, totals: Floats, count: Floats) -> Floats:
+        return totals[..., 0] / totals[..., 1]
+
+    @abstractmethod
+    def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]: ...
+
+
+class MutualBleu(_WithinParagraphs):
+    """The mean over sentences and over BLEU-1 to 4. Lower is more diverse."""
+
+    def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
+        table = NgramTable(
+            [sentence for paragraph in paragraphs for sentence in paragraph],
+            [[*p[:place], *p[place + 1 :]] for p in paragraphs for place in range(len(p))],
+        )
+        scores = bleu_scores(bleu_statistics(table))
+        return [part.mean() for part in _parts(scores, list(map(len, paragraphs)))]
+
+
+class SelfCider(_WithinParagraphs):
+    """From the spectrum of the sentences' pairwise CIDEr-D. Higher is more diverse."""
+
+    def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
+        require_documents(corpus.references)
+        pairs = [list(combinations_with_replacement(paragraph, 2)) for paragraph in paragraphs]
+        flat = [pair for paragraph in pairs for pair in paragraph]
+        table = NgramTable(
+            [first for first, _ in flat] + [""] * len(corpus.references),
+            [[second] for _, second in flat] + corpus.references,
+        )
+        scores = cider_scores(table, documents_from=len(flat))[: len(flat)]
+        triangles = _parts(scores, list(map(len, pairs)))
+        return list(map(_spread, triangles, map(len, paragraphs)))
+
+
+def _spread(triangle: Floats, size: int) -> float:
+    kernel = np.zeros((size, size))
+    upper = np.triu_indices(size)
+    kernel[upper] = kernel.T[upper] = triangle
+    roots = np.sqrt(np.linalg.svd(kernel, compute_uv=False))
+    return float(np.log(roots.sum() / roots[0]) / np.log(size)) if roots[0] else 0.0
+
+
+def _parts(values: Floats, sizes: list[int]) -> list[Floats]:
+    return np.split(values, np.cumsum(sizes)[:-1])

@@ -82,7 +82,7 @@ def main() -> None:
     # Features need no gradient, so their products are done twice and the others three times.
     work = 2 * PARAGRAPHS * _FOR_A_PHOTO
     work += 3 * (sum(map(len, sentences)) * _FOR_A_SENTENCE + tokens * _FOR_A_TOKEN)
-    jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "plain": plain_step}
+    jobs = {"ours": lambda: stepper.step([(batch, stories)], options.rate), "plain": plain_step}
     seconds, rate = best_times(jobs, arguments.repeats, work)
     print(f"Step of {tokens:,} tokens: {seconds['ours']:.3f} s, plain {seconds['plain']:.3f} s")
     print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed")

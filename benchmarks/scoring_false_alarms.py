@@ -15,6 +15,7 @@ import numpy as np
 
 from storyctl.scoring.measurement import Measurement
 from storyctl.scoring.significance import TESTS, Plan, estimate
+from storyctl.workflows.metric_choice import MetricChoice
 from storyctl.workflows.pairing import pair
 from storyctl.workflows.scorer import Scorer
 from storyctl.workflows.scoring_inputs import Source, open_predictions
@@ -60,7 +61,7 @@ def false_alarm_rates(
 
 def _measured(outputs: Sequence[Source], references: Source) -> list[dict[str, Any]]:
     pairing = pair(list(map(open_predictions, outputs)), references=references)
-    scorer = Scorer(pairing)
+    scorer = Scorer(pairing, MetricChoice(None, None))
     return [scorer.run(stories).measurements for stories in pairing.systems]
 
 

@@ -117,7 +117,7 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
     tokens = sum(len(sentence) for story in sentences for sentence in story)
     # Features need no gradient, so their products are done twice and the others three times.
     work = 2 * _FOR_THE_FEATURES + 3 * (STORIES * SENTENCES * _FOR_A_GOAL + tokens * _FOR_A_TOKEN)
-    jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "plain": plain_step}
+    jobs = {"ours": lambda: stepper.step([(batch, stories)], options.rate), "plain": plain_step}
     seconds, rate = best_times(jobs, repeats, work)
     print(f"MLE step of {tokens:,} tokens: {seconds['ours']:.3f} s, plain {seconds['plain']:.3f} s")
     print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed (target: at least 3)")
@@ -146,7 +146,7 @@ def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int
     objective = PolicyGradient(decoder, terms, Examples(every), options)
     stepper = Stepper(make_accelerator("fp32"), objective, options)
     decoder.goals = decoder.tokens = 0
-    stepper.step(batch, stories, options.rate)
+    stepper.step([(batch, stories)], options.rate)
     human = sum(len(decoder.tokenizer.encode(s)) + 1 for story in stories for s in story.sentences)
     # A sampled token is drawn and then learnt from. The features are multiplied once for all.
     work = (
@@ -167,7 +167,7 @@ def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int
         for term in terms:
             term.values(examples, marked)
 
-    jobs = {"ours": lambda: stepper.step(batch, stories, options.rate), "rewards": rewards}
+    jobs = {"ours": lambda: stepper.step([(batch, stories)], options.rate), "rewards": rewards}
     seconds, rate = best_times(jobs, repeats, work)
     print(f"RL step of {len(stories)} stories, H = {options.group_size}: {seconds['ours']:.3f} s")
     print_against_products(seconds["ours"], work, rate, target=1.5)

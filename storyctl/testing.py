@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from storyctl.contracts.encoder import Encoder, Features, StreamShape
@@ -43,14 +44,19 @@ def check_decoder(
 
     `fusion` holds the `name` and the options of an installed fusion, for a decoder that takes one.
     """
-    settings = parse_options(kind.Options, options, section="decoder")
+    settings = kind.pinned_options(parse_options(kind.Options, options, section="decoder"))
     tokenizer = kind.fit_tokenizer(settings, [sentence for text in _TEXTS for sentence in text])
     fusion = {**kind.defaults.get("fusion", {}), **(fusion or {})}
     shapes = dict.fromkeys((*kind.streams, *(_FUSED if fusion else ())), _SHAPE)
     build = partial(FusionChoice(fusion).build, shapes) if fusion else None
     context = DecoderContext(tokenizer=tokenizer, streams=shapes, fusion=build)
-    decoder = kind(settings, context).eval()
-    batch = _random_batch(shapes)
+    with TemporaryDirectory() as folder:
+        batch = _with_files(_random_batch(shapes), Path(folder))
+        _check_built(kind(settings, context).eval(), context, batch)
+
+
+def _check_built(decoder: Decoder[Any], context: DecoderContext, batch: Batch) -> None:
+    kind, settings, tokenizer = type(decoder), decoder.options, decoder.tokenizer
     sentences = [[[*tokenizer.encode(s), tokenizer.end] for s in text] for text in _TEXTS]
     sizes = [sum(map(len, story)) for story in sentences]
 
@@ -149,7 +155,12 @@ def check_encoder(kind: type[Encoder], photos: Sequence[Path], **options: Any) -
 def check_reward(kind: type[Reward], **options: Any) -> None:
     """Build `kind` with `options`, and test it on a few stories, one with an empty sentence."""
     reward = kind(parse_options(kind.Options, options, section="reward"))
-    stories = _stories()
+    with TemporaryDirectory() as name:
+        drawn = partial(_drawn, folder=Path(name))
+        _check_values(reward, [replace(s, photos=tuple(map(drawn, s.photos))) for s in _stories()])
+
+
+def _check_values(reward: Reward, stories: list[Story]) -> None:
     reward.prepare(RewardContext(stories=stories))
     examples = list(map(Examples(stories).of, stories))
     written = [("", *story.sentences[:0:-1]) for story in stories]
@@ -178,6 +189,16 @@ def _random_batch(shapes: Mapping[str, StreamShape]) -> Batch:
         values = random.normal(size=(count, shape.regions, shape.width)) * mask[..., None]
         features[name] = Features(values, mask)
     return Batch.of(stories, features, _CPU)
+
+
+def _with_files(batch: Batch, folder: Path) -> Batch:
+    return replace(batch, photos=tuple(_drawn(photo, folder) for photo in batch.photos))
+
+
+def _drawn(photo: Photo, folder: Path) -> Photo:
+    pixels = np.random.default_rng(list(photo.id.encode())).integers(256, size=(32, 48, 3))
+    Image.fromarray(pixels.astype(np.uint8)).save(path := folder / f"{photo.id}.png")
+    return Photo(photo.id, path)
 
 
 def _stepwise(

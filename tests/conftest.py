@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,44 @@ def tiny_vlm(tmp_path_factory):
     from pretrained.tiny_models import save_tiny_vlm
 
     return save_tiny_vlm(tmp_path_factory.mktemp("tiny-vlm"))
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    from pretrained.tiny_models import save_tiny_clip
+
+    return save_tiny_clip(tmp_path_factory.mktemp("tiny-clip"))
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """The Chromium on PATH, or at STORYCTL_TEST_BROWSER, headless."""
+    from playwright.sync_api import sync_playwright
+
+    names = (
+        os.environ.get("STORYCTL_TEST_BROWSER", "chromium"),
+        "chromium-browser",
+        "google-chrome",
+    )
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("install Chromium to test the pages")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that fails the test if a page asks the network for anything, or has a script error."""
+    faults = []
+    with browser.new_context(offline=True) as context:
+        tab = context.new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        tab.on("request", lambda asked: asked.url.startswith("http") and faults.append(asked.url))
+        yield tab
+    assert faults == []
 
 
 @dataclass

@@ -17,6 +17,16 @@ def storyctl_decoders() -> list[PluginSpec]:
             f"{__name__}.hierarchical:Hierarchical",
         ),
         PluginSpec(
+            "vlm",
+            "A pretrained image-text model, as it is or with LoRA; needs no features",
+            f"{__name__}.pretrained.vlm:Vlm",
+        ),
+        PluginSpec(
+            "prefix-lm",
+            "Stored features, through a small network, into a pretrained language model",
+            f"{__name__}.pretrained.prefix_lm:PrefixLm",
+        ),
+        PluginSpec(
             "arel",
             "A GRU reads the photos both ways, and another writes each sentence (Wang et al. 2018)",
             f"{__name__}.arel:Arel",

@@ -7,7 +7,7 @@ reads a word, so all topics come first, and a paragraph is then one sequence for
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 import torch
 from pydantic import Field
@@ -189,7 +189,7 @@ class Hierarchical(RowDecoder[_Rows, _Shared]):
         return topic_gates * (tokens == self.tokenizer.start)[:, None]
 
     def _bias(self) -> Tensor:
-        return self.writer.get_parameter("bias")
+        return cast(Tensor, self.writer.bias)
 
     def _outputs(self, hidden: Tensor) -> Tensor:
         return nn.functional.pad(self.dropout(hidden), (0, 1), value=1.0)

@@ -67,7 +67,7 @@ class BackboneEncoder(Encoder):
         self._on_cpu = self._device.type == "cpu"
         usual = PHOTOS_A_WORKER * worker_count() if self._on_cpu else _CUDA_BATCH_SIZE
         self.batch_size = options.batch_size or usual
-        self._module = network.module.eval().requires_grad_(False).to(self._device)
+        self.module = network.module.eval().requires_grad_(False).to(self._device)
         self._mean = torch.tensor(network.mean, device=self._device) * 255
         self._std = torch.tensor(network.std, device=self._device) * 255
         self._shape = self._measure_shape()
@@ -134,7 +134,7 @@ class BackboneEncoder(Encoder):
         return self._regions(pixels.permute(0, 3, 1, 2)).float().cpu()
 
     def _regions(self, pixels: Tensor) -> Tensor:
-        return self._module(pixels)[:, None]
+        return self.module(pixels)[:, None]
 
     def _measure_shape(self) -> StreamShape:
         try:

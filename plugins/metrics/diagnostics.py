@@ -12,6 +12,7 @@ from storyctl.scoring.ngrams import MAX_ORDER, NgramTable
 class Length(Metric):
     scale = 1.0
     whole_stories = True
+    needs_references = False
 
     def statistics(self, corpus: Corpus) -> list[int]:
         return [len(text.split()) for text in corpus.predictions]
@@ -24,6 +25,7 @@ class Distinct(Metric):
     """
 
     whole_stories = True
+    needs_references = False
     resamplable = False
 
     def statistics(self, corpus: Corpus) -> Floats:
@@ -44,6 +46,7 @@ class RepeatedSentences(Metric):
     """Sentences that equal an earlier one in their story, over all sentences."""
 
     whole_stories = True
+    needs_references = False
 
     def statistics(self, corpus: Corpus) -> list[tuple[int, int]]:
         rows = []
@@ -58,6 +61,7 @@ class RepeatedSentences(Metric):
 
 class DistinctStories(Metric):
     whole_stories = True
+    needs_references = False
     resamplable = False
 
     def statistics(self, corpus: Corpus) -> list[float]:

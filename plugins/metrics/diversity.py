@@ -42,6 +42,8 @@ class _WithinParagraphs(Metric):
 class MutualBleu(_WithinParagraphs):
     """The mean over sentences and over BLEU-1 to 4. Lower is more diverse."""
 
+    needs_references = False
+
     def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
         table = NgramTable(
             [sentence for paragraph in paragraphs for sentence in paragraph],

@@ -32,6 +32,7 @@ class CoherenceOptions(FitOptions, RewardOptions):
 class Coherence(Reward):
     Options = CoherenceOptions
     options: CoherenceOptions
+    needs_references = False
     _name: str | None = None
 
     def check(self, context: RewardContext) -> None:

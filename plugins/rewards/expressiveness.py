@@ -24,6 +24,7 @@ class ExpressivenessOptions(RewardOptions):
 class Expressiveness(Reward):
     Options = ExpressivenessOptions
     options: ExpressivenessOptions
+    needs_references = False
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
         values = [list(self._of_story(story)) for story in stories]

@@ -7,7 +7,7 @@ import typer
 from storyctl.cli import scoring
 from storyctl.cli.comparison_tables import comparison_table, items_table
 from storyctl.cli.console import show_json
-from storyctl.cli.flags import AsJson, Assignments, ConfigFile
+from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Html, HtmlStories, Photos
 from storyctl.cli.tables import Format, show_tables
 from storyctl.scoring import defaults
 
@@ -55,6 +55,9 @@ def compare(
     seed: Seed = defaults.SEED,
     split: scoring.Split = None,
     template: scoring.Template = None,
+    data: Photos = None,
+    html: Html = None,
+    html_stories: HtmlStories = defaults.HTML_STORIES,
     engine: scoring.Engine = defaults.ENGINE,
     timeout: scoring.Timeout = defaults.TIMEOUT,
     corenlp: scoring.CoreNlp = None,
@@ -83,6 +86,9 @@ def compare(
         subset=subset,
         split=split,
         template=template,
+        data=data,
+        html=html,
+        html_stories=html_stories,
         engine=engine,
         timeout=timeout,
     )

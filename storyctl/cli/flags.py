@@ -27,3 +27,17 @@ FeatureFolder = Annotated[
         "--features", metavar="DIR", help="A feature store. Default: the latest that fits"
     ),
 ]
+Photos = Annotated[
+    Path | None,
+    typer.Option("--data", metavar="PATH", help="A dataset or a folder, for the photos."),
+]
+Html = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE", help="Save a page of the stories with their photos."),
+]
+HtmlStories = Annotated[
+    int, typer.Option("--html-stories", metavar="N", min=1, help="The most stories on that page.")
+]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Let a model run Python code of its own.")
+]

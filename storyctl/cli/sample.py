@@ -6,10 +6,20 @@ from typing import Annotated, Any
 import typer
 
 from storyctl.cli.console import show_json
-from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Data, FeatureFolder
+from storyctl.cli.flags import (
+    AsJson,
+    Assignments,
+    ConfigFile,
+    Data,
+    FeatureFolder,
+    Html,
+    HtmlStories,
+    TrustRemoteCode,
+)
 from storyctl.cli.stories import show_stories
 from storyctl.errors import StoryctlError, counted
 from storyctl.reporting import note
+from storyctl.scoring import defaults
 
 _SHOWN_BESIDE_A_FILE = 3
 
@@ -27,10 +37,26 @@ def sample(
         ),
     ] = None,
     run: Annotated[Path | None, _option("DIR", "Default: the latest under runs/")] = None,
+    model: Annotated[
+        str | None,
+        _option(
+            "HUB_NAME", "A pretrained image-text model, or `default`. Used if there is no run."
+        ),
+    ] = None,
+    prompt: Annotated[str | None, _option("TEXT", "What to ask a pretrained model for.")] = None,
+    tone: Annotated[str | None, _option("TEXT", "Its tone, such as funny or wistful.")] = None,
+    trust_remote_code: TrustRemoteCode = False,
     data: Data = None,
     split: Annotated[str | None, _option("NAME", "Default: test, or else val")] = None,
     features: FeatureFolder = None,
     output: Annotated[Path | None, _option("FILE", "Save predictions for `score`.")] = None,
+    html: Html = None,
+    html_stories: HtmlStories = defaults.HTML_STORIES,
+    samples: Annotated[int | None, _option("N", "Sample this many for each story.")] = None,
+    rerank: Annotated[
+        list[str] | None,
+        _option("REWARD", "Keep the best sample by this reward, or NAME=WEIGHT. Repeat for a mix."),
+    ] = None,
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest word.")] = False,
     beam: Annotated[int | None, _option("N", "Beam search of this width. Default: 5")] = None,
     temperature: Annotated[float | None, _option("T", "Sample at this temperature.")] = None,
@@ -53,7 +79,7 @@ def sample(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write stories with a trained run. Search settings default to those it was trained with."""
+    """Write stories with a pretrained model or a trained run. Either brings its own search."""
     from storyctl.config import load_config
 
     if photos and (data or split or features):
@@ -61,7 +87,12 @@ def sample(
             "Photos cannot be named together with --data, --split or --features.",
             hint="Write about either your own photos or a dataset's split.",
         )
+    if run and model:
+        raise StoryctlError("Both --run and --model name a writer.", hint="Leave out one of them.")
+    decoder = {"prompt": prompt, "tone": tone, "trust_remote_code": trust_remote_code or None}
     search = {
+        "samples": samples,
+        "rerank": rerank or None,
         "method": "greedy" if greedy else None,
         "beam": beam,
         "temperature": temperature,
@@ -75,6 +106,7 @@ def sample(
         "sentences": sentences,
     }
     flags = {"data.path": data} | {f"search.{key}": value for key, value in search.items()}
+    flags |= {f"decoder.{key}": value for key, value in decoder.items()}
     settings = load_config(config, assignments or ()).with_flags(flags)
 
     from storyctl.workflows.sample import sample as write_predictions
@@ -83,6 +115,7 @@ def sample(
         settings,
         photos=photos or (),
         run_path=run,
+        model=model,
         split=split,
         features=features,
         attention=attention,
@@ -95,3 +128,7 @@ def sample(
         show_stories(predictions.stories[: _SHOWN_BESIDE_A_FILE if output else None])
     if output:
         note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")
+    if html:
+        from storyctl.workflows.illustration import illustrate_predictions
+
+        illustrate_predictions(html, predictions, most=html_stories)

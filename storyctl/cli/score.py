@@ -7,7 +7,7 @@ import typer
 
 from storyctl.cli import scoring
 from storyctl.cli.console import show_json
-from storyctl.cli.flags import AsJson, Assignments, ConfigFile
+from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Photos
 from storyctl.cli.tables import Format, Table, show_tables
 from storyctl.errors import counted
 from storyctl.scoring import defaults
@@ -30,6 +30,7 @@ def score(
     per_item: scoring.PerItem = False,
     split: scoring.Split = None,
     template: scoring.Template = None,
+    data: Photos = None,
     engine: scoring.Engine = defaults.ENGINE,
     timeout: scoring.Timeout = defaults.TIMEOUT,
     corenlp: scoring.CoreNlp = None,
@@ -51,6 +52,7 @@ def score(
         subset=subset,
         split=split,
         template=template,
+        data=data,
         engine=engine,
         timeout=timeout,
     )

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from storyctl.cli.console import plain, show, show_json
-from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Data, FeatureFolder, Steps
+from storyctl.cli.flags import (
+    AsJson,
+    Assignments,
+    ConfigFile,
+    Data,
+    FeatureFolder,
+    Steps,
+    TrustRemoteCode,
+)
 from storyctl.cli.stories import show_stories
 from storyctl.errors import counted
 
@@ -39,6 +47,14 @@ def train(
             "Repeat it for a mix. `none` turns off a decoder's own.",
         ),
     ] = None,
+    objective: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For RL: reinforce (the default) or grpo.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="HUB_NAME", help="The pretrained model of `vlm` or `prefix-lm`."),
+    ] = None,
+    trust_remote_code: TrustRemoteCode = False,
     features: FeatureFolder = None,
     run: Annotated[
         Path | None,
@@ -59,6 +75,9 @@ def train(
     flags = {
         "data.path": data,
         "decoder.name": decoder,
+        "decoder.model": model,
+        "decoder.trust_remote_code": trust_remote_code or None,
+        "rl.objective": objective,
         "fusion.name": fusion,
         "rl.rewards": rewards or None,
         "train.features": features,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from storyctl.records import Story
+from storyctl.records import Photo, Story
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +54,11 @@ class Corpus:
     protocol: str
     verbatim: bool
     _by_photo: Callable[[], Mapping[str, tuple[Passage, ...]]] = field(repr=False)
+    _locate: Callable[[Photo], Photo] = field(default=lambda photo: photo, repr=False)
+
+    def located(self, photo: Photo) -> Photo:
+        """The photo with its file, if that can be found."""
+        return self._locate(photo)
 
     @cached_property
     def predictions(self) -> list[str]:

@@ -34,6 +34,9 @@ class Metric(Plugin, ABC):
     resamplable: ClassVar[bool] = True
     """False where a row depends on the other predictions, which rules out intervals and tests."""
 
+    needs_references: bool = True
+    """False if it reads no human text. Items then have one blank reference where there is none."""
+
     @abstractmethod
     def statistics(self, corpus: Corpus) -> ArrayLike:
         """Return a row of K finite numbers for each item: [N, K], or [N] for one number."""

@@ -19,13 +19,14 @@ class Example:
     The first three have an entry for each of the judged story's sentences. `own` holds the human
     sentences that it stands in for: one in training, and each story's in scoring. `written_for`
     holds every sentence about its photo. Where its photo is unknown, that is None and both hold
-    the whole album's sentences.
+    the whole album's sentences. `shown` is the story's photos, even if no one wrote about them.
     """
 
     photos: tuple[Photo | None, ...]
     own: tuple[tuple[str, ...], ...]
     written_for: tuple[tuple[str, ...], ...]
     album: tuple[Story, ...]
+    shown: tuple[Photo, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,12 @@ class Reward(Plugin, ABC):
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Its method's settings in the section `rl`. Users' beat them."""
+
+    needs_references: ClassVar[bool] = True
+    """False if it reads no human text, and so can judge stories about anyone's photos."""
+
+    needs_photos: ClassVar[bool] = False
+    """True if it opens the files of `Example.shown`."""
 
     def check(self, context: RewardContext) -> None:
         """Fetch what `prepare` will need, or raise `StoryctlError`. It runs before any training."""

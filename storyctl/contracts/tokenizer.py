@@ -22,6 +22,10 @@ class Tokenizer(ABC):
     closers: frozenset[int] = frozenset()
     """Marks such as the full stop, after which an over-long sentence is ended."""
 
+    def closes(self, tokens: Sequence[int]) -> bool:
+        """Whether these tokens, of which there is at least one, end in a sentence's last mark."""
+        return tokens[-1] in self.closers
+
     @abstractmethod
     def encode(self, sentence: str) -> list[int]:
         """The ids of a human sentence, without `start` or `end`."""

@@ -35,26 +35,27 @@ class ModelSource:
         shards = read_json(self.folder / _INDEX).get("weight_map", {}).values()
         return [self.folder / name for name in sorted(set(shards))]
 
-    def fetched(self, *needs: Sequence[str], code: bool = False) -> Path:
+    def fetched(self, *needs: Sequence[str], weights: bool = True, code: bool = False) -> Path:
         """The folder, once it has its weights and one file from each of `needs`.
 
         Only safetensors are read. The model's Python files come only with `code`.
         """
-        if self.revision and (self._lacking(needs) or (code and not any(self.folder.glob("*.py")))):
-            self._download(code)
-        if lacking := self._lacking(needs):
+        lacks_code = code and not any(self.folder.glob("*.py"))
+        if self.revision and (self._lacking(needs, weights) or lacks_code):
+            self._download(weights, code)
+        if lacking := self._lacking(needs, weights):
             raise StoryctlError(
                 f"{self.name} is not a usable model: it has no {lacking[0]}.",
                 hint="Name a hub model or a folder that transformers saved, with safetensors.",
             )
         return self.folder
 
-    def _lacking(self, needs: Sequence[Sequence[str]]) -> list[str]:
-        weights = [file.name for file in self.weight_files() if not file.is_file()]
+    def _lacking(self, needs: Sequence[Sequence[str]], weights: bool) -> list[str]:
+        absent = [file.name for file in self.weight_files() if weights and not file.is_file()]
         others = [names[0] for names in needs if not any((self.folder / n).exists() for n in names)]
-        return weights + others
+        return absent + others
 
-    def _download(self, code: bool) -> None:
+    def _download(self, weights: bool, code: bool) -> None:
         from huggingface_hub import snapshot_download
 
         require_hub(self.name, self.revision)
@@ -62,7 +63,7 @@ class ModelSource:
         small = ["*.json", "*.txt", "*.model", "*.jinja", *["*.py"] * code]
         try:
             # The weights come last, so that having them means having everything.
-            for patterns in (small, ["model*.safetensors"]):
+            for patterns in [small, ["model*.safetensors"]][: 1 + weights]:
                 snapshot_download(
                     self.name,
                     revision=self.revision,

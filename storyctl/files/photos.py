@@ -2,6 +2,8 @@
 
 import struct
 import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +11,10 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from storyctl.errors import BadPhotoError, first_line
+from storyctl.records import Photo
+from storyctl.reporting import progress
+
+_PHOTOS_IN_FLIGHT = 256
 
 # Pillow would otherwise try every format it knows, and hand PostScript to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF", "AVIF")
@@ -50,6 +56,25 @@ def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.
     except Exception as error:
         # Decoders raise nearly anything on damaged data: OSError, SyntaxError, struct.error.
         raise BadPhotoError(f"it is damaged ({first_line(error)})") from None
+
+
+def faults_of(photos: Sequence[Photo]) -> dict[Photo, str]:
+    """Decode each photo, and say what is wrong with the bad ones."""
+
+    def fault(photo: Photo) -> str | None:
+        try:
+            open_photo(photo.path, smallest_side=1)
+        except BadPhotoError as error:
+            return error.message
+        return None
+
+    found = {}
+    with ThreadPoolExecutor() as pool, progress("Checking photos", len(photos)) as task:
+        for start in range(0, len(photos), _PHOTOS_IN_FLIGHT):
+            some = photos[start : start + _PHOTOS_IN_FLIGHT]
+            found |= {p: why for p, why in zip(some, pool.map(fault, some), strict=True) if why}
+            task.advance(len(some))
+    return found
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from storyctl.errors import StoryctlError
 from storyctl.records import Story
@@ -15,6 +16,7 @@ class StoryFile:
     """`protocol` is the one that the file or its format names. `references` are embedded ones.
 
     `albums_may_repeat` marks files like AREL's, with a line for each sequence under its album's id.
+    `source` is what storyctl's own predictions record of their making.
     """
 
     name: str
@@ -23,6 +25,7 @@ class StoryFile:
     protocol: str | None = None
     references: list[Story] = field(default_factory=list)
     albums_may_repeat: bool = False
+    source: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.stories:

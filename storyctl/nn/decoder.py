@@ -59,13 +59,16 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     Options: ClassVar[type[Options]] = VocabularyOptions
 
     streams: Sequence[str] = ("visual",)
-    """The streams of features that it reads."""
+    """The streams of features that it reads. With none, it opens `Batch.photos` itself."""
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Its method's settings under `fusion`, `mle`, `rl`, `reward`, `search`. Users' beat them."""
 
     takes_regions: ClassVar[bool] = False
     """True if it uses `DecoderContext.fusion`. It then reads that fusion's streams."""
+
+    sampling_options: ClassVar[Sequence[str]] = ()
+    """The options that `sample` may change after training, such as a prompt."""
 
     has_stop_head: bool = False
     """True if `stops` can decide how many sentences a paragraph has."""
@@ -77,6 +80,11 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
         nn.Module.__init__(self)
         Plugin.__init__(self, options)
         self.tokenizer = context.tokenizer
+
+    @classmethod
+    def pinned_options(cls, options: Any) -> Options:
+        """Options that rebuild this very decoder later, with downloads named by revision."""
+        return options
 
     @classmethod
     def fit_tokenizer(cls, options: Any, sentences: Iterable[str]) -> Tokenizer:

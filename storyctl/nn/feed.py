@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from storyctl.contracts.encoder import Features
+from storyctl.files.photos import faults_of
 from storyctl.nn.batch import Batch, distinct_photos
 from storyctl.records import Photo, Story
 from storyctl.storage.features import FeatureStore, Location
@@ -17,9 +18,16 @@ class Feed:
 
     def __init__(self) -> None:
         self._places: dict[Photo, tuple[FeatureStore, Location]] = {}
+        self._unencoded: set[Photo] = set()
 
     def __contains__(self, photo: Photo) -> bool:
-        return photo in self._places
+        return photo in self._places or photo in self._unencoded
+
+    def add_files(self, photos: Sequence[Photo]) -> dict[Photo, str]:
+        """For a decoder that reads photos itself. Returns the bad ones, each with its reason."""
+        bad = faults_of(photos)
+        self._unencoded |= set(photos) - bad.keys()
+        return bad
 
     def add(self, store: FeatureStore, photos: Iterable[Photo]) -> list[Photo]:
         """Take from `store` the photos that it has, and return the others."""
@@ -34,6 +42,8 @@ class Feed:
     def batch(
         self, stories: Sequence[Story], streams: Sequence[str], device: torch.device
     ) -> Batch:
+        if not streams:
+            return Batch.of(stories, {}, device)
         places = [self._places[photo] for photo in distinct_photos(stories)]
         slots: dict[FeatureStore, list[int]] = defaultdict(list)
         for slot, (store, _) in enumerate(places):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from storyctl.contracts.reward import Example
 from storyctl.records import Photo, Story
@@ -68,4 +69,11 @@ def example_for(
         own=tuple(sentences or everything for sentences in in_place),
         written_for=tuple(tuple(written_for(p.id)) if p else everything for p in known),
         album=tuple(album),
+        shown=story.photos,
     )
+
+
+def shortened(example: Example, count: int) -> Example:
+    """For a story's first `count` sentences."""
+    fields = ("photos", "own", "written_for", "shown")
+    return replace(example, **{name: getattr(example, name)[:count] for name in fields})

@@ -12,6 +12,8 @@ from storyctl.contracts.reward import CombinedReward, Example, Reward, RewardCon
 from storyctl.errors import StoryctlError
 from storyctl.options import parse_options
 
+_LEAST_DEVIATION = 1e-4
+
 
 @dataclass(frozen=True, kw_only=True)
 class Term:
@@ -35,6 +37,19 @@ class Term:
     def prepare(self, context: RewardContext) -> None:
         with registry.blamed("reward", self.name):
             self.reward.prepare(context)
+
+
+def standardised_sum(terms: Sequence[Term], values: Mapping[str, Floats], groups: Any) -> Floats:
+    """Each term's standard score within the numbered `groups`, weighted and summed.
+
+    So no reward counts for more by having a wider range. One that a group agrees on counts nothing.
+    """
+    sizes, total = np.bincount(groups), np.zeros(len(groups))
+    for term in terms:
+        centred = values[term.name] - (np.bincount(groups, values[term.name]) / sizes)[groups]
+        deviations = np.sqrt(np.bincount(groups, centred**2) / sizes)
+        total += term.weight * centred / (deviations[groups] + _LEAST_DEVIATION)
+    return total
 
 
 def choose_rewards(

@@ -14,7 +14,7 @@ from storyctl.search.settings import SearchOptions
 class Constraints:
     def __init__(self, tokenizer: Tokenizer, options: SearchOptions) -> None:
         self._tokenizer, self._options = tokenizer, options
-        self._never = sorted(tokenizer.banned - {tokenizer.end})
+        self._never = torch.tensor(sorted(tokenizer.banned - {tokenizer.end}), dtype=torch.long)
         self._words = tokenizer.size - len(self._never) - 1
 
     def apply(self, log_probs: Tensor, hypotheses: Sequence[Hypothesis]) -> None:
@@ -25,12 +25,16 @@ class Constraints:
         ending = []
         for row, hypothesis in enumerate(hypotheses):
             banned = repeating_tokens(hypothesis, self._options.block_ngrams)
+            if self._options.distinct_sentences:
+                banned.update(
+                    s[-1] for s in hypothesis.sentences if s and s[:-1] == hypothesis.current
+                )
             if self._options.block_doubles:
                 banned.update(hypothesis.current[-1:])
-            if self._must_end(hypothesis.current) or len(banned) >= self._words:
+            if self.must_end(hypothesis.current) or len(banned) >= self._words:
                 ending.append(row)
                 continue
-            if len(hypothesis.current) < self._options.min_length:
+            if not self._may_end(hypothesis.current):
                 banned.add(end)
             rows += [row] * len(banned)
             tokens += banned
@@ -42,11 +46,16 @@ class Constraints:
             log_probs[ending] = -torch.inf
             log_probs[ending, end] = kept
 
-    def _must_end(self, sentence: tuple[int, ...]) -> bool:
+    def _may_end(self, sentence: tuple[int, ...]) -> bool:
+        if self._options.whole_sentences and not (sentence and self._tokenizer.closes(sentence)):
+            return False
+        return len(sentence) >= self._options.min_length
+
+    def must_end(self, sentence: tuple[int, ...]) -> bool:
         if len(sentence) >= self._options.max_length:
             return True
         is_long = len(sentence) > max(self._options.soft_length, self._options.min_length - 1)
-        return is_long and sentence[-1] in self._tokenizer.closers
+        return is_long and self._tokenizer.closes(sentence)
 
 
 def repeating_tokens(hypothesis: Hypothesis, order: int) -> set[int]:

@@ -1,14 +1,18 @@
 """The `search` settings."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from storyctl.errors import StoryctlError
-from storyctl.options import Options, parse_options
+from storyctl.options import LISTED, Options, parse_options
 
-_SAMPLING_KEYS = frozenset({"temperature", "top_k", "top_p"})
+SELECTION_KEYS = frozenset({"samples", "rerank", "rerank_by"})
+"""The settings that only `sample` acts on."""
+
+_SAMPLING_KEYS = frozenset({"temperature", "top_k", "top_p"}) | SELECTION_KEYS
+_USUAL_SAMPLES = 5
 _METHOD_KEYS = _SAMPLING_KEYS | {"method", "beam"}
 
 
@@ -16,7 +20,8 @@ class SearchOptions(Options):
     """Lengths count a sentence's tokens, without its end token.
 
     `sentences` is a paragraph's count, or where it comes from: the decoder's `stop` head or the
-    `reference`, either way up to `max_sentences`.
+    `reference`, either way up to `max_sentences`. The rewards in `rerank` choose among `samples`,
+    after each sentence or after the whole story.
     """
 
     method: Literal["beam", "greedy", "sample"] = "beam"
@@ -31,6 +36,11 @@ class SearchOptions(Options):
     length_penalty: float = Field(1.0, ge=0, le=10)
     block_ngrams: int = Field(0, ge=0)
     block_doubles: bool = False
+    whole_sentences: bool = False
+    distinct_sentences: bool = False
+    samples: int | None = Field(None, ge=1, le=1000)
+    rerank: Annotated[tuple[str, ...], LISTED] = ()
+    rerank_by: Literal["sentence", "story"] = "sentence"
     sentences: int | Literal["stop", "reference"] | None = None
     max_sentences: int = Field(6, ge=1, le=1000)
     batch_size: int = Field(64, ge=1)
@@ -48,6 +58,11 @@ class SearchOptions(Options):
         return self.beam if self.method == "beam" else 1
 
     @property
+    def draws(self) -> int:
+        """The stories written for each input."""
+        return self.samples or (_USUAL_SAMPLES if self.rerank else 1)
+
+    @property
     def description(self) -> str:
         method = f"beam {self.beam}" if self.method == "beam" else self.method
         parts = [method]
@@ -55,6 +70,8 @@ class SearchOptions(Options):
             parts = [f"sampling at temperature {self.temperature:g}", f"seed {self.seed}"]
             parts += [f"top-k {self.top_k}"] if self.top_k else []
             parts += [f"top-p {self.top_p:g}"] if self.top_p < 1 else []
+        if self.rerank:
+            parts += [f"the best of {self.draws} for each {self.rerank_by}"]
         parts += [f"no repeated {self.block_ngrams}-grams"] if self.block_ngrams else []
         parts += ["no word twice in a row"] if self.block_doubles else []
         return ", ".join(parts)

@@ -6,7 +6,7 @@ hypothesis that ended the one before, and a hypothesis that ends narrows the bea
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from math import inf
 from random import Random
 from typing import Any
@@ -34,10 +34,13 @@ def write_stories(
     names: Sequence[str] | None = None,
     *,
     may_stop: Container[int] = (),
+    review: Callable[[list[Hypothesis]], list[int]] | None = None,
 ) -> list[Hypothesis]:
     """The best story for each row of `batch`. The stop head may end the rows `may_stop` early.
 
     A story's random draws depend on the seed and on its name alone, never on its batch mates.
+    After each sentence, `review` names for each hypothesis the one, about the same photos, that
+    takes its place.
     """
     names = names or [str(row) for row in range(len(batch))]
     writer = _SentenceWriter(decoder, options, names, batch.mask.device)
@@ -48,6 +51,11 @@ def write_stories(
     while rows:
         state = decoder.next_sentence(writer.select(state, rows))
         hypotheses, state = writer.write([hypotheses[row] for row in rows], state)
+        if review:
+            donors = review(hypotheses)
+            pairs = zip(hypotheses, donors, strict=True)
+            hypotheses = [hypotheses[donor]._replace(story=own.story) for own, donor in pairs]
+            state = writer.select(state, donors)
         stops = decoder.stops(state).tolist() if may_stop else []
         rows = []
         for row, found in enumerate(hypotheses):

@@ -44,6 +44,13 @@ class EncoderRecord(BaseModel):
             },
         )
 
+    @classmethod
+    def none(cls) -> Self:
+        """For a decoder that reads photos itself."""
+        return cls(
+            name="none", fingerprint="none", imported=False, recipe={}, streams={}, options={}
+        )
+
     @property
     def description(self) -> str:
         if self.imported:

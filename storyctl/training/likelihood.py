@@ -6,9 +6,9 @@ from typing import Any
 from torch import nn
 
 from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder
+from storyctl.nn.decoder import Decoder, Sentences
 from storyctl.records import Story
-from storyctl.training.objective import Objective, Outcome, Tally
+from storyctl.training.objective import Lesson, Objective, Outcome, Tally
 
 
 class MaximumLikelihood(Objective):
@@ -31,25 +31,23 @@ class MaximumLikelihood(Objective):
     def begin_step(self, step: int, epoch: float) -> None:
         self.decoder.begin_step("mle", epoch)
 
-    def forward(self, batch: Batch, stories: Sequence[Story]) -> Outcome:
-        return self.likelihood(batch, stories, by_token=self._by_token)
-
-    def likelihood(
-        self, batch: Batch, stories: Sequence[Story], *, by_token: bool = False
-    ) -> Outcome:
+    def prepare(self, batch: Batch, stories: Sequence[Story]) -> Lesson:
         tokenizer = self.decoder.tokenizer
         sentences = [
             [[*tokenizer.encode(sentence), tokenizer.end] for sentence in story.sentences]
             for story in stories
         ]
+        sizes = [len(sentence) for story in sentences for sentence in story]
+        return Lesson({"human": sum(sizes) if self._by_token else len(sizes)}, sentences)
+
+    def learn(self, batch: Batch, stories: Sequence[Story], lesson: Lesson) -> Outcome:
+        return self.likelihood(batch, lesson.material, lesson.counts["human"])
+
+    def likelihood(self, batch: Batch, sentences: Sentences, divisor: int) -> Outcome:
         forced = self.decoder(batch, sentences)
-        total, tokens, count = (
-            -forced.log_probs.sum(),
-            len(forced.log_probs),
-            sum(map(len, sentences)),
-        )
-        tallies = {"loss": Tally(total.item(), tokens)}
+        total = -forced.log_probs.sum()
+        tallies = {"loss": Tally(total.item(), len(forced.log_probs))}
         for name, extra in forced.losses.items():
-            tallies[name] = Tally(extra.item(), count)
+            tallies[name] = Tally(extra.item(), sum(map(len, sentences)))
             total = total + extra
-        return Outcome(total / (tokens if by_token else count), tallies)
+        return Outcome(total / divisor, tallies)

@@ -1,6 +1,7 @@
 """The one training loop. It runs a stage from its start, or from its last checkpoint."""
 
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from math import isfinite
 from typing import Any
@@ -25,7 +26,7 @@ from storyctl.training.order import DataOrder
 from storyctl.training.schedule import Schedule
 from storyctl.training.settings import TrainOptions
 from storyctl.training.stage import Assessment, Stage, Values
-from storyctl.training.stepper import Stepper
+from storyctl.training.stepper import Part, Stepper
 
 _MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 _STEPS_BETWEEN_LOG_LINES = 10
@@ -112,7 +113,7 @@ class StageLoop:
             set_seed(self._order.seed_at(self._step))
             stage.objective.begin_step(self._step, self._step / self._order.steps_an_epoch)
             try:
-                self._recent.add(self._stepper.step(stage.load(items), items, self._rate()))
+                self._recent.add(self._stepper.step(self._parts(items), self._rate()))
             except FloatingPointError:
                 raise self._diverged() from None
             self._step += 1
@@ -129,6 +130,10 @@ class StageLoop:
             note(f"Stopped and saved at step {self._step}. Repeat the command to resume.")
             raise KeyboardInterrupt
         return _describe(means)
+
+    def _parts(self, items: Sequence[Any]) -> list[Part]:
+        count = min(self._stage.options.accumulate, len(items))
+        return [(self._stage.load(items[n::count]), items[n::count]) for n in range(count)]
 
     def _rate(self) -> float:
         return self._schedule.rate_at(self._step, self._limit, self._stage.options)
@@ -170,12 +175,13 @@ class StageLoop:
     @torch.no_grad()
     def _validation_values(self) -> Assessment:
         stage, size = self._stage, self._order.batch_size
-        self._stepper.model.eval()
+        stage.objective.eval()
         means = Means()
         with progress("Validating", len(stage.validation)) as task:
             for start in range(0, len(stage.validation), size):
                 items = stage.validation[start : start + size]
-                means.add(self._stepper.model(stage.load(items), items).tallies)
+                for part in self._parts(items):
+                    means.add(self._stepper.measure(part))
                 task.advance(len(items))
         values, stories = stage.assess() if stage.assess else Assessment({})
         return Assessment({**means.values(), **values}, stories)

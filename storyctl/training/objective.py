@@ -19,8 +19,22 @@ class Outcome(NamedTuple):
     tallies: Mapping[str, Tally]
 
 
+class Lesson(NamedTuple):
+    """`counts` are what the losses are divided by, and `material` is the objective's own."""
+
+    counts: Mapping[str, int]
+    material: Any = None
+
+
 class Objective(nn.Module, ABC):
-    """All work happens in `forward`, the one method that accelerate autocasts and synchronises."""
+    """A batch may come in parts. Each is prepared, and then given the counts of the whole."""
+
+    passes = 1
+    """The updates that a step makes from one lesson."""
+
+    def prepare(self, batch: Any, items: Sequence[Any]) -> Lesson:
+        """Do the work that needs no gradient, such as sampling."""
+        return Lesson({"items": len(items)})
 
     @property
     @abstractmethod
@@ -33,8 +47,12 @@ class Objective(nn.Module, ABC):
     def begin_step(self, step: int, epoch: float) -> None:
         """Hear how far the stage has come, before each update."""
 
+    def forward(self, batch: Any, items: Sequence[Any], lesson: Lesson | None = None) -> Outcome:
+        return self.learn(batch, items, lesson or self.prepare(batch, items))
+
     @abstractmethod
-    def forward(self, batch: Any, items: Sequence[Any]) -> Outcome: ...
+    def learn(self, batch: Any, items: Sequence[Any], lesson: Lesson) -> Outcome:
+        """These items' share of the loss."""
 
 
 class Means:
@@ -47,6 +65,10 @@ class Means:
         for name, tally in tallies.items():
             total, size = self._sums.get(name, (0.0, 0.0))
             self._sums[name] = Tally(total + tally.total, size + tally.size)
+
+    @property
+    def tallies(self) -> Mapping[str, Tally]:
+        return self._sums
 
     def values(self) -> dict[str, float]:
         return {name: total / max(size, 1) for name, (total, size) in self._sums.items()}

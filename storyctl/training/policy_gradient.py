@@ -1,6 +1,7 @@
 """Maximum likelihood plus REINFORCE. ReCo-RL, SCST and AREL differ in baseline and in rewards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,26 @@ from torch import Tensor, nn
 from storyctl.contracts.metric import Floats
 from storyctl.errors import StoryctlError
 from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder
+from storyctl.nn.decoder import Decoder, TeacherForced
 from storyctl.nn.learned_reward import LearnedReward
 from storyctl.records import Story
 from storyctl.scoring.examples import Examples
 from storyctl.scoring.reward_mix import Term
 from storyctl.training.health import text_tallies
 from storyctl.training.likelihood import MaximumLikelihood
-from storyctl.training.objective import Outcome, Tally
+from storyctl.training.objective import Lesson, Outcome, Tally
 from storyctl.training.rollouts import Rollout, Sampler, without_dropout
 from storyctl.training.settings import RlOptions
+
+
+@dataclass(frozen=True)
+class Experience:
+    """A rollout with each sentence's advantage. `kept` lasts from one pass over it to the next."""
+
+    rollout: Rollout
+    advantages: Floats
+    tallies: Mapping[str, Tally]
+    kept: dict[str, Tensor] = field(default_factory=dict)
 
 
 class PolicyGradient(MaximumLikelihood):
@@ -31,67 +42,88 @@ class PolicyGradient(MaximumLikelihood):
     def __init__(
         self, decoder: Decoder[Any], terms: Sequence[Term], examples: Examples, options: RlOptions
     ) -> None:
-        super().__init__(decoder)
+        super().__init__(decoder, by_token=options.normalise == "tokens")
         self._terms, self._examples, self._options = terms, examples, options
         self.sampler = Sampler(decoder, options)
         self._learned = {t.name: t.reward for t in terms if isinstance(t.reward, LearnedReward)}
         self.learned_rewards = nn.ModuleList(self._learned.values())
         self.critic = _critic_for(decoder) if options.baseline == "critic" else None
-        self._is_rewards_turn = False
+        self._is_rewards_turn, self._seed = False, 0
 
     def begin_step(self, step: int, epoch: float) -> None:
         self.decoder.begin_step("rl", epoch)
         # A learned reward goes first, because at the start it knows nothing.
         self._is_rewards_turn = bool(self._learned) and step // self._options.turn % 2 == 0
+        self._seed = int(torch.randint(2**62, ()))
 
-    def forward(self, batch: Batch, stories: Sequence[Story]) -> Outcome:
-        options, names = self._options, [story.id for story in stories]
+    def prepare(self, batch: Batch, stories: Sequence[Story]) -> Lesson:
+        counts, human = super().prepare(batch, stories)
+        names, seed = [story.id for story in stories], self._seed if self.training else 0
+        if self._is_rewards_turn or not self.training:
+            rollout = self.sampler.draw(batch, names, 1, seed)
+            return Lesson({**counts, "sampled": len(rollout.lengths)}, (human, rollout))
+        rollout = self.sampler.draw(batch, names, self._options.group_size, seed)
+        experience = self.experience(batch, stories, rollout)
+        return Lesson({**counts, "sampled": self.size_of(rollout)}, (human, experience))
+
+    def learn(self, batch: Batch, stories: Sequence[Story], lesson: Lesson) -> Outcome:
+        options, counts, (human, sampled) = self._options, lesson.counts, lesson.material
         if not self.training:
-            return self._measure(batch, stories, self.sampler.draw(batch, names, 1, seed=0))
-        seed = int(torch.randint(2**62, ()))
+            loss, tallies = self.likelihood(batch, human, counts["human"])
+            entropy = self._entropy(self.sampler.rescore(sampled).log_probs, sampled)
+            judged = self._judge(batch, stories, sampled, counts["sampled"]).tallies
+            return Outcome(loss, {**tallies, "entropy": entropy, **judged})
         if self._is_rewards_turn:
-            return self._judge(batch, stories, self.sampler.draw(batch, names, 1, seed))
-        rollout = self.sampler.draw(batch, names, options.group_size, seed)
-        loss, tallies = self.reinforce(batch, stories, rollout)
+            return self._judge(batch, stories, sampled, counts["sampled"])
+        loss, tallies = self.reinforce(sampled, counts["sampled"])
         if not options.mle_weight:
             return Outcome(options.rl_weight * loss, tallies)
-        human = self.likelihood(batch, stories, by_token=options.normalise == "tokens")
-        total = options.mle_weight * human.loss + options.rl_weight * loss
-        return Outcome(total, {**human.tallies, **tallies})
+        likely = self.likelihood(batch, human, counts["human"])
+        total = options.mle_weight * likely.loss + options.rl_weight * loss
+        return Outcome(total, {**likely.tallies, **tallies})
 
-    def reinforce(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Outcome:
-        """-Σ (reward - baseline) log p(sentence) / Z (Hu et al. 2020, Eq. 18)."""
-        rewards, tallies = self._rewards(stories, rollout)
-        forced, lengths = self.sampler.rescore(rollout), rollout.lengths
-        log_probs = forced.log_probs
-        chosen = log_probs.new_tensor(self.sampler.was_chosen(rollout))
-        centred = rewards - self._baselines(batch, stories, rollout, rewards)
-        advantages = log_probs.new_tensor(np.repeat(centred, lengths))
-        errors = log_probs.new_zeros(())
+    def size_of(self, rollout: Rollout) -> int:
+        """Its part of Z."""
+        lengths = rollout.lengths
+        return len(lengths) if self._options.normalise == "sentences" else int(lengths.sum())
+
+    def experience(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Experience:
+        values = self._values(stories, rollout)
+        tallies = weighted_sum(self._terms, values)[1] | text_tallies(rollout.texts)
+        return Experience(rollout, self._advantages(batch, stories, rollout, values), tallies)
+
+    def reinforce(self, experience: Experience, divisor: int) -> Outcome:
+        rollout = experience.rollout
+        forced = self.sampler.rescore(rollout)
+        advantages = forced.log_probs.new_tensor(np.repeat(experience.advantages, rollout.lengths))
+        chosen = advantages.new_tensor(self.sampler.was_chosen(rollout))
+        total, own = self._policy_loss(experience, forced, advantages, chosen)
+        entropy = self._entropy(forced.log_probs, rollout)
+        return Outcome(total / divisor, {**experience.tallies, "entropy": entropy, **own})
+
+    def _policy_loss(
+        self, experience: Experience, forced: TeacherForced, advantages: Tensor, chosen: Tensor
+    ) -> Outcome:
+        """-Σ (reward - baseline) log p(sentence) (Hu et al. 2020, Eq. 18)."""
+        errors = advantages.new_zeros(())
         if self.critic is not None and forced.states is not None:
             advantages = advantages - self.critic(forced.states.detach()).squeeze(1)
             errors = advantages.square().sum()
-        total = errors - (advantages.detach() * chosen * log_probs).sum()
-        count = len(lengths) if self._options.normalise == "sentences" else len(log_probs)
-        return Outcome(
-            total / count,
-            tallies | {"entropy": _entropy(log_probs, chosen)} | text_tallies(rollout.texts),
-        )
+        return Outcome(errors - (advantages.detach() * chosen * forced.log_probs).sum(), {})
 
-    def _baselines(
-        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, rewards: Floats
-    ) -> Floats | float:
-        slots = rollout.slots
+    def _advantages(
+        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
+    ) -> Floats:
+        rewards, slots = weighted_sum(self._terms, values)[0], rollout.slots
         if self._options.baseline == "mean":
-            return (np.bincount(slots, rewards) / np.bincount(slots))[slots]
+            return rewards - (np.bincount(slots, rewards) / np.bincount(slots))[slots]
         if self._options.baseline == "greedy":
-            return self._rewards(stories, self.sampler.greedy(batch))[0][slots]
-        return 0.0
+            greedy = self._values(stories, self.sampler.greedy(batch))
+            return rewards - weighted_sum(self._terms, greedy)[0][slots]
+        return rewards
 
     @torch.no_grad()
-    def _rewards(
-        self, stories: Sequence[Story], rollout: Rollout
-    ) -> tuple[Floats, dict[str, Tally]]:
+    def _values(self, stories: Sequence[Story], rollout: Rollout) -> dict[str, Floats]:
         examples = list(map(self._examples.of, stories))
         values = {}
         for term in self._terms:
@@ -102,24 +134,24 @@ class PolicyGradient(MaximumLikelihood):
                 values[term.name] = term.values(
                     [examples[i] for i in rollout.inputs], rollout.texts
                 )
-        return weighted_sum(self._terms, values)
+        return values
 
-    def _judge(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Outcome:
+    def _judge(
+        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, sentences: int
+    ) -> Outcome:
         """The learned rewards' own loss, and how often they rank the human sentence higher."""
         human = [story.sentences for story in stories]
         loss, tallies = torch.zeros((), device=batch.mask.device), {}
         for name, reward in self._learned.items():
             theirs, ours = reward(batch, human), reward(rollout.batch, rollout.texts)
-            loss = loss + reward.loss(theirs, ours)
+            loss = loss + reward.loss(theirs, ours) * (len(ours) / sentences)
             tallies[f"{name}-prefers-human"] = Tally(float((theirs > ours).sum()), len(ours))
         return Outcome(loss, tallies)
 
-    def _measure(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Outcome:
-        loss, tallies = self.likelihood(batch, stories)
-        log_probs = self.sampler.rescore(rollout).log_probs
-        entropy = _entropy(log_probs, log_probs.new_tensor(self.sampler.was_chosen(rollout)))
-        judged = self._judge(batch, stories, rollout).tallies
-        return Outcome(loss, {**tallies, "entropy": entropy, **judged})
+    def _entropy(self, log_probs: Tensor, rollout: Rollout) -> Tally:
+        """The mean surprise of sampled tokens is the policy's entropy, in nats a token."""
+        chosen = log_probs.new_tensor(self.sampler.was_chosen(rollout))
+        return Tally(-float((log_probs.detach() * chosen).sum()), float(chosen.sum()))
 
 
 def weighted_sum(
@@ -130,11 +162,6 @@ def weighted_sum(
     # A metric that selects the weights may share a reward's name.
     named = {"reward": total} | {f"reward:{name}": found for name, found in values.items()}
     return total, {name: Tally(float(found.sum()), len(found)) for name, found in named.items()}
-
-
-def _entropy(log_probs: Tensor, chosen: Tensor) -> Tally:
-    """The mean surprise of sampled tokens is the policy's entropy, in nats a token."""
-    return Tally(-float((log_probs.detach() * chosen).sum()), float(chosen.sum()))
 
 
 def require_states(decoder: Decoder[Any]) -> int:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
+from torch.func import functional_call
 
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder, Sentences, TeacherForced
 from storyctl.nn.policy import Policy
+from storyctl.search.constraints import Constraints
 from storyctl.search.settings import SearchOptions
 from storyctl.search.writer import write_stories
 from storyctl.training.settings import RlOptions
@@ -77,20 +79,27 @@ class Sampler:
             texts=[tuple(map(tokenizer.decode, story)) for story in stories],
         )
 
-    def rescore(self, rollout: Rollout) -> TeacherForced:
+    def rescore(self, rollout: Rollout, weights: dict[str, Tensor] | None = None) -> TeacherForced:
+        """With `weights`, as the decoder would if these were its own."""
+        arguments = rollout.batch, rollout.sentences, self._policy
         with without_dropout(self._decoder):
-            return self._decoder(rollout.batch, rollout.sentences, self._policy)
+            if weights:
+                return functional_call(self._decoder, weights, arguments)
+            return self._decoder(*arguments)
 
     def was_chosen(self, rollout: Rollout) -> NDArray[np.bool_]:
-        """False for each end token that the length limit forced, which earns and costs nothing."""
+        """False for each end token that a length limit forced, which earns and costs nothing."""
         lengths = rollout.lengths
         chosen = np.ones(lengths.sum(), dtype=bool)
-        chosen[lengths.cumsum() - 1] = lengths <= self._options.max_length
+        must_end = Constraints(self._decoder.tokenizer, self._search()).must_end
+        forced = [must_end(tuple(s[:-1])) for story in rollout.sentences for s in story]
+        chosen[lengths.cumsum() - 1] = np.logical_not(forced)
         return chosen
 
     def _search(self, **choices: Any) -> SearchOptions:
         least, most = self._options.min_length, self._options.max_length
-        return SearchOptions(min_length=least, soft_length=most, max_length=most, **choices)
+        soft = most if self._options.soft_length is None else self._options.soft_length
+        return SearchOptions(min_length=least, soft_length=soft, max_length=most, **choices)
 
     def _write(
         self, batch: Batch, inputs: list[int], search: SearchOptions, names: Sequence[str] | None

@@ -32,11 +32,13 @@ class StageOptions(Options):
     `decay_after` it is so only after that many without a new best, whose weights then return.
     `warm_up` is the share of the stage over which it rises, and `anneal` takes it down to zero.
     Weight decay that is not `decoupled` joins the gradient, as in plain Adam. A `clip` of 0 is off.
+    Each process takes its share of a batch in `accumulate` parts, to save memory.
     """
 
     USUAL_BATCH: ClassVar[int] = 32
 
     batch_size: int | None = Field(None, ge=1)
+    accumulate: int = Field(1, ge=1)
     rate: float = Field(2e-4, gt=0, le=1e6)
     decay: float = Field(0.5, gt=0, le=1)
     decay_after: int | None = Field(None, ge=1)
@@ -68,6 +70,7 @@ class RlOptions(StageOptions):
     does, only the policy gradient's by its tokens. A learned reward and the decoder each take
     `turn` updates at a time. `guard` ends a stage that has collapsed. `block_ngrams` acts on the
     greedy baseline, which stands for the search at test time, and never on samples.
+    `passes`, `ratio_clip` and `kl_weight` are GRPO's.
     """
 
     USUAL_BATCH: ClassVar[int] = 16
@@ -76,6 +79,7 @@ class RlOptions(StageOptions):
     decay: float = Field(0.8, gt=0, le=1)
     select: str = "reward"
     rewards: Annotated[tuple[str, ...], LISTED] = ()
+    objective: Literal["reinforce", "grpo"] = "reinforce"
     baseline: Literal["mean", "greedy", "critic"] = "mean"
     samples: int | None = Field(None, ge=1, le=1000)
     mle_weight: float = Field(1.0, ge=0)
@@ -84,7 +88,11 @@ class RlOptions(StageOptions):
     temperature: float = Field(1.0, gt=0)
     max_length: int = Field(30, ge=1)
     min_length: int = Field(0, ge=0)
+    soft_length: int | None = Field(None, ge=0)
     block_ngrams: int = Field(0, ge=0)
+    passes: int = Field(2, ge=1, le=100)
+    ratio_clip: float = Field(0.2, gt=0, lt=1)
+    kl_weight: float = Field(0.04, ge=0)
     turn: int = Field(50, ge=1)
     guard: bool = True
 
@@ -92,6 +100,13 @@ class RlOptions(StageOptions):
     def group_size(self) -> int:
         """H, the stories sampled for each input."""
         return self.samples or (5 if self.baseline == "mean" else 1)
+
+    @field_validator("baseline")
+    @classmethod
+    def _the_groups_own(cls, baseline: str, info: ValidationInfo) -> str:
+        if baseline != "mean" and info.data.get("objective") == "grpo":
+            raise ValueError("GRPO's baseline is the group's mean")
+        return baseline
 
     @field_validator("samples")
     @classmethod

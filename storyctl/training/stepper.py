@@ -1,5 +1,6 @@
 """One update of the weights, on whatever device and precision accelerate has."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import inf, isfinite
 from typing import Any
@@ -11,8 +12,11 @@ from accelerate.state import AcceleratorState, is_initialized
 from storyctl.errors import StoryctlError
 from storyctl.reporting import warn
 from storyctl.training.allocator import keep_freed_memory
-from storyctl.training.objective import Objective, Tally
+from storyctl.training.objective import Means, Objective, Tally
 from storyctl.training.settings import StageOptions
+
+Part = tuple[Any, Sequence[Any]]
+"""Some of a step's items, after what was loaded for them."""
 
 
 def make_accelerator(precision: str | None = None) -> Accelerator:
@@ -58,19 +62,38 @@ class Stepper:
             amsgrad=options.amsgrad,
             fused=True,
         )
-        self.model, self.optimizer = accelerator.prepare(objective, optimizer)
+        self._objective, self.optimizer = objective, accelerator.prepare(optimizer)
 
-    def step(self, batch: Any, items: Sequence[Any], rate: float) -> Mapping[str, Tally]:
-        """Raises `FloatingPointError`, with the weights untouched, on a non-finite gradient."""
+    def step(self, parts: Sequence[Part], rate: float) -> Mapping[str, Tally]:
+        """Raises `FloatingPointError` on a non-finite gradient, before it reaches the weights."""
         for group in self.optimizer.param_groups:
             group["lr"] = rate
-        self.model.train()
-        loss, tallies = self.model(batch, items)
-        self._accelerator.backward(loss)
+        objective, means = self._objective.train(), Means()
+        with self._accelerator.autocast(), torch.no_grad():
+            lessons = [objective.prepare(*part) for part in parts]
+        counts: Counter[str] = Counter()
+        for lesson in lessons:
+            counts.update(lesson.counts)
+        for _ in range(objective.passes):
+            total = 0.0
+            for part, lesson in zip(parts, lessons, strict=True):
+                with self._accelerator.autocast():
+                    loss, tallies = objective(*part, lesson._replace(counts=counts))
+                self._accelerator.backward(loss)
+                total += loss.item()
+                means.add(tallies)
+            self._update(total)
+        return means.tallies
+
+    @torch.no_grad()
+    def measure(self, part: Part) -> Mapping[str, Tally]:
+        with self._accelerator.autocast():
+            return self._objective.eval()(*part).tallies
+
+    def _update(self, loss: float) -> None:
         norm = float(self._accelerator.clip_grad_norm_(self._parameters, self._clip))
         # Under fp16 an overflow is routine: the scaler skips that step and lowers its scale.
-        if not isfinite(loss.item() if self._accelerator.scaler else norm):
+        if not isfinite(loss if self._accelerator.scaler else norm):
             raise FloatingPointError
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return tallies

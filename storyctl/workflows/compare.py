@@ -11,7 +11,8 @@ from storyctl.scoring.significance import Plan
 from storyctl.workflows import uncertainty
 from storyctl.workflows.comparison import Comparison, system_result
 from storyctl.workflows.entries import Entry, chosen_controls, control_entry
-from storyctl.workflows.metric_choice import MetricOptions
+from storyctl.workflows.illustration import illustrate_comparison
+from storyctl.workflows.metric_choice import MetricChoice, MetricOptions
 from storyctl.workflows.pairing import pair
 from storyctl.workflows.scorer import Scored, Scorer
 from storyctl.workflows.scoring_inputs import Source
@@ -29,6 +30,9 @@ def compare(
     subset: bool = False,
     split: str | None = None,
     template: str | Path | None = None,
+    data: str | Path | None = None,
+    html: str | Path | None = None,
+    html_stories: int = defaults.HTML_STORIES,
     engine: str = defaults.ENGINE,
     timeout: float = defaults.TIMEOUT,
     controls: Sequence[str] = (),
@@ -52,6 +56,7 @@ def compare(
             "There is nothing to compare with.",
             hint="Name a second file, add --control shuffled, or use `storyctl score`.",
         )
+    choice = MetricChoice(metrics, options)
     pairing = pair(
         [file for seeds in files.values() for file in seeds],
         references=references,
@@ -60,8 +65,10 @@ def compare(
         subset=subset,
         split=split,
         template=template,
+        data=data,
+        needs_references=choice.needs_references,
     )
-    scorer = Scorer(pairing, metrics=metrics, options=options, engine=engine, timeout=timeout)
+    scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
     stories = iter(pairing.systems)
     entries = [Entry(name, list(islice(stories, len(seeds)))) for name, seeds in files.items()]
     entries += [
@@ -74,7 +81,7 @@ def compare(
     corrected = uncertainty.corrected_p_values(entries, estimates, plan)
     albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
     uncertainty.mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
-    return Comparison(
+    comparison = Comparison(
         protocol=pairing.references.protocol.name,
         items=scored[0][0].items,
         albums=albums,
@@ -84,6 +91,9 @@ def compare(
         undefined=scorer.undefined,
         failures=scorer.failures,
     )
+    if html:
+        illustrate_comparison(Path(html), comparison, entries, pairing, most=html_stories)
+    return comparison
 
 
 def _score_all(entries: list[Entry], scorer: Scorer) -> list[list[Scored]]:

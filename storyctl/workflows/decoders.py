@@ -56,7 +56,8 @@ class DecoderChoice:
     ) -> None:
         self.name = name
         self.kind: type[Decoder[Any]] = registry.load("decoder", name)
-        self.options: Options = parse_options(self.kind.Options, options, section="decoder")
+        given = parse_options(self.kind.Options, options, section="decoder")
+        self.options: Options = self.kind.pinned_options(given)
         self.fusion = self._choose_fusion(
             {**self.kind.defaults.get("fusion", {}), **(fusion or {})}
         )
@@ -106,10 +107,22 @@ class DecoderChoice:
         return FusionChoice(settings)
 
 
-def load_decoder(run: Run) -> Decoder[Any]:
-    """The run's decoder with its best weights, on the CPU."""
+def stored_options(run: Run) -> dict[str, Any]:
+    """Whatever a run's file says, it does not decide that a model's own code may run."""
+    return {k: v for k, v in run.manifest.decoder_options.items() if k != "trust_remote_code"}
+
+
+def load_decoder(run: Run, changes: Mapping[str, Any] | None = None) -> Decoder[Any]:
+    """The run's decoder with its best weights, on the CPU. Only sampling options are changed."""
     manifest = run.manifest
-    choice = DecoderChoice(manifest.decoder, manifest.decoder_options, manifest.fusion)
+    allowed = registry.load("decoder", manifest.decoder).sampling_options
+    changed = {key: value for key, value in (changes or {}).items() if key in allowed}
+    if unheard := {"prompt", "tone"} & (changes or {}).keys() - changed.keys():
+        raise StoryctlError(
+            f"The decoder {manifest.decoder} of {run.path} takes no {unheard.pop()}.",
+            hint="Leave it out, or write with a pretrained model: --model default.",
+        )
+    choice = DecoderChoice(manifest.decoder, stored_options(run) | changed, manifest.fusion)
     weights = run.best_checkpoint()
     decoder = choice.build(choice.tokenizer_of(run), manifest.encoder, run.path)
     load_checkpoint(weights, decoder)

@@ -9,13 +9,14 @@ from storyctl.errors import StoryctlError
 from storyctl.nn.learned_reward import LearnedReward
 from storyctl.reporting import note
 from storyctl.scoring.reward_mix import Term, choose_rewards
-from storyctl.search.settings import SearchOptions, search_options
+from storyctl.search.settings import SELECTION_KEYS, SearchOptions, search_options
 from storyctl.storage.runs import Run
 from storyctl.training.settings import MleOptions, RlOptions, StageOptions, TrainOptions
-from storyctl.workflows.decoders import DecoderChoice
+from storyctl.workflows.decoders import DecoderChoice, stored_options
 from storyctl.workflows.metric_choice import choose_metrics
 
 DEFAULT_DECODER = "manager-worker"
+_FOR_GRPO = {"rl": {"baseline": "mean", "mle_weight": 0, "rl_weight": 1, "normalise": "tokens"}}
 _FEW_STORIES = 1000
 _RL_EPOCHS_ON_FEW_STORIES = 3
 _RATE_ON_FEW_STORIES = 2e-3
@@ -35,7 +36,9 @@ class Method:
     def name(self) -> str:
         rewards = [text.partition("=")[0] for text in self._typed_rewards]
         fusion = [self.decoder.fusion.name] if self.decoder.fusion else []
-        return "-".join(dict.fromkeys([self.decoder.name, *fusion, *rewards])).replace(",", "-")
+        grpo = ["grpo"] if getattr(self.stages.get("rl"), "objective", "") == "grpo" else []
+        parts = dict.fromkeys([self.decoder.name, *fusion, *grpo, *rewards])
+        return "-".join(parts).replace(",", "-")
 
     @property
     def description(self) -> str:
@@ -97,7 +100,9 @@ def choose_method(given: Config, options: TrainOptions, parent: Run | None) -> M
     decoder = _choose_decoder(given, parent)
     defaults = {name: dict(values) for name, values in decoder.kind.defaults.items()}
     inherited = parent.manifest.search if parent else defaults.get("search")
-    config = given.over(defaults)
+    is_grpo = given.section("rl").get("objective") == "grpo"
+    config = given.over(_FOR_GRPO if is_grpo else {}).over(defaults)
+    searching = {k: v for k, v in given.section("search").items() if k not in SELECTION_KEYS}
     typed = [name for name in config.options("rl", RlOptions).rewards if name != "none"]
     _check_reward_settings(given)
     terms = choose_rewards(typed, config.section("reward"))
@@ -114,7 +119,7 @@ def choose_method(given: Config, options: TrainOptions, parent: Run | None) -> M
         decoder=decoder,
         stages={name: stage for name, stage in stages.items() if name in names},
         terms=terms if "rl" in names else [],
-        search=search_options(given.section("search"), inherited),
+        search=search_options(searching, inherited),
         metric_options=config.section("metric"),
     )
     _check_selection(method)
@@ -169,5 +174,5 @@ def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
             f"{parent.path} trained the fusion {trained}, not {fusion['name']}.",
             hint="Leave out --fusion, or --from.",
         )
-    options = parent.manifest.decoder_options | given
+    options = stored_options(parent) | given
     return DecoderChoice(name, options, parent.manifest.fusion | fusion)

@@ -5,7 +5,7 @@ from typing import Any
 
 from storyctl import registry
 from storyctl.contracts.metric import Metric
-from storyctl.errors import StoryctlError, first_line
+from storyctl.errors import StoryctlError
 from storyctl.options import parse_options
 from storyctl.reporting import note
 from storyctl.scoring.measurement import ChosenMetric
@@ -21,6 +21,22 @@ _SPELLINGS = {
 }
 
 
+class MetricChoice:
+    """The user's metrics. The default ones depend on the protocol, and all need references."""
+
+    def __init__(self, names: Sequence[str] | None, options: MetricOptions | None) -> None:
+        self._names = [names] if isinstance(names, str) else list(names or ())
+        self._options = options or {}
+        is_fixed = self._names and "default" not in map(_usual, _typed(self._names))
+        self._fixed = choose_metrics(self._names, self._options, defaults=()) if is_fixed else []
+        self.needs_references = not self._fixed or any(
+            chosen.metric.needs_references for chosen in self._fixed
+        )
+
+    def chosen(self, defaults: Sequence[str]) -> list[ChosenMetric]:
+        return self._fixed or choose_metrics(self._names, self._options, defaults=defaults)
+
+
 def choose_metrics(
     names: Sequence[str], options: MetricOptions, *, defaults: Sequence[str]
 ) -> list[ChosenMetric]:
@@ -28,9 +44,8 @@ def choose_metrics(
     rewards = reward_metric_names()
     installed = [*(entry.name for entry in registry.available("metric")), *rewards]
     groups = {"default": defaults, "diagnostics": DIAGNOSTICS}
-    typed = [part.strip() for name in names for part in name.split(",") if part.strip()]
     wanted: dict[str, list[str]] = {}
-    for spelling in typed or defaults:
+    for spelling in _typed(names) or defaults:
         name = spelling if spelling in installed else _usual(spelling)
         for score in [name] if name in installed else groups.get(name, [name]):
             wanted.setdefault(_owner(score, installed), []).append(score)
@@ -61,6 +76,10 @@ def _without_repeats(chosen: list[ChosenMetric]) -> list[ChosenMetric]:
     return [c for c in chosen if not (isinstance(c.metric, RewardMetric) and c.name in parts)]
 
 
+def _typed(names: Sequence[str]) -> list[str]:
+    return [part.strip() for name in names for part in name.split(",") if part.strip()]
+
+
 def _usual(spelling: str) -> str:
     """Papers and pycocoevalcap write `Bleu_4`, `ROUGE` and `CIDEr-D`."""
     name = spelling.lower().replace("_", "-")
@@ -80,12 +99,5 @@ def _built(name: str, values: Mapping[str, Any]) -> Metric:
             hint="Report this to its author.",
         )
     options = parse_options(kind.Options, values, section=f"metric.{name}")
-    try:
+    with registry.blamed("metric", name):
         return kind(options)
-    except StoryctlError:
-        raise
-    except Exception as error:
-        raise StoryctlError(
-            f"The metric {name} does not start: {first_line(error)}",
-            hint="Report this to its author.",
-        ) from error

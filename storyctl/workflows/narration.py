@@ -1,8 +1,8 @@
 """Having a decoder write about photo sequences. `train` and `sample` share this path."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from storyctl import __version__
 from storyctl.errors import counted, name_some
@@ -10,18 +10,39 @@ from storyctl.nn.decoder import Decoder
 from storyctl.nn.feed import Feed
 from storyctl.records import Photo, Story, natural_key
 from storyctl.reporting import note, progress, warn
+from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.search.writer import write_stories
 from storyctl.storage.predictions import Predictions, StoredStory
 from storyctl.storage.runs import Run
+from storyctl.workflows.reranking import Reranker
 from storyctl.workflows.sentence_counts import SentenceCounts
 
 
+class Author(NamedTuple):
+    """What predictions record of their model, and its usual count for a paragraph."""
+
+    source: Mapping[str, Any]
+    paragraph_sentences: int
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        manifest = run.manifest
+        source = {
+            "run": str(run.path),
+            "system": manifest.system,
+            "seed": manifest.seed,
+            "features": manifest.encoder.fingerprint,
+        }
+        return cls(source, manifest.data.paragraph_sentences)
+
+
 class Written(NamedTuple):
-    """A story's tokens, and the prompt with the photos that the decoder was shown."""
+    """A story's tokens, the prompt with the photos that the decoder was shown, and its rewards."""
 
     prompt: Story
     sentences: tuple[tuple[int, ...], ...]
+    scores: Mapping[str, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,36 +55,37 @@ class Narration:
     written: dict[str, Written]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Narrator:
-    run: Run
-    decoder: Decoder[Any]
-    feed: Feed
-    options: SearchOptions
-
-    @property
-    def _counts(self) -> SentenceCounts:
-        usual = self.run.manifest.data.paragraph_sentences
-        return SentenceCounts(self.options, self.decoder.has_stop_head, usual)
-
-    def check(self) -> None:
-        """Refuse a search that this decoder cannot do."""
-        _ = self._counts
+    def __init__(
+        self,
+        decoder: Decoder[Any],
+        feed: Feed,
+        options: SearchOptions,
+        author: Author,
+        reranker: Reranker | None = None,
+    ) -> None:
+        self.decoder, self.feed, self.options = decoder, feed, options
+        self._author, self._reranker = author, reranker
+        self._counts = SentenceCounts(options, decoder.has_stop_head, author.paragraph_sentences)
 
     def write(self, subjects: Sequence[Story]) -> Narration:
-        """One story for each distinct photo sequence, under the lowest of its ids."""
+        """One story for each distinct photo sequence, under the lowest of its ids.
+
+        Further samples that nothing chooses among are all kept, as `ID/2`, `ID/3` and so on.
+        """
         prompts = self._prompts(subjects)
+        if not self._reranker:
+            prompts = [replace(p, id=name) for p in prompts for name in self._sample_names(p)]
         shown = {prompt.id: _with_good_photos(prompt.photos, self.feed) for prompt in prompts}
-        usable = [replace(p, photos=shown[p.id]) for p in prompts if shown[p.id]]
-        written = self._search(usable)
+        written = self._search([replace(p, photos=shown[p.id]) for p in prompts if shown[p.id]])
         stand_ins: dict[str, dict[str, str | None]] = {}
         for prompt in prompts:
             for place, photo in enumerate(prompt.photos):
                 if photo not in self.feed:
                     other = shown[prompt.id][place].id if shown[prompt.id] else None
                     stand_ins.setdefault(prompt.id, {})[photo.id] = other
-        decode, limit = self.decoder.tokenizer.decode, self.options.max_length
-        texts = {name: tuple(map(decode, found.sentences)) for name, found in written.items()}
+        limit = self.options.max_length
+        texts = {name: self._text(found) for name, found in written.items()}
         return Narration(
             stories=[replace(p, sentences=texts.get(p.id, p.sentences)) for p in prompts],
             stand_ins=stand_ins,
@@ -77,57 +99,91 @@ class Narrator:
         self,
         subjects: Sequence[Story],
         narration: Narration,
+        subject: Mapping[str, Any],
         *,
-        split: str | None = None,
         protocol: str | None = None,
     ) -> Predictions:
-        """Record how the stories were written. Subjects with sentences become the references."""
+        """`subject` says where the photos are from. Subjects with text become the references."""
         counted_by = "+".join(sorted(set(map(self._counts.source, subjects))))
         if counted_by != "photos":
             note(f"Sentence count: {counted_by}.")
         self._warn_about(narration)
-        manifest = self.run.manifest
+        source = {
+            "storyctl": __version__,
+            **self._author.source,
+            **subject,
+            "search": self.options.model_dump(mode="json"),
+            "sentence_count": counted_by,
+            "stand_ins": narration.stand_ins,
+            "cut_short": narration.cut_short,
+        }
+        if self._reranker:
+            scores = {name: found.scores for name, found in narration.written.items()}
+            source["reranking"] = self._reranker.record() | {"scores": scores}
         return Predictions(
             protocol=protocol,
-            source={
-                "storyctl": __version__,
-                "run": str(self.run.path),
-                "system": manifest.system,
-                "seed": manifest.seed,
-                "features": manifest.encoder.fingerprint,
-                "split": split,
-                "search": self.options.model_dump(mode="json"),
-                "sentence_count": counted_by,
-                "stand_ins": narration.stand_ins,
-                "cut_short": narration.cut_short,
-            },
+            source=source,
             stories=[StoredStory.of(story) for story in narration.stories],
             references=[StoredStory.of(story) for story in subjects if story.sentences],
         )
 
     def _prompts(self, subjects: Sequence[Story]) -> list[Story]:
         """Stories of blank sentences, so that nothing of the human text reaches the decoder."""
-        counts = self._counts
         first: dict[tuple[Photo, ...], Story] = {}
         for story in sorted(subjects, key=lambda story: natural_key(story.id)):
-            first.setdefault(story.photos, replace(story, sentences=("",) * counts.most(story)))
+            blank = replace(story, sentences=("",) * self._counts.most(story))
+            first.setdefault(story.photos, blank)
         return list(first.values())
 
+    def _sample_names(self, prompt: Story) -> list[str]:
+        return [prompt.id, *(f"{prompt.id}/{n}" for n in range(2, self.options.draws + 1))]
+
     def _search(self, prompts: list[Story]) -> dict[str, Written]:
-        decoder, options = self.decoder.eval(), self.options
-        device = next(decoder.parameters()).device
-        written, source = {}, self._counts.source
+        self.decoder.eval()
+        size = max(1, self.options.batch_size // (self.options.draws if self._reranker else 1))
+        written = {}
         with progress("Writing stories", len(prompts)) as task:
-            for start in range(0, len(prompts), options.batch_size):
-                chosen = prompts[start : start + options.batch_size]
-                names = [prompt.id for prompt in chosen]
-                batch = self.feed.batch(chosen, decoder.streams, device)
-                may_stop = {row for row, p in enumerate(chosen) if source(p) == "stop-head"}
-                found = write_stories(decoder, batch, options, names, may_stop=may_stop)
-                for prompt, story in zip(chosen, found, strict=True):
-                    written[prompt.id] = Written(prompt, story.sentences)
+            for start in range(0, len(prompts), size):
+                chosen = prompts[start : start + size]
+                found = (
+                    self._best_of(chosen, self._reranker) if self._reranker else self._plain(chosen)
+                )
+                written |= {story.prompt.id: story for story in found}
                 task.advance(len(chosen))
         return written
+
+    def _plain(self, prompts: list[Story]) -> Iterator[Written]:
+        found = self._write_batch(prompts, [prompt.id for prompt in prompts])
+        return map(Written, prompts, (story.sentences for story in found))
+
+    def _best_of(self, prompts: list[Story], reranker: Reranker) -> Iterator[Written]:
+        draws = self.options.draws
+        repeated = [prompt for prompt in prompts for _ in range(draws)]
+        names = [name for prompt in prompts for name in self._sample_names(prompt)]
+
+        def winners(found: list[Hypothesis]) -> list[int]:
+            return reranker.winners(
+                [repeated[f.story] for f in found], list(map(self._text, found))
+            )
+
+        if self.options.rerank_by == "sentence":
+            best = self._write_batch(repeated, names, winners)[::draws]
+        else:
+            found = self._write_batch(repeated, names)
+            best = [found[place] for place in winners(found)[::draws]]
+        scores = reranker.scores(prompts, list(map(self._text, best)))
+        return map(Written, prompts, (story.sentences for story in best), scores)
+
+    def _write_batch(
+        self, prompts: list[Story], names: list[str], review: Any = None
+    ) -> list[Hypothesis]:
+        decoder, source = self.decoder, self._counts.source
+        batch = self.feed.batch(prompts, decoder.streams, next(decoder.parameters()).device)
+        may_stop = {row for row, prompt in enumerate(prompts) if source(prompt) == "stop-head"}
+        return write_stories(decoder, batch, self.options, names, may_stop=may_stop, review=review)
+
+    def _text(self, story: Written | Hypothesis) -> tuple[str, ...]:
+        return tuple(map(self.decoder.tokenizer.decode, story.sentences))
 
     def _warn_about(self, narration: Narration) -> None:
         if names := narration.cut_short:

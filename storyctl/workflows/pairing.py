@@ -15,7 +15,14 @@ from storyctl.scoring.matching import Matching, match, matched_references
 from storyctl.scoring.protocols import Protocol, protocol_named
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.workflows import coverage
-from storyctl.workflows.scoring_inputs import Source, embedded_references, open_references
+from storyctl.workflows.photo_locator import PhotoLocator
+from storyctl.workflows.scoring_inputs import (
+    NO_REFERENCES,
+    Source,
+    blank_references,
+    embedded_references,
+    open_references,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +35,8 @@ class Pairing:
     references: ReferenceSet
     systems: list[dict[str, Story]]
     subset_of: int | None
+    has_references: bool
+    locate: PhotoLocator
 
 
 def pair(
@@ -39,10 +48,16 @@ def pair(
     subset: bool = False,
     split: str | None = None,
     template: str | Path | None = None,
+    data: str | Path | None = None,
+    needs_references: bool = True,
 ) -> Pairing:
     named = protocol_named(protocol) if protocol else None
     if references is not None:
         sources = [open_references(references)]
+    elif not needs_references and not any(file.references for file in files):
+        sources = [blank_references(files)]
+        named = named or protocol_named(files[0].protocol or str(sources[0].protocol))
+        note(f"Protocol: {named.name}, without references.")
     else:
         sources = [embedded_references(f) for f in [f for f in files if f.references] or files]
     humans = _chosen_split(sources[0], files, split)
@@ -50,7 +65,10 @@ def pair(
         named = protocol_named("vist-challenge")
         note(f"Protocol: {named.name} (implied by --template).")
     chosen = named or _inferred(files, humans)
-    _check_references_suit(chosen, humans)
+    if has_references := humans.format != NO_REFERENCES:
+        _check_references_suit(chosen, humans)
+    elif chosen.per_photo:
+        raise StoryctlError("per-photo needs references.", hint="Leave out --protocol.")
     reference_set = ReferenceSet(humans.stories, chosen, verbatim=verbatim)
     _check_same_references(reference_set, sources)
 
@@ -73,8 +91,11 @@ def pair(
     systems = [{name: matching.stories[name] for name in names} for matching in matchings]
     for file, stories in zip(files, systems, strict=True):
         coverage.mention_empty(file, stories)
-    coverage.mention_blank_references(reference_set, names, humans)
+    if has_references:
+        coverage.mention_blank_references(reference_set, names, humans)
     return Pairing(
+        has_references=has_references,
+        locate=PhotoLocator(files, data, references),
         references=reference_set,
         systems=systems,
         subset_of=len(required) + unreferenced if is_subset else None,

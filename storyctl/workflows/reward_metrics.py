@@ -38,6 +38,7 @@ class RewardMetric(Metric):
         given = {names[key]: values for key, values in options.items() if key in names}
         self.terms = choose_rewards([names[name]], given, section="metric")
         self._is_single = [term.name for term in self.terms] == [names[name]]
+        self.needs_references = any(term.reward.needs_references for term in self.terms)
         self._prepared_on: list[Story] | None = None
         self._sources: set[str] = set()
 
@@ -45,6 +46,8 @@ class RewardMetric(Metric):
         albums = [list(map(_in_sentences, item.references)) for item in corpus.items]
         self._prepare([story for album in albums for story in album])
         stories = [_prediction(item) for item in corpus.items]
+        if any(term.reward.needs_photos for term in self.terms):
+            stories = [replace(s, photos=tuple(map(corpus.located, s.photos))) for s in stories]
         examples = [
             _example(story, album, corpus) for story, album in zip(stories, albums, strict=True)
         ]
@@ -62,7 +65,8 @@ class RewardMetric(Metric):
         return parts | {self._name: means @ np.array([term.weight for term in self.terms])}
 
     def signature(self, corpus: Corpus) -> dict[str, object]:
-        choices: dict[str, object] = {"references": "+".join(sorted(self._sources))}
+        sources = "+".join(sorted(self._sources))
+        choices: dict[str, object] = {"references": sources} if self.needs_references else {}
         for term in self.terms:
             own = dict(term.reward.signature())
             if not self._is_single:
@@ -97,7 +101,7 @@ def _in_sentences(passage: Passage) -> Story:
 def _prediction(item: Item) -> Story:
     """An empty prediction counts as a whole story of empty sentences."""
     story = _in_sentences(item.prediction)
-    blank = ("",) * max(1, len(item.references[0].written_sentences))
+    blank = ("",) * max(1, len(item.references[0].written_sentences) or len(story.photos))
     return story if story.text.strip() else replace(story, sentences=blank)
 
 

@@ -1,30 +1,41 @@
-"""`sample`: write stories with a trained run, about a dataset's split or about bare photos."""
+"""`sample`: write stories with a run or a pretrained model, about a split or about bare photos."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
+from storyctl import registry
 from storyctl.config import Config
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.fields import canonical_split
+from storyctl.nn.decoder import Decoder
 from storyctl.nn.device import best_device
-from storyctl.nn.feed import Feed
-from storyctl.records import Photo
+from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.search.settings import search_options
 from storyctl.storage.encoder_record import EncoderRecord
-from storyctl.storage.features import FeatureStore
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.workflows.attention import draw_attention, require_attention
 from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
-from storyctl.workflows.decoders import load_decoder
-from storyctl.workflows.encoding import build_encoder, encode_into
-from storyctl.workflows.narration import Narrator
+from storyctl.workflows.decoders import DecoderChoice, load_decoder
+from storyctl.workflows.feeding import feed_of
+from storyctl.workflows.narration import Author, Narrator
+from storyctl.workflows.reranking import Reranker
 from storyctl.workflows.splits import with_hold_out
 from storyctl.workflows.store_choice import candidate_stores
 from storyctl.workflows.subjects import sequences_from
+
+_PRETRAINED_DECODER = "vlm"
+_PRETRAINED_PARAGRAPH = 4
+
+
+class _Subjects(NamedTuple):
+    """`record` says where they are from."""
+
+    stories: list[Story]
+    record: dict[str, Any]
+    protocol: str | None = None
 
 
 def sample(
@@ -32,110 +43,110 @@ def sample(
     *,
     photos: Sequence[Path] = (),
     run_path: Path | None = None,
+    model: str | None = None,
     split: str | None = None,
     features: Path | None = None,
     attention: Path | None = None,
 ) -> Predictions:
     """`attention` is a folder for pictures of the regions that each sentence attended to."""
-    run = _choose_run(run_path)
+    run = None if model else _choose_run(run_path, may_lack=bool(photos))
     if attention:
         require_attention(run)
-    options = search_options(config.section("search"), run.manifest.search)
     data = config.options("data", DataOptions)
-    protocol, stores = None, []
-    if photos:
-        subjects = sequences_from(photos)
-    else:
-        dataset = _open_dataset(data, run)
-        split = canonical_split(split) if split else _default_split(dataset, run)
-        subjects, protocol = dataset.split(split), dataset.protocol
-        stores = candidate_stores(features, run)
-    wanted = list(dict.fromkeys(photo for story in subjects for photo in story.photos))
-    decoder = load_decoder(run).to(best_device())
-    with _feed_of(wanted, stores, run) as (feed, bad):
+    subjects = _own_photos(photos) if photos else _from_dataset(data, split, run)
+    usual = run.manifest.search if run else _pretrained_kind().defaults["search"]
+    options = search_options(config.section("search"), usual)
+    stores = candidate_stores(features, run) if run and not photos else []
+    wanted = list(dict.fromkeys(photo for story in subjects.stories for photo in story.photos))
+    # Whatever may be refused comes before the photos are encoded, or a model is downloaded.
+    trained = load_decoder(run, config.section("decoder")) if run else None
+    rewards = config.section("reward")
+    reranker = Reranker(options, rewards, subjects.stories) if options.rerank else None
+    with feed_of(wanted, stores, run) as (feed, bad):
         _report_bad_photos(
             bad, refuse=bool(photos) or len(bad) == len(wanted) or data.bad_photos == "stop"
         )
+        decoder = trained or _pretrained(model, config.section("decoder"))
         note(f"Search: {options.description}.")
-        narrator = Narrator(run=run, decoder=decoder, feed=feed, options=options)
-        narration = narrator.write(subjects)
+        author = _author(run, decoder)
+        narrator = Narrator(decoder.to(best_device()), feed, options, author, reranker)
+        narration = narrator.write(subjects.stories)
         if attention:
             draw_attention(narrator, narration, attention)
-        return narrator.predictions(subjects, narration, split=split, protocol=protocol)
+    return narrator.predictions(
+        subjects.stories, narration, subjects.record, protocol=subjects.protocol
+    )
 
 
-def _choose_run(path: Path | None) -> Run:
+def _choose_run(path: Path | None, *, may_lack: bool) -> Run | None:
     if path is None:
         if not (runs := Run.paths_in(RUNS_FOLDER)):
+            if may_lack:
+                return None
             raise StoryctlError(
                 f"There is no run in {RUNS_FOLDER}/.",
-                hint="Run `storyctl train` first, or name a run with --run.",
+                hint="Run `storyctl train` first, name some photos, or add --model default.",
             )
         path = runs[0]
-        note(f"Run: {path}, the latest.")
+        note(f"Run: {path}, the latest. --model default uses a pretrained model instead.")
     run = Run.open(path)
     if not run.manifest.finished:
         warn(f"{run.path} has not finished training; these are its best weights so far.")
     return run
 
 
-def _open_dataset(options: DataOptions, run: Run) -> Dataset:
-    record = run.manifest.data
+def _pretrained_kind() -> type[Decoder[Any]]:
+    kind: type[Decoder[Any]] = registry.load("decoder", _PRETRAINED_DECODER)
+    return kind
+
+
+def _pretrained(model: str | None, settings: Mapping[str, Any]) -> Decoder[Any]:
+    # The workspace's settings may be those of a decoder that is trained there.
+    known = _pretrained_kind().Options.model_fields.keys()
+    if unused := settings.keys() - known - {"name"}:
+        note(f"A pretrained model has no use for decoder.{', decoder.'.join(sorted(unused))}.")
+    if settings.get("name", _PRETRAINED_DECODER) != _PRETRAINED_DECODER:
+        known -= {"model", "revision"}
+    options = {key: value for key, value in settings.items() if key in known} | {"rank": 0}
+    if model not in (None, "default"):
+        options["model"] = model
+    choice = DecoderChoice(_PRETRAINED_DECODER, options)
+    return choice.build(choice.kind.fit_tokenizer(choice.options, ()), EncoderRecord.none(), Path())
+
+
+def _author(run: Run | None, decoder: Decoder[Any]) -> Author:
+    author = Author.of(run) if run else Author({}, _PRETRAINED_PARAGRAPH)
+    if not decoder.sampling_options:
+        return author
+    return author._replace(
+        source={**author.source, "decoder": decoder.options.model_dump(mode="json")}
+    )
+
+
+def _own_photos(paths: Sequence[Path]) -> _Subjects:
+    stories = sequences_from(paths)
+    files = {p.id: str(p.path.absolute()) for story in stories for p in story.photos if p.path}
+    return _Subjects(stories, {"split": None, "files": files})
+
+
+def _from_dataset(options: DataOptions, split: str | None, run: Run | None) -> _Subjects:
     path, reader = options.path, options.reader
-    if path is None:
-        is_trained_on = Path(record.path).exists()
-        path = Path(record.path) if is_trained_on else Path("data")
-        reader = reader or (record.reader if is_trained_on else None)
-    dataset = open_dataset(path, reader_name=reader)
+    if path is None and run and Path(run.manifest.data.path).exists():
+        path, reader = Path(run.manifest.data.path), reader or run.manifest.data.reader
+    dataset = open_dataset(path or Path("data"), reader_name=reader)
     dataset.photos()
-    return with_hold_out(dataset, record)
+    if run:
+        dataset = with_hold_out(dataset, run.manifest.data)
+    split = canonical_split(split) if split else _default_split(dataset, run)
+    record = {"split": split, "data": str(dataset.path.absolute())}
+    return _Subjects(dataset.split(split), record, dataset.protocol)
 
 
-def _default_split(dataset: Dataset, run: Run) -> str:
-    preferred = ("test", run.manifest.data.validation_split, *dataset.splits)
+def _default_split(dataset: Dataset, run: Run | None) -> str:
+    preferred = ("test", run.manifest.data.validation_split if run else "val", *dataset.splits)
     split = next(name for name in preferred if name in dataset.splits)
     note(f"Split: {split}.")
     return split
-
-
-@contextmanager
-def _feed_of(
-    photos: list[Photo], stores: Sequence[FeatureStore], run: Run
-) -> Iterator[tuple[Feed, dict[Photo, str]]]:
-    """Stored features where there are some, and the run's own encoder for the rest."""
-    feed = Feed()
-    bad: dict[Photo, str] = {}
-    for store in stores:
-        absent = feed.add(store, photos)
-        if len(absent) < len(photos):
-            note(f"Features: {store.path} ({store.encoder.description}).")
-        known = store.manifest.bad_photos
-        bad |= {photo: known[photo.id] for photo in absent if photo.id in known}
-        photos = [photo for photo in absent if photo not in bad]
-    if not photos:
-        yield feed, bad
-        return
-    record = run.manifest.encoder
-    if record.imported:
-        raise StoryctlError(
-            f"{run.path} was trained on imported features of unknown recipe, so it cannot read "
-            f"photos, and no store here has {name_some([photo.id for photo in photos], most=3)}.",
-            hint=f"Import their features with `storyctl extract --encoder {record.name}`, or "
-            "train a run on features from `storyctl extract --backbone NAME`.",
-        )
-    note(f"Encoding {counted(len(photos), 'photo')} with the run's encoder.")
-    encoder = build_encoder(record.name, record.options_in(run.path))
-    if (rebuilt := EncoderRecord.of(record.name, encoder)).fingerprint != record.fingerprint:
-        raise StoryctlError(
-            f"The encoder of {run.path} now has the fingerprint {rebuilt.fingerprint}, "
-            f"not {record.fingerprint}: its weights or preprocessing have changed.",
-            hint="Restore the weights that its run.json names, or train again.",
-        )
-    with TemporaryDirectory(prefix="storyctl-") as folder:
-        store = FeatureStore.create(Path(folder), record)
-        bad |= encode_into(store, encoder, photos)
-        feed.add(store, [photo for photo in photos if photo not in bad])
-        yield feed, bad
 
 
 def _report_bad_photos(bad: dict[Photo, str], *, refuse: bool) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from storyctl.scoring import defaults
-from storyctl.workflows.metric_choice import MetricOptions
+from storyctl.workflows.metric_choice import MetricChoice, MetricOptions
 from storyctl.workflows.pairing import pair
 from storyctl.workflows.scorer import Scorer
 from storyctl.workflows.scoring_inputs import Source, open_predictions
@@ -39,6 +39,7 @@ def score(
     subset: bool = False,
     split: str | None = None,
     template: str | Path | None = None,
+    data: str | Path | None = None,
     engine: str = defaults.ENGINE,
     timeout: float = defaults.TIMEOUT,
 ) -> ScoreResult:
@@ -48,6 +49,7 @@ def score(
     text. `options` holds each metric's settings, as in `{"cider": {"frequencies": path}}`.
     Raises `StoryctlError` for bad input, or when every metric fails.
     """
+    choice = MetricChoice(metrics, options)
     pairing = pair(
         [open_predictions(predictions)],
         references=references,
@@ -56,8 +58,10 @@ def score(
         subset=subset,
         split=split,
         template=template,
+        data=data,
+        needs_references=choice.needs_references,
     )
-    scorer = Scorer(pairing, metrics=metrics, options=options, engine=engine, timeout=timeout)
+    scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
     scored = scorer.run(pairing.systems[0])
     return ScoreResult(
         protocol=pairing.references.protocol.name,

@@ -1,8 +1,8 @@
 """Runs the chosen metrics on one system after another. One metric's failure loses no other."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from storyctl import __version__
@@ -16,7 +16,7 @@ from storyctl.scoring.choices import one_of
 from storyctl.scoring.measurement import ChosenMetric, Measurement, measure, number
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.scoring.signature import format_signature
-from storyctl.workflows.metric_choice import MetricOptions, choose_metrics
+from storyctl.workflows.metric_choice import MetricChoice
 from storyctl.workflows.pairing import Pairing
 from storyctl.workflows.reference_engine import REFERENCE_METRICS, ReferenceEngine
 
@@ -52,19 +52,14 @@ class Scorer:
     def __init__(
         self,
         pairing: Pairing,
+        metrics: MetricChoice,
         *,
-        metrics: Sequence[str] | None = None,
-        options: MetricOptions | None = None,
         engine: str = defaults.ENGINE,
         timeout: float = defaults.TIMEOUT,
     ) -> None:
         self._pairing, self._timeout = pairing, timeout
         self.is_reference = one_of(engine, ENGINES, "engine") == "reference"
-        self.metrics = choose_metrics(
-            [metrics] if isinstance(metrics, str) else metrics or (),
-            options or {},
-            defaults=pairing.references.protocol.metrics,
-        )
+        self.metrics = metrics.chosen(pairing.references.protocol.metrics)
         self.undefined: dict[str, str] = {}
         self.failures: dict[str, str] = {}
 
@@ -74,7 +69,8 @@ class Scorer:
 
         @cache
         def corpus_of(whole: bool) -> tuple[Corpus, list[str]]:
-            return references.corpus(stories, whole=whole)
+            corpus, albums = references.corpus(stories, whole=whole)
+            return replace(corpus, _locate=self._pairing.locate), albums
 
         corpus, albums = corpus_of(by_story)
         engine = ReferenceEngine(corpus, albums, self._timeout) if self.is_reference else None
@@ -94,7 +90,7 @@ class Scorer:
             "protocol": references.protocol.name,
             "tok": references.tokenisation,
             "meteor": references.protocol.meteor,
-            "refs": references.digest(stories),
+            "refs": references.digest(stories) if self._pairing.has_references else "none",
             "items": baseline.items,
         }
         if self._pairing.subset_of is not None:

@@ -1,6 +1,7 @@
 """Opening predictions and references: files of any format, runs, datasets, or Python objects."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from storyctl.storage.runs import PREDICTIONS_FILE, Run
 Source = str | PathLike[str] | Iterable[Story] | Mapping[Any, str | Sequence[str]]
 """A path, `Story` records, or `{id: text}`. In place of a text, a list holds a prediction's
 sentences, or an item's several references."""
+
+
+NO_REFERENCES = "no references"
 
 
 class ScoresGivenError(StoryctlError):
@@ -71,6 +75,14 @@ def embedded_references(file: StoryFile) -> StoryFile:
     )
 
 
+def blank_references(files: Sequence[StoryFile]) -> StoryFile:
+    """Stand-ins that give the first file's stories their items, for metrics that need no more."""
+    stories = [replace(story, sentences=("",)) for story in files[0].stories]
+    by_album = files[0].albums_may_repeat or files[0].protocol == "vist-album"
+    protocol = "vist-album" if by_album else "vist-sequence"
+    return StoryFile(name=files[0].name, format=NO_REFERENCES, stories=stories, protocol=protocol)
+
+
 def _open(path: Path, role: Role) -> StoryFile:
     document = read_document(path)
     if not isinstance(document, dict):
@@ -86,6 +98,7 @@ def _open(path: Path, role: Role) -> StoryFile:
         stories=list(map(StoredStory.story, stored.stories)),
         references=list(map(StoredStory.story, stored.references)),
         protocol=stored.protocol,
+        source=stored.source,
     )
     return file if role == "predictions" else embedded_references(file)
 

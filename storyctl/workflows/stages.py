@@ -15,6 +15,8 @@ from storyctl.nn.learned_reward import LearnedReward
 from storyctl.records import Story
 from storyctl.reporting import note, quietly
 from storyctl.scoring.examples import Examples
+from storyctl.storage.runs import Run
+from storyctl.training.grpo import Grpo
 from storyctl.training.health import signs_of_collapse, text_tallies
 from storyctl.training.likelihood import MaximumLikelihood
 from storyctl.training.objective import Means
@@ -30,8 +32,8 @@ _STORIES_TO_LOG = 3
 
 
 class StageMaker:
-    def __init__(self, plan: TrainPlan, narrator: Narrator, device: torch.device) -> None:
-        self._plan, self._narrator, self._device = plan, narrator, device
+    def __init__(self, plan: TrainPlan, run: Run, narrator: Narrator, device: torch.device) -> None:
+        self._plan, self._run, self._narrator, self._device = plan, run, narrator, device
         self._terms, self._decoder = plan.method.terms, narrator.decoder
 
     def check(self) -> None:
@@ -40,6 +42,11 @@ class StageMaker:
         if isinstance(rl, RlOptions) and rl.baseline == "critic":
             require_states(self._decoder)
         for term in self._terms:
+            if isinstance(term.reward, LearnedReward) and not self._decoder.streams:
+                raise StoryctlError(
+                    f"The reward {term.name} reads stored features, and this decoder has none.",
+                    hint="Choose another reward.",
+                )
             term.check(self._context(term.name))
 
     def make(self, name: str) -> Stage:
@@ -75,9 +82,10 @@ class StageMaker:
             human_length=human.total / human.size,
             learns_likelihood=options.mle_weight > 0,
         )
+        kind = Grpo if options.objective == "grpo" else PolicyGradient
         return Stage(
             name="rl",
-            objective=PolicyGradient(self._decoder, self._terms, Examples(plan.training), options),
+            objective=kind(self._decoder, self._terms, Examples(plan.training), options),
             options=options,
             training=plan.training,
             validation=plan.measurable[::stride],
@@ -90,18 +98,18 @@ class StageMaker:
         return RewardContext(
             stories=self._plan.training,
             validation=self._plan.validation,
-            folder=self._narrator.run.rewards_folder / reward,
+            folder=self._run.rewards_folder / reward,
             steps=self._plan.options.steps,
         )
 
     def _prepare_rewards(self) -> None:
-        run = self._narrator.run
+        run = self._run
         for term in self._terms:
             term.prepare(self._context(term.name))
         set_seed(self._plan.options.seed % 2**32)
         for term in self._terms:
             if isinstance(term.reward, LearnedReward):
-                term.reward.build(self._decoder, self._plan.store.encoder.streams)
+                term.reward.build(self._decoder, self._plan.manifest.encoder.streams)
             choices = {key: str(value) for key, value in term.reward.signature().items()}
             before = run.manifest.rewards.get(term.name, choices)
             if before != choices and run.checkpoint("rl", "last").exists():

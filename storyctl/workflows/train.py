@@ -23,7 +23,7 @@ from storyctl.training.checkpoints import load_checkpoint
 from storyctl.training.curves import plot_curves
 from storyctl.training.loop import StageLoop
 from storyctl.training.stepper import make_accelerator
-from storyctl.workflows.narration import Narrator
+from storyctl.workflows.narration import Author, Narrator
 from storyctl.workflows.stages import StageMaker
 from storyctl.workflows.train_plan import TrainPlan, plan_training, refuse_other_settings
 from storyctl.workflows.workspace_predictions import publish_predictions
@@ -88,23 +88,23 @@ def _is_finished(run: Run, plan: TrainPlan) -> bool:
 def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     accelerator = make_accelerator(plan.options.precision)
     decoder = _starting_decoder(plan, earlier).to(accelerator.device)
-    narrator = Narrator(run=run, decoder=decoder, feed=plan.feed, options=plan.method.search)
-    maker = StageMaker(plan, narrator, accelerator.device)
+    narrator = Narrator(decoder, plan.feed, plan.method.search, Author.of(run))
+    maker = StageMaker(plan, run, narrator, accelerator.device)
     maker.check()
-    narrator.check()
     if earlier is None:
         run.tokenizer_folder.mkdir(exist_ok=True)
         decoder.tokenizer.save(run.tokenizer_folder)
-        plan.store.encoder.share_files(plan.store.path, run.path)
+        if plan.store:
+            plan.store.encoder.share_files(plan.store.path, run.path)
     else:
         run.manifest.stages, run.manifest.rewards = (
             earlier.manifest.stages,
             earlier.manifest.rewards,
         )
     run.save_manifest()
-    size = sum(weight.numel() for weight in decoder.parameters())
+    size = sum(weight.numel() for weight in decoder.parameters() if weight.requires_grad)
     precision = accelerator.mixed_precision.replace("no", "fp32")
-    note(f"Model: {size:,} parameters, on {accelerator.device.type} in {precision}.")
+    note(f"Model: {size:,} parameters to train, on {accelerator.device.type} in {precision}.")
 
     stages = run.manifest.stages
     for number, record in enumerate(stages):
@@ -120,7 +120,8 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     note(f"Writing the validation stories ({plan.method.search.description}).")
     split = run.manifest.data.validation_split
     narration = narrator.write(plan.validation)
-    return narrator.predictions(plan.validation, narration, split=split, protocol=plan.protocol)
+    subject = {"split": split, "data": run.manifest.data.path}
+    return narrator.predictions(plan.validation, narration, subject, protocol=plan.protocol)
 
 
 def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
@@ -131,7 +132,11 @@ def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
         sentences = (sentence for story in plan.training for sentence in story.sentences)
         tokenizer = choice.kind.fit_tokenizer(choice.options, sentences)
     set_seed(plan.options.seed % 2**32)
-    decoder = choice.build(tokenizer, plan.store.encoder, plan.store.path)
+    decoder = choice.build(tokenizer, plan.manifest.encoder, (plan.store or plan).path)
+    if not any(weight.requires_grad for weight in decoder.parameters()):
+        raise StoryctlError(
+            f"The decoder {choice.name} has no weights to train.", hint="Raise decoder.rank."
+        )
     if choice.fusion:
         note(f"Fusion: {choice.fusion.name} over {' and '.join(decoder.streams)}.")
     if plan.parent:

@@ -13,6 +13,7 @@ from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.nn.feed import Feed
 from storyctl.records import Story
 from storyctl.reporting import note, warn
+from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.runs import RUNS_FOLDER, Run, RunManifest, StageRecord
 from storyctl.training.settings import TrainOptions
@@ -31,7 +32,7 @@ class TrainPlan:
     options: TrainOptions
     method: Method
     parent: Run | None
-    store: FeatureStore
+    store: FeatureStore | None
     feed: Feed
     protocol: str | None
     training: list[Story]
@@ -44,7 +45,8 @@ def plan_training(config: Config) -> TrainPlan:
     parent = Run.open(options.warm_start) if options.warm_start else None
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
     method = choose_method(config, options, parent)
-    stores = candidate_stores(options.features, parent or begun)
+    reads_photos = method.decoder.can_read(EncoderRecord.none())
+    stores = [] if reads_photos else candidate_stores(options.features, parent or begun)
     stores = [store for store in stores if method.decoder.can_read(store.encoder)] or stores
 
     data_options = config.options("data", DataOptions)
@@ -56,8 +58,14 @@ def plan_training(config: Config) -> TrainPlan:
     dataset = with_hold_out(dataset, data)
     training, validation = dataset.split(data.train_split), dataset.split(data.validation_split)
     photos = list(dict.fromkeys(p for story in training + validation for p in story.photos))
-    store, feed = complete_store(stores, photos, dataset.path, parent or begun)
-    method.decoder.require(method.decoder.streams_from(store.encoder), store.encoder, store.path)
+    store, feed, encoder = None, Feed(), EncoderRecord.none()
+    if reads_photos:
+        for photo, reason in feed.add_files(photos).items():
+            warn(f"Bad photo {photo.path or photo.id}: {reason}.")
+    else:
+        store, feed = complete_store(stores, photos, dataset.path, parent or begun)
+        encoder = store.encoder
+        method.decoder.require(method.decoder.streams_from(encoder), encoder, store.path)
     training = _without_bad_photos(training, "training", feed, dataset, data_options)
     measurable = _without_bad_photos(validation, "validation", feed, dataset, data_options)
     training, measurable = _shortened(training, measurable, options.max_sentences)
@@ -65,7 +73,7 @@ def plan_training(config: Config) -> TrainPlan:
     method = method.fitted_to(len(training), options.steps, is_warm=parent is not None)
     settings = {
         "data": _digest([_texts(training), _texts(measurable)]),
-        "features": store.encoder.fingerprint,
+        "features": encoder.fingerprint,
         "train": {"precision": options.precision, "from": _weights_digest(parent)},
         **method.settings(options.steps),
     }
@@ -80,7 +88,7 @@ def plan_training(config: Config) -> TrainPlan:
             decoder=method.decoder.name,
             decoder_options=method.decoder.options.model_dump(mode="json"),
             fusion=method.decoder.fusion.settings if method.decoder.fusion else {},
-            encoder=store.encoder,
+            encoder=encoder,
             data=data,
             settings=settings,
             search=search,

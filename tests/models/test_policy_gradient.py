@@ -73,7 +73,8 @@ def test_the_expected_gradient_is_the_exact_one(baseline, samples, scale):
     for drawn in product(range(len(SENTENCES)), repeat=samples):
         stories = [[SENTENCES[number]] for number in drawn]
         rollout = objective.sampler.rollout_of(BATCH, [0] * samples, stories)
-        loss = objective.reinforce(BATCH, [HUMAN], rollout).loss
+        experience = objective.experience(BATCH, [HUMAN], rollout)
+        loss = objective.reinforce(experience, objective.size_of(rollout)).loss
         expected -= chances[list(drawn)].prod().item() * gradient(loss, decoder)
     assert exact.abs().max() > 0.01
     torch.testing.assert_close(expected, scale * exact, rtol=1e-3, atol=1e-6)

@@ -91,3 +91,15 @@ def save_tiny_lm(folder, family="gpt2"):
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def save_tiny_clip(folder):
+    torch.manual_seed(0)
+    tokenizer = tiny_tokenizer()
+    vision = _SIZES | {"num_hidden_layers": 1, "image_size": 32, "patch_size": 8}
+    text = _text_config(tokenizer) | {"max_position_embeddings": 24}
+    config = transformers.SiglipConfig(text_config=text, vision_config=vision)
+    transformers.SiglipModel(config).save_pretrained(folder)
+    transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

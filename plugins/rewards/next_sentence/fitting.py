@@ -21,7 +21,7 @@ from storyctl.options import LISTED
 from storyctl.storage.manifest import Manifest
 from storyctl.storage.runs import TrainingFolder
 from storyctl.training.loop import StageLoop
-from storyctl.training.objective import Objective, Outcome, Tally
+from storyctl.training.objective import Lesson, Objective, Outcome, Tally
 from storyctl.training.settings import StageOptions, TrainOptions
 from storyctl.training.stage import Stage
 from storyctl.training.stepper import make_accelerator
@@ -67,12 +67,13 @@ class _Classification(Objective):
     def product(self) -> PairClassifier:
         return self.classifier
 
-    def forward(self, batch: Sequence[Pair], pairs: Sequence[Pair]) -> Outcome:
+    def learn(self, batch: Sequence[Pair], pairs: Sequence[Pair], lesson: Lesson) -> Outcome:
         logits = self.classifier(pairs)
         labels = torch.tensor([pair.label for pair in pairs], device=logits.device)
         loss, right = torch.nn.functional.cross_entropy(logits, labels), logits.argmax(1) == labels
         totals = {"loss": loss.item() * len(pairs), "accuracy": float(right.sum())}
-        return Outcome(loss, {name: Tally(total, len(pairs)) for name, total in totals.items()})
+        tallies = {name: Tally(total, len(pairs)) for name, total in totals.items()}
+        return Outcome(loss * (len(pairs) / lesson.counts["items"]), tallies)
 
 
 def fit(name: str, base: Path, options: FitOptions, context: RewardContext, folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Decoders built on a frozen transformers language model."""

@@ -1,0 +1,182 @@
+"""What `vlm` and `prefix-lm` share: a story is one sequence of cues and sentences.
+
+A cue shows the model a photo and asks for the next sentence. A sentence's end token is predicted
+but never read, since the next cue says what follows it.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from storyctl.api import PLAIN, Batch, Decoder, Policy, Sentences, TeacherForced, Tokenizer
+
+from .language_model import LanguageModel, Layers
+
+Turn = Literal["story", "next-photo", "paragraph", "next-sentence"]
+
+
+class Cues(NamedTuple):
+    """`embed` gives the cue [T, D] for a row of the batch's photos. T may be 0 within a story.
+
+    `guides` [P, D] are added to the states that predict each photo's words.
+    """
+
+    embed: Callable[[int, Turn], Tensor]
+    guides: Tensor | None = None
+
+
+class _Row(NamedTuple):
+    """`read` names all that the row has read, so that equal rows can share work."""
+
+    turns: Sequence[tuple[int, Turn]]
+    read: tuple[Hashable, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CausalState:
+    """`last` [N, D] predicts the next token. `seen` [N, T] marks the real tokens in `layers`."""
+
+    cues: Cues
+    rows: Sequence[_Row]
+    layers: Layers
+    seen: Tensor
+    last: Tensor
+    position: int = -1
+    is_cued: bool = False
+
+
+class CausalDecoder(Decoder[CausalState]):
+    sampling_options: ClassVar[Sequence[str]] = ("trust_remote_code",)
+    model: LanguageModel
+
+    @classmethod
+    def load_tokenizer(cls, options: Any, folder: Path) -> Tokenizer:
+        return cls.fit_tokenizer(options, ())
+
+    @abstractmethod
+    def cues(self, batch: Batch) -> Cues: ...
+
+    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
+        return self.forward(batch, sentences, policy).log_probs
+
+    def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
+        cues, sequences, table = self.cues(batch), [], []
+        for row, (turns, story) in enumerate(zip(_turns(batch), sentences, strict=True)):
+            parts: list[Tensor] = []
+            for (photo, turn), sentence in zip(turns, story, strict=False):
+                parts.append(cues.embed(photo, turn))
+                last = sum(map(len, parts)) - 1
+                table += [(row, last + n, n, token, photo) for n, token in enumerate(sentence)]
+                parts.append(self.model.embed(sentence[:-1]))
+            sequences.append(torch.cat(parts))
+        rows, places, steps, targets, photos = batch.photo_rows.new_tensor(table).unbind(dim=1)
+        states = self.model.read(pad_sequence(sequences, batch_first=True))[rows, places]
+        guided = states if cues.guides is None else states + cues.guides.index_select(0, photos)
+        found = policy.log_probs(self.model.logits(guided), targets, steps)
+        return TeacherForced(found, states=states.detach().float())
+
+    def start(self, batch: Batch) -> CausalState:
+        return CausalState(
+            cues=self.cues(batch),
+            rows=list(map(_Row, _turns(batch))),
+            layers=(),
+            seen=batch.mask[:, :0],
+            last=torch.zeros(len(batch), self.model.state_width, device=batch.mask.device),
+        )
+
+    def next_sentence(self, state: CausalState) -> CausalState:
+        position = state.position + 1
+        rows = [row._replace(read=(*row.read, row.turns[position])) for row in state.rows]
+        firsts: dict[Hashable, int] = {}
+        for number, row in enumerate(rows):
+            firsts.setdefault(row.read, number)
+        # Samples and beams that have read the same so far are cued once.
+        distinct = self._taken(replace(state, rows=rows, position=position), [*firsts.values()])
+        numbers = {read: number for number, read in enumerate(firsts)}
+        cued = self._taken(self._cued(distinct), [numbers[row.read] for row in rows])
+        return replace(cued, rows=rows, is_cued=True)
+
+    def step(self, state: CausalState, tokens: Tensor) -> tuple[Tensor, CausalState]:
+        if state.is_cued:
+            state = replace(state, is_cued=False)
+        else:
+            seen = pad(state.seen, (0, 1), value=True)
+            states, layers = self.model.read_on(
+                self.model.embed(tokens[:, None]), state.layers, seen
+            )
+            pairs = zip(state.rows, tokens.tolist(), strict=True)
+            rows = [row._replace(read=(*row.read, token)) for row, token in pairs]
+            state = replace(state, rows=rows, layers=layers, seen=seen, last=states[:, 0])
+        guided = state.last
+        if state.cues.guides is not None:
+            guided = (
+                guided + state.cues.guides[[row.turns[state.position][0] for row in state.rows]]
+            )
+        return self.model.logits(guided), state
+
+    def select(self, state: CausalState, rows: Tensor) -> CausalState:
+        return self._taken(state, rows.tolist())
+
+    def join(self, states: Sequence[CausalState]) -> CausalState:
+        longest = max(state.seen.shape[1] for state in states)
+
+        def joined(parts: Sequence[Tensor]) -> Tensor:
+            return torch.cat([pad(part, (0, 0, longest - part.shape[2], 0)) for part in parts])
+
+        by_layer = zip(*(state.layers for state in states), strict=True)
+        return replace(
+            states[0],
+            rows=[row for state in states for row in state.rows],
+            layers=[(joined([k for k, _ in p]), joined([v for _, v in p])) for p in by_layer],
+            seen=torch.cat([pad(s.seen, (longest - s.seen.shape[1], 0)) for s in states]),
+            last=torch.cat([state.last for state in states]),
+        )
+
+    def _cued(self, state: CausalState) -> CausalState:
+        cues = [state.cues.embed(*row.turns[state.position]) for row in state.rows]
+        lengths = torch.tensor([len(cue) for cue in cues], device=state.seen.device)
+        if not lengths.any():
+            return state
+        is_real = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
+        seen = torch.cat([state.seen, is_real], dim=1)
+        states, layers = self.model.read_on(
+            pad_sequence(cues, batch_first=True), state.layers, seen
+        )
+        ends = states[torch.arange(len(cues)), lengths - 1]
+        last = torch.where(lengths[:, None] > 0, ends, state.last)
+        return replace(state, layers=layers, seen=seen, last=last)
+
+    def _taken(self, state: CausalState, rows: list[int]) -> CausalState:
+        if rows == list(range(len(state.rows))):
+            return state
+        index = torch.tensor(rows, device=state.seen.device)
+        seen = state.seen[index]
+        # Rows that ended earlier may have left columns that no one needs.
+        kept = slice(int(seen.any(dim=0).int().argmax()) if seen.numel() else 0, None)
+        return replace(
+            state,
+            rows=[state.rows[row] for row in rows],
+            layers=[(k[:, :, kept][index], v[:, :, kept][index]) for k, v in state.layers],
+            seen=seen[:, kept],
+            last=state.last[index],
+        )
+
+
+def _turns(batch: Batch) -> list[list[tuple[int, Turn]]]:
+    found: list[list[tuple[int, Turn]]] = []
+    for photos, count in zip(
+        batch.photo_rows.tolist(), batch.mask.sum(dim=1).tolist(), strict=True
+    ):
+        first, *others = photos[:count]
+        if set(others) == {first}:
+            found.append([(first, "paragraph"), *[(first, "next-sentence")] * len(others)])
+        else:
+            found.append([(first, "story"), *((photo, "next-photo") for photo in others)])
+    return found

@@ -1,0 +1,108 @@
+"""Naming a pretrained model exactly, and refusing one that cannot work before it is downloaded."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+import torch
+from pydantic import Field
+
+from storyctl.api import Options, StoryctlError
+from storyctl.files.models import ModelSource, find_model
+from storyctl.nn.device import best_device
+from storyctl.nn.pretrained import loading
+from storyctl.storage.stamps import stamp_of
+
+_HEADROOM = 1.2
+_JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+
+
+class PretrainedOptions(Options):
+    """`rank` is LoRA's, and 0 leaves the model as it is. A sentence keeps `max_tokens`.
+
+    `trust_remote_code` is never stored, so that opening someone's run cannot run code.
+    """
+
+    model: str | None = None
+    revision: str | None = None
+    rank: int = Field(8, ge=0, le=1024)
+    alpha: float = Field(16, gt=0)
+    max_tokens: int = Field(60, ge=1)
+    trust_remote_code: bool = Field(False, exclude=True)
+
+
+OptionsT = TypeVar("OptionsT", bound=PretrainedOptions)
+
+
+def pinned(options: OptionsT, default: str) -> OptionsT:
+    """A folder's revision is a digest of its weights."""
+    source = find_model(options.model or default, options.revision)
+    if source.revision:
+        return options.model_copy(update={"model": source.name, "revision": source.revision})
+    source.fetched()
+    stamps = filter(None, map(stamp_of, source.weight_files()))
+    revision = "".join(stamp.digest for stamp in stamps)[:16]
+    if options.revision not in (None, revision):
+        raise StoryctlError(
+            f"The weights in {source.folder} are not those that this run was trained on.",
+            hint="Restore them, or train again.",
+        )
+    return options.model_copy(update={"model": str(source.folder.resolve()), "revision": revision})
+
+
+def source_of(options: PretrainedOptions) -> ModelSource:
+    return find_model(str(options.model), options.revision)
+
+
+def loading_decoder(source: ModelSource, role: str) -> AbstractContextManager[None]:
+    hint = "Choose another model. One with code of its own needs --trust-remote-code."
+    return loading(source.name, role, hint=hint)
+
+
+def weights_type() -> torch.dtype:
+    has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bf16 else torch.float32
+
+
+def require_usable(source: ModelSource, kind: Any, *, trust_remote_code: bool) -> Any:
+    """Return the config, having built the model without any weights. Call it within `loading`."""
+    from transformers import AutoConfig
+
+    if trust_remote_code:
+        source.fetched(weights=False, code=True)
+    config = AutoConfig.from_pretrained(source.folder, trust_remote_code=trust_remote_code)
+    text = config.get_text_config()
+    if type(config) not in kind._model_mapping and not trust_remote_code:
+        raise ValueError(f"transformers' {kind.__name__} has no {config.model_type} model")
+    if config.is_encoder_decoder or getattr(text, "cross_attention_layers", None):
+        raise ValueError("models with cross-attention are not supported")
+    if "mrope" in str(getattr(text, "rope_parameters", "")) or "qwen2_vl" in text.model_type:
+        raise ValueError("models whose positions have several axes are not supported")
+    if not set(getattr(text, "layer_types", None) or ()) <= _PLAIN_LAYERS:
+        raise ValueError("models with recurrent or chunked layers are not supported")
+    if getattr(config, "quantization_config", None):
+        raise ValueError("quantised models are not supported")
+    with torch.device("meta"):
+        shell = kind.from_config(config, trust_remote_code=trust_remote_code)
+    _require_room(source.name, sum(weight.numel() for weight in shell.parameters()))
+    return config
+
+
+def _require_room(name: str, parameters: int) -> None:
+    needed, free = parameters * weights_type().itemsize * _HEADROOM, _free_memory()
+    if needed > free:
+        raise StoryctlError(
+            f"{name} is too large: its {parameters / 1e9:.1f} billion weights need about "
+            f"{needed / 1e9:.1f} GB, and the {best_device().type} has {free / 1e9:.1f} GB free.",
+            hint="Choose a smaller model, or a machine with more memory.",
+        )
+
+
+def _free_memory() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.mem_get_info()[0]
+    free: int = psutil.virtual_memory().available
+    limit = _JOB_LIMIT.read_text().strip() if _JOB_LIMIT.is_file() else ""
+    return min(free, int(limit)) if limit.isdecimal() else free

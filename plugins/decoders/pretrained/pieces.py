@@ -1,0 +1,51 @@
+"""A pretrained model's own tokenizer, kept to single sentences of plain text."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from storyctl.api import Tokenizer
+from storyctl.scoring.preparation import tidy
+from storyctl.scoring.tokenizers.abbreviations import is_abbreviation
+
+_CLOSING = re.compile(r"""[.!?。！？]["'”’)]*$""")
+_LAST_MARKS = tuple(".!?。！？\"'”’)")
+# Line breaks and Markdown have no place in a sentence.
+_NOT_PROSE = re.compile(r"[\x00-\x1f*#`]")
+
+
+class Pieces(Tokenizer):
+    """`gap` is what the model expects before a sentence's first word. `size` counts its logits."""
+
+    def __init__(self, inner: Any, *, end: int, size: int, gap: str, max_tokens: int) -> None:
+        self.inner, self._gap, self._max_tokens = inner, gap, max_tokens
+        self.start, self.end, self.size = end, end, size
+        known = min(size, len(inner))
+        texts = inner.batch_decode([[token] for token in range(known)])
+        specials = {n for n, token in inner.added_tokens_decoder.items() if token.special}
+        unfit = {token for token, text in enumerate(texts) if _NOT_PROSE.search(text)}
+        self.banned = frozenset(t for t in (*specials, *unfit, *range(known, size)) if t < size)
+        self.closers = frozenset(t for t, text in enumerate(texts) if text.endswith(_LAST_MARKS))
+
+    def closes(self, tokens: Sequence[int]) -> bool:
+        if tokens[-1] not in self.closers:
+            return False
+        text = self.decode(tokens)
+        is_in_quotes = text.count('"') % 2 or text.count("“") > text.count("”")
+        if is_in_quotes or not _CLOSING.search(text):
+            return False
+        last = text.rpartition(" ")[2].lstrip("\"'“‘(")
+        # `3.` may yet become `3.5`. A year ends sentences too often to wait on.
+        return not (is_abbreviation(last) or re.fullmatch(r"\D?\d{1,3}\.|.*\.\.\.", last))
+
+    def encode(self, sentence: str) -> list[int]:
+        text = self._gap + tidy(sentence)
+        tokens = self.inner.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return list(tokens[: self._max_tokens])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.inner.decode(list(tokens), clean_up_tokenization_spaces=False)).strip()
+
+    def save(self, folder: Path) -> None:
+        """It belongs to the model, which the run names by revision."""

@@ -1,0 +1,125 @@
+"""Stored features, through a small mapping network, into a causal language model."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from storyctl.api import Batch, DecoderContext, Tokenizer, note
+from storyctl.files.models import TOKENIZER
+from storyctl.nn.pretrained import load_frozen
+
+from .causal import CausalDecoder, Cues, Turn
+from .language_model import LanguageModel
+from .model_choice import (
+    PretrainedOptions,
+    loading_decoder,
+    pinned,
+    require_usable,
+    source_of,
+    weights_type,
+)
+from .pieces import Pieces
+
+DEFAULT_MODEL = "openai-community/gpt2"
+_ROLE = "a causal language model"
+_BATCHES_FOR_STATISTICS = 32
+# A guide moves every logit at once, so at full size it would learn faster than all the rest.
+_GUIDE_SCALE = 0.25
+
+
+class PrefixLmOptions(PretrainedOptions):
+    """A photo becomes `prefix` embeddings. Its `guide` is added to the states that give its words.
+
+    The guide is a direct path, through which a short training already learns what to mention.
+    """
+
+    prefix: int = Field(4, ge=1, le=256)
+    hidden: int = Field(512, ge=1, le=16384)
+    guide: bool = True
+    dropout: float = Field(0.2, ge=0, lt=1)
+
+
+class PrefixLm(CausalDecoder):
+    Options = PrefixLmOptions
+    options: PrefixLmOptions
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mle": {"rate": 1e-3, "batch_size": 8, "amsgrad": False, "clip": 1, "normalise": "tokens"},
+        "rl": {"batch_size": 4, "clip": 1, "max_length": 40},
+        "search": {"beam": 3, "batch_size": 16},
+    }
+    feature_mean: Tensor
+    feature_deviation: Tensor
+
+    @classmethod
+    def pinned_options(cls, options: PrefixLmOptions) -> Options:
+        return pinned(options, DEFAULT_MODEL)
+
+    @classmethod
+    def fit_tokenizer(cls, options: PrefixLmOptions, sentences: Iterable[str]) -> Tokenizer:
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        source, trust = source_of(options), options.trust_remote_code
+        with loading_decoder(source, _ROLE):
+            config = require_usable(source, AutoModelForCausalLM, trust_remote_code=trust)
+            inner = AutoTokenizer.from_pretrained(
+                source.fetched(TOKENIZER), trust_remote_code=trust
+            )
+            if inner.eos_token_id is None:
+                raise ValueError("its tokenizer has no end token")
+        size = config.get_text_config().vocab_size
+        return Pieces(
+            inner, end=inner.eos_token_id, size=size, gap=" ", max_tokens=options.max_tokens
+        )
+
+    def __init__(self, options: PrefixLmOptions, context: DecoderContext) -> None:
+        from transformers import AutoModelForCausalLM
+
+        super().__init__(options, context)
+        source = source_of(options)
+        with loading_decoder(source, _ROLE):
+            trust = options.trust_remote_code
+            whole = load_frozen(
+                AutoModelForCausalLM, source, dtype=weights_type(), trust_remote_code=trust
+            )
+            self.model = model = LanguageModel(whole, options)
+            probe = self.tokenizer.encode("We went for a walk.")
+            with torch.no_grad():
+                model.require_same(model.embed(probe), whole(torch.tensor([probe])).logits[0])
+        note(f"Language model: {source.identity}.")
+        opening = whole.config.get_text_config().bos_token_id
+        self._opening = self.tokenizer.end if opening is None else opening
+        self._embedding_size = float(model.embed(probe).std())
+        self.state_width, features = model.state_width, context.streams["visual"].width
+        self.register_buffer("feature_mean", torch.zeros(features))
+        self.register_buffer("feature_deviation", torch.ones(features))
+        self.mapping = nn.Sequential(
+            nn.Dropout(options.dropout), nn.Linear(features, options.hidden), nn.GELU()
+        )
+        self.to_prefix = nn.Linear(options.hidden, options.prefix * model.width)
+        self.to_guide = nn.Linear(options.hidden, model.state_width) if options.guide else None
+        for weight in self.to_guide.parameters() if self.to_guide else ():
+            nn.init.zeros_(weight)
+
+    def fit_features(self, batches: Iterable[Batch]) -> None:
+        some = islice(batches, _BATCHES_FOR_STATISTICS)
+        features = torch.cat([batch.streams["visual"].mean() for batch in some])
+        deviations = features.std(dim=0, correction=0)
+        self.feature_mean[:] = features.mean(dim=0)
+        # A feature that hardly varies in these photos must not be blown up in others.
+        self.feature_deviation[:] = deviations.clamp(min=float(deviations.mean()) / 4 or 1)
+
+    def cues(self, batch: Batch) -> Cues:
+        features = (batch.streams["visual"].mean() - self.feature_mean) / self.feature_deviation
+        mapped, opening = self.mapping(features), self.model.embed([self._opening])
+        prefixes = (self.to_prefix(mapped) * self._embedding_size).to(opening.dtype)
+        by_photo = prefixes.unflatten(1, (self.options.prefix, -1)).unbind()
+
+        def embed(photo: int, turn: Turn) -> Tensor:
+            is_first = turn in ("story", "paragraph")
+            return torch.cat([opening, by_photo[photo]]) if is_first else by_photo[photo]
+
+        return Cues(embed, self.to_guide(mapped).float() * _GUIDE_SCALE if self.to_guide else None)

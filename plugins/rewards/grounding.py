@@ -1,0 +1,63 @@
+"""Grounding: the cosine of a sentence and its photo under a CLIP-like model."""
+
+from collections.abc import Iterator, Sequence
+
+from storyctl.api import Example, Reward, RewardContext, RewardOptions, warn
+from storyctl.errors import counted
+from storyctl.scoring.examples import photos_by_sentence
+from storyctl.scoring.preparation import tidy
+from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, unseen
+
+
+class GroundingOptions(RewardOptions):
+    model: str = SIGLIP
+
+
+class Grounding(Reward):
+    """A sentence whose own photo is unknown or bad takes the best of its story's photos."""
+
+    Options = GroundingOptions
+    options: GroundingOptions
+    needs_references = False
+    needs_photos = True
+    _is_loaded = False
+
+    def check(self, context: RewardContext) -> None:
+        if not self._is_loaded:
+            self._model, self._is_loaded = DualEncoder(self.options.model), True
+
+    def prepare(self, context: RewardContext) -> None:
+        self.check(context)
+        # A value's last bits depend on its batch, so remembering would spoil an exact resume.
+        self._remembered: dict[str, Vectors] | None = None if context.folder else {}
+
+    def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
+        targets = list(self._targets(examples, stories))
+        sentences = [tidy(sentence) for story in stories for sentence in story]
+        known = {} if self._remembered is None else self._remembered
+        if new := [text for text in dict.fromkeys(sentences) if text and text not in known]:
+            known.update(zip(new, self._model.texts(new), strict=True))
+        return [
+            max(float(known[text] @ photo) for photo in photos) if text else 0.0
+            for text, photos in zip(sentences, targets, strict=True)
+        ]
+
+    def signature(self) -> dict[str, object]:
+        return {"model": self._model.identity}
+
+    def _targets(
+        self, examples: Sequence[Example], stories: Sequence[Sequence[str]]
+    ) -> Iterator[list[Vectors]]:
+        vectors = self._model.photos(photo for example in examples for photo in example.shown)
+        unmatched = 0
+        for example, story in zip(examples, stories, strict=True):
+            if not (every := [vectors[photo] for photo in example.shown if photo in vectors]):
+                raise unseen(example.shown)
+            for photo in photos_by_sentence(example.shown, len(story)):
+                unmatched += photo not in vectors
+                yield [vectors[photo]] if photo and photo in vectors else every
+        if unmatched:
+            warn(
+                f"Grounding: {counted(unmatched, 'sentence')} had no usable photo of their own, "
+                "and took the best of their story's."
+            )

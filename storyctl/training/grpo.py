@@ -1,0 +1,67 @@
+"""GRPO (Shao et al. 2024). A group is the samples of one input, at one sentence's position."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from storyctl.contracts.metric import Floats
+from storyctl.nn.batch import Batch
+from storyctl.nn.decoder import Decoder, TeacherForced
+from storyctl.records import Story
+from storyctl.scoring.examples import Examples
+from storyctl.scoring.reward_mix import Term, standardised_sum
+from storyctl.training.objective import Outcome, Tally
+from storyctl.training.policy_gradient import Experience, PolicyGradient
+from storyctl.training.rollouts import Rollout
+from storyctl.training.settings import RlOptions
+
+# Keeps the gradient finite on a token that has become far less likely than it was.
+_MOST_LOG_RATIO = 20.0
+
+
+class Grpo(PolicyGradient):
+    def __init__(
+        self, decoder: Decoder[Any], terms: Sequence[Term], examples: Examples, options: RlOptions
+    ) -> None:
+        super().__init__(decoder, terms, examples, options)
+        self.passes = options.passes
+        # Only what training changes is copied, so a frozen model under adapters is held once.
+        saved = decoder.state_dict().keys()
+        tensors = (*decoder.named_parameters(), *decoder.named_buffers())
+        changing = {name: tensor for name, tensor in tensors if name in saved and options.kl_weight}
+        self._changing, self.starting_policy = list(changing), nn.Module()
+        for number, tensor in enumerate(changing.values()):
+            self.starting_policy.register_buffer(str(number), tensor.detach().clone())
+
+    def _advantages(
+        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
+    ) -> Floats:
+        return standardised_sum(self._terms, values, rollout.slots)
+
+    def _policy_loss(
+        self, experience: Experience, forced: TeacherForced, advantages: Tensor, chosen: Tensor
+    ) -> Outcome:
+        options, log_probs, tokens = self._options, forced.log_probs, float(chosen.sum())
+        # On the first pass, the policy is still the one that sampled.
+        sampled = experience.kept.setdefault("sampled", log_probs.detach())
+        ratios = (log_probs - sampled).clamp(max=_MOST_LOG_RATIO).exp()
+        plain = ratios * advantages
+        clipped = ratios.clamp(1 - options.ratio_clip, 1 + options.ratio_clip) * advantages
+        total = -(torch.minimum(plain, clipped) * chosen).sum()
+        tallies = {"clipped": Tally(float(((clipped < plain) * chosen).sum()), tokens)}
+        if options.kl_weight:
+            gaps = (self._starting_log_probs(experience) - log_probs).clamp(max=_MOST_LOG_RATIO)
+            divergence = ((gaps.exp() - gaps - 1) * chosen).sum()
+            total = total + options.kl_weight * divergence
+            tallies["kl"] = Tally(divergence.item(), tokens)
+        return Outcome(total, tallies)
+
+    @torch.no_grad()
+    def _starting_log_probs(self, experience: Experience) -> Tensor:
+        if "starting" not in experience.kept:
+            weights = dict(zip(self._changing, self.starting_policy.buffers(), strict=True))
+            forced = self.sampler.rescore(experience.rollout, weights)
+            experience.kept["starting"] = forced.log_probs
+        return experience.kept["starting"]

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
@@ -104,7 +105,9 @@ class BackboneEncoder(Encoder):
         return {k: Path(name).expanduser() for k, name in named.items() if name and is_local(name)}
 
     def load(self, photo: Photo) -> Square:
-        image = open_photo(photo.path, smallest_side=2 * self._size)
+        return self.square(open_photo(photo.path, smallest_side=2 * self._size))
+
+    def square(self, image: Image.Image) -> Square:
         box: tuple[float, float, float, float] = (0, 0, *image.size)
         if self.options.resize == "crop":
             side = min(image.size) * min(1.0, self._network.crop_fraction)

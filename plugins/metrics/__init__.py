@@ -11,6 +11,18 @@ _METRICS = (
     ("wmd", "Word mover's similarity, exp(-distance)", "wmd:WordMovers"),
     ("mbleu", "BLEU of each sentence against its paragraph's others", "diversity:MutualBleu"),
     ("self-cider", "How many different things the sentences say", "diversity:SelfCider"),
+    ("rovist-nr", "RoViST's non-redundancy", "redundancy:NonRedundancy"),
+    (
+        "sentence-order",
+        "The chance that neighbouring sentences are in order",
+        "order:SentenceOrder",
+    ),
+    (
+        "phrase-grounding",
+        "How well noun phrases match the photos' regions",
+        "phrases:PhraseGrounding",
+    ),
+    ("human-distance", "The gap to human stories on those three", "human_distance:HumanDistance"),
     ("length", "Mean tokens a story", "diagnostics:Length"),
     ("distinct", "Distinct n-grams as a share of all", "diagnostics:Distinct"),
     (

@@ -1,11 +1,12 @@
 """A CLIP-like model's unit vectors for photos and for texts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from storyctl.api import BadPhotoError, Photo, StoryctlError, progress, warn
 from storyctl.files.models import PROCESSOR, TOKENIZER, find_model
@@ -50,13 +51,23 @@ class DualEncoder:
         self._bad: set[Photo] = set()
 
     def photos(self, photos: Iterable[Photo]) -> dict[Photo, Vectors]:
-        """Those that can be used. Each of the others is warned of once."""
+        return self.for_usable(photos, lambda photo: _unit(self._photo(photo)))
+
+    def images(self, images: Sequence[Image.Image]) -> Vectors:
+        return _unit(
+            self._encoder.encode(list(map(self._encoder.square, images)))["visual"].values[:, 0]
+        )
+
+    def for_usable(
+        self, photos: Iterable[Photo], encode: Callable[[Photo], Vectors]
+    ) -> dict[Photo, Vectors]:
+        """Leaves out the photos that cannot be used, and warns of each once."""
         found = {}
         wanted = [photo for photo in dict.fromkeys(photos) if photo not in self._bad]
         with progress("Encoding photos", len(wanted)) as task:
             for photo in wanted:
                 try:
-                    found[photo] = _unit(self._photo(photo))
+                    found[photo] = encode(photo)
                 except BadPhotoError as error:
                     self._bad.add(photo)
                     if photo.path:

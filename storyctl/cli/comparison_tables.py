@@ -57,7 +57,7 @@ def _terminal_rows(
     details = {
         f"{comparison.confidence * 100:g}% interval": [_margin(system, name) for name in names],
         f"sd of {system.seeds} seeds": [_figure(system.spread[name]) for name in names],
-        "p": [_p_value(system.p_values[name]) for name in names],
+        "p": [p_value_text(system.p_values[name]) for name in names],
     }
     # A star in front keeps the figures of a column in line.
     scores = [_star(system, name, comparison) + _score(system, name) for name in names]
@@ -138,7 +138,7 @@ def _figure(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
-def _p_value(p: float | None) -> str:
+def p_value_text(p: float | None) -> str:
     if p is None:
         return ""
     return "<0.001" if p < 0.001 else f"{p:.3f}"

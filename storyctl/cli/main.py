@@ -17,6 +17,7 @@ from storyctl.cli.fit import fit
 from storyctl.cli.plugins import plugins
 from storyctl.cli.sample import sample
 from storyctl.cli.score import score
+from storyctl.cli.study import study
 from storyctl.cli.train import train
 from storyctl.errors import StoryctlError, first_line
 from storyctl.reporting import reporting_to
@@ -34,6 +35,7 @@ for command in (
     doctor,
 ):
     app.command()(command)
+app.add_typer(study, name="study")
 
 
 def _print_version(wanted: bool) -> None:

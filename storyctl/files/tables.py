@@ -53,6 +53,12 @@ def parse_table(text: str, path: Path, *, is_header: Callable[[list[str]], bool]
     return Table(None, _rows(lines, 0, found[0], path), found[0])
 
 
+def cell_number(cell: str) -> float | None:
+    """A rating as a spreadsheet writes it, with a decimal point or a decimal comma."""
+    text = cell.strip().replace("\u2212", "-").replace(",", ".")
+    return float(text) if re.fullmatch(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)", text) else None
+
+
 def _filled(lines: list[str]) -> Iterator[tuple[int, str]]:
     return ((n, line) for n, line in enumerate(lines, start=1) if line.strip(f"{_DELIMITERS} "))
 

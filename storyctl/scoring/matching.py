@@ -80,6 +80,25 @@ def match(file: StoryFile, references: ReferenceSet) -> Matching:
     )
 
 
+def targets_of(
+    stories: Sequence[Story], references: ReferenceSet
+) -> list[tuple[str, Story] | None]:
+    """Each story's target, and the story with its photos. Many may answer for one target."""
+    key = _best_key(stories, references.stories)
+    index = {
+        key.of_reference(passage.story): (name, passage.story)
+        for name, target in references.targets.items()
+        for passage in target.references
+    }
+    found = ((story, index.get(key.of_prediction(story))) for story in stories)
+    return [
+        (hit[0], story if key is _ALBUM else replace(story, photos=hit[1].photos or story.photos))
+        if hit
+        else None
+        for story, hit in found
+    ]
+
+
 def _best_key(predictions: Sequence[Story], references: Sequence[Story]) -> _Key:
     # A file is matched in one way throughout, because VIST has a story and an album with one id.
     def hits(key: _Key) -> int:

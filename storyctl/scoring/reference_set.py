@@ -79,6 +79,13 @@ class ReferenceSet:
             rest.stories += [passage.story for passage in kept]
         return rest
 
+    def renamed(self, origins: Mapping[str, str]) -> "ReferenceSet":
+        """With a target under each new name, copied from the one that it maps to."""
+        copied = ReferenceSet((), self.protocol, verbatim=self.verbatim)
+        copied.stories = self.stories
+        copied.targets = {new: replace(self.targets[old], id=new) for new, old in origins.items()}
+        return copied
+
     @cached_property
     def by_photo(self) -> dict[str, tuple[Passage, ...]]:
         """Every sentence written for each photo."""

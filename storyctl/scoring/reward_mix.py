@@ -72,7 +72,7 @@ def choose_rewards(
                 terms[name] = Term(name=name, weight=weight, reward=kind(settings))
 
     for typed in (part for name in names for part in name.split(",") if part.strip()):
-        add(*_name_and_weight(typed))
+        add(*name_and_weight(typed))
     return list(terms.values())
 
 
@@ -86,7 +86,7 @@ def _reward_class(name: str) -> type[Reward | CombinedReward]:
     return kind
 
 
-def _name_and_weight(typed: str) -> tuple[str, float]:
+def name_and_weight(typed: str) -> tuple[str, float]:
     name, equals, text = typed.partition("=")
     try:
         weight = float(text) if equals else 1.0

@@ -38,6 +38,10 @@ class Constraints:
                 banned.add(end)
             rows += [row] * len(banned)
             tokens += banned
+        if self._options.reuse_penalty:
+            for row, hypothesis in enumerate(hypotheses):
+                used = set(chain.from_iterable(hypothesis.sentences)) - self._tokenizer.closers
+                log_probs[row, list(used)] -= self._options.reuse_penalty
         log_probs[:, self._never] = -torch.inf
         log_probs[rows, tokens] = -torch.inf
         if ending:

@@ -21,7 +21,8 @@ class SearchOptions(Options):
 
     `sentences` is a paragraph's count, or where it comes from: the decoder's `stop` head or the
     `reference`, either way up to `max_sentences`. The rewards in `rerank` choose among `samples`,
-    after each sentence or after the whole story.
+    after each sentence or after the whole story. `reuse_penalty` is taken off the log-probability
+    of each token that an earlier sentence has.
     """
 
     method: Literal["beam", "greedy", "sample"] = "beam"
@@ -36,6 +37,7 @@ class SearchOptions(Options):
     length_penalty: float = Field(1.0, ge=0, le=10)
     block_ngrams: int = Field(0, ge=0)
     block_doubles: bool = False
+    reuse_penalty: float = Field(0.0, ge=0)
     whole_sentences: bool = False
     distinct_sentences: bool = False
     samples: int | None = Field(None, ge=1, le=1000)

@@ -10,11 +10,11 @@ from storyctl.nn.device import best_device
 from storyctl.nn.pretrained import load_frozen, loading
 
 from ..weights import weights_digest
+from .detector import crops_of
 
 _PROMPT = "Say in a few words what this shows."
 # DenseCap's phrases have the same limit.
 _MOST_TOKENS = 15
-_SMALLEST_CROP = 8
 _CROPS_AT_ONCE = 10
 
 
@@ -33,9 +33,7 @@ class Captioner:
         self._processor.tokenizer.padding_side = "left"
 
     def __call__(self, image: Image.Image, boxes: NDArray[np.float32]) -> list[str]:
-        corners = boxes * max(image.size)
-        corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + _SMALLEST_CROP)
-        crops = [image.crop(tuple(box)) for box in corners.tolist()]
+        crops = crops_of(image, boxes)
         starts = range(0, len(crops), _CROPS_AT_ONCE)
         return [text for at in starts for text in self._describe(crops[at : at + _CROPS_AT_ONCE])]
 

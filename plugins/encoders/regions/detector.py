@@ -18,6 +18,7 @@ from ..folded_resnet import FoldedResNet
 from ..weights import weights_digest
 
 _LONGEST_OVER_SHORTEST = 1333 / 800
+_SMALLEST_CROP = 8
 
 
 class Detections(NamedTuple):
@@ -89,6 +90,12 @@ class Detector:
             states=states[-len(logits) :][order].numpy(),
             labels=[names[label] for label in labels[order].tolist()],
         )
+
+
+def crops_of(image: Image.Image, boxes: NDArray[np.float32]) -> list[Image.Image]:
+    corners = boxes * max(image.size)
+    corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + _SMALLEST_CROP)
+    return [image.crop(tuple(box)) for box in corners.tolist()]
 
 
 class _LastMap(nn.Module):

@@ -1,0 +1,47 @@
+"""A story's noun phrases, and how concrete their words are."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from storyctl.api import StoryctlError
+from storyctl.files.columns import plain_name
+from storyctl.files.tables import cell_number, parse_table
+from storyctl.files.text import read_text
+from storyctl_plugins.rewards.entities.pattern_tagger import PRONOUNS, penn_tags
+from storyctl_plugins.rewards.overlap import words_of
+
+_KINDS = {"DT": "d", "PRP$": "d", "CD": "a", "JJ": "a", "JJR": "a", "JJS": "a"}
+_RATINGS = ("concm", "concreteness", "rating")
+
+
+def noun_phrases(sentences: Iterable[str]) -> list[str]:
+    """The distinct runs of a determiner, adjectives and nouns. Pronouns are left out."""
+    found = []
+    for sentence in sentences:
+        # VIST's placeholders, such as [male], stand for nouns.
+        words = [word.strip("[]") or word for word in words_of(sentence)]
+        kinds = "".join(_kind(word, tag) for word, tag in penn_tags(words))
+        found += [" ".join(words[m.start() : m.end()]) for m in re.finditer("d?a*n+", kinds)]
+    return list(dict.fromkeys(found))
+
+
+def _kind(word: str, tag: str) -> str:
+    is_noun = tag.startswith("NN") and word[0].isalpha() and word not in PRONOUNS
+    return "n" if is_noun else _KINDS.get(tag, "-")
+
+
+def read_concreteness(path: Path) -> dict[str, float]:
+    """A table with the columns `Word` and `Conc.M`, as Brysbaert et al. 2014 published theirs."""
+    table = parse_table(
+        read_text(path), path, is_header=lambda cells: "word" in map(plain_name, cells)
+    )
+    names = list(map(plain_name, table.header or ("word", "rating")))
+    if not (rated := [name for name in _RATINGS if name in names]):
+        raise StoryctlError(f"{path} has no column of ratings.", hint='Name it "concreteness".')
+    word, rating, found = names.index("word"), names.index(rated[0]), {}
+    for line, cells in table.rows:
+        if len(cells) <= max(word, rating) or (value := cell_number(cells[rating])) is None:
+            raise StoryctlError(f"{path}, line {line}: there is no rating.", hint="Write a number.")
+        found[cells[word].strip().lower()] = value
+    return found

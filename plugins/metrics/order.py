@@ -1,0 +1,61 @@
+"""Sentence-order coherence, after RoViST-C. It has another name because it has other weights."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from statistics import fmean
+from typing import Literal
+
+from storyctl.api import Corpus, Options, RewardContext, Story, note, progress
+from storyctl_plugins.metrics.story_measure import StoryMeasure
+from storyctl_plugins.rewards.coherence import Coherence, CoherenceOptions
+from storyctl_plugins.rewards.next_sentence.pairs import Pair, as_pair_text
+
+_PAIRS_AT_ONCE = 400
+_MOST_PIECES = 256
+
+
+class SentenceOrderOptions(Options):
+    """`model` tells pairs that are in order from others. `context` is what a sentence follows."""
+
+    model: str | None = None
+    context: Literal["previous", "all"] = "previous"
+
+
+class SentenceOrder(StoryMeasure):
+    """The mean over a story's later sentences. An exact repeat of the one before scores 0."""
+
+    Options = SentenceOrderOptions
+    options: SentenceOrderOptions
+
+    def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
+        judge, pairs = self._judge, [list(self._pairs(story)) for story in stories]
+        new = list(dict.fromkeys(pair for story in pairs for pair in story if pair))
+        chances: dict[Pair | None, float] = {None: 0.0}
+        with progress("Judging sentence order", len(new)) as task:
+            for start in range(0, len(new), _PAIRS_AT_ONCE):
+                some = new[start : start + _PAIRS_AT_ONCE]
+                chances.update(zip(some, judge.probabilities(some), strict=True))
+                task.advance(len(some))
+        return [fmean(chances[pair] for pair in story) if story else 0.0 for story in pairs]
+
+    def signature(self, corpus: Corpus) -> dict[str, object]:
+        return {"model": self._judge.signature()["model"], "context": self.options.context}
+
+    @cached_property
+    def _judge(self) -> Coherence:
+        if self.options.model is None:
+            note(
+                "Sentence order: stock BERT knows topic better than order. For a better model, run "
+                "`storyctl fit coherence --set reward.coherence.negatives=swapped`, and name it."
+            )
+        judge = Coherence(CoherenceOptions(model=self.options.model, max_pieces=_MOST_PIECES))
+        judge.prepare(RewardContext(stories=()))
+        return judge
+
+    def _pairs(self, story: Story) -> Iterator[Pair | None]:
+        texts = list(map(as_pair_text, story.sentences))
+        for place in range(1, len(texts)):
+            context = texts[0 if self.options.context == "all" else place - 1 : place]
+            yield (
+                None if texts[place] == texts[place - 1] else Pair(" ".join(context), texts[place])
+            )

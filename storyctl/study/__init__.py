@@ -1,0 +1,1 @@
+"""Human studies: their design, their pages, their answers and their statistics."""

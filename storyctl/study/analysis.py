@@ -1,0 +1,151 @@
+"""From answers to rates, means, intervals and tests. Albums are the independent units."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from storyctl.scoring import defaults
+from storyctl.scoring.resampling import bootstrap_sums, holm, interval
+from storyctl.study.answers import Answers
+from storyctl.study.key import Key
+from storyctl.study.reliability import fleiss_kappa, krippendorff_alpha
+
+_OUTCOMES = {"win": 1.0, "tie": 0.0, "loss": -1.0}
+# Kappa needs categories, so a slider's range is cut into five.
+_BAND, _TOP_BAND = 20, 4
+
+# The values given for an item and for one system or a pair. A pair's are for its first system.
+_Judged = Mapping[tuple[str, tuple[str, ...]], list[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """`scores` are `win`, `tie` and `loss` in percent, a `mean`, or a `difference` of two means.
+
+    Each is for `system`, against the other if there is one. `p_value` is Holm-corrected.
+    """
+
+    criterion: str
+    system: str
+    against: str | None
+    judgements: int
+    albums: int
+    scores: dict[str, float]
+    intervals: dict[str, tuple[float, float] | None]
+    p_value: float | None = None
+    uncorrected_p_value: float | None = None
+
+
+class Agreement(NamedTuple):
+    """`tasks` counts those that two or more raters judged."""
+
+    criterion: str
+    tasks: int
+    fleiss_kappa: float | None
+    krippendorff_alpha: float | None
+
+
+def analyse(key: Key, answers: Answers) -> tuple[list[Result], list[Agreement]]:
+    results, agreements = [], []
+    for criterion in key.criteria:
+        judged = _judged(key, answers, criterion)
+        find = _preferences if key.design == "pairwise" else _ratings
+        results += _corrected(list(find(key, judged, criterion)))
+        units = list(judged.values())
+        if key.design == "pairwise":
+            kappa, alpha = fleiss_kappa(units), krippendorff_alpha(units, "nominal")
+        else:
+            bands = [[min(value // _BAND, _TOP_BAND) for value in unit] for unit in units]
+            kappa, alpha = fleiss_kappa(bands), krippendorff_alpha(units, "interval")
+        agreements.append(Agreement(criterion, sum(len(unit) > 1 for unit in units), kappa, alpha))
+    return results, agreements
+
+
+def _judged(key: Key, answers: Answers, criterion: str) -> _Judged:
+    judged = defaultdict(list)
+    for asked, value in sorted(answers.items()):
+        question = key.questions[asked.question]
+        if asked.criterion == criterion and not question.is_check:
+            systems = tuple(system for system in key.systems if system in question.systems)
+            is_swapped = systems[0] != question.systems[0]
+            judged[question.item, systems].append(-value if is_swapped else value)
+    return judged
+
+
+def _preferences(key: Key, judged: _Judged, criterion: str) -> Iterator[Result]:
+    for pair in combinations(key.systems, 2):
+        if albums := _by_album(key, {i: judged[i, pair] for i in key.items if (i, pair) in judged}):
+            shares = {
+                name: [[100.0 * (value == outcome) for value in album] for album in albums]
+                for name, outcome in _OUTCOMES.items()
+            }
+            yield replace(
+                _estimated(key, criterion, pair, shares), uncorrected_p_value=_test(albums)
+            )
+
+
+def _ratings(key: Key, judged: _Judged, criterion: str) -> Iterator[Result]:
+    given = {
+        system: {item: judged[item, (system,)] for item in key.items if (item, (system,)) in judged}
+        for system in key.systems
+    }
+    for system, by_item in given.items():
+        if by_item:
+            yield _estimated(key, criterion, (system,), {"mean": _by_album(key, by_item)})
+    for pair in combinations(key.systems, 2):
+        ours, theirs = (given[system] for system in pair)
+        gaps = {item: [fmean(ours[item]) - fmean(theirs[item])] for item in ours if item in theirs}
+        if albums := _by_album(key, gaps):
+            found = _estimated(key, criterion, pair, {"difference": albums})
+            judgements = sum(len(ours[item]) + len(theirs[item]) for item in gaps)
+            yield replace(found, judgements=judgements, uncorrected_p_value=_test(albums))
+
+
+def _by_album(key: Key, by_item: Mapping[str, list[float]]) -> list[list[float]]:
+    albums: dict[str, list[float]] = defaultdict(list)
+    for item, values in by_item.items():
+        albums[key.items[item].album] += values
+    return list(albums.values())
+
+
+def _estimated(
+    key: Key, criterion: str, systems: Sequence[str], values: Mapping[str, list[list[float]]]
+) -> Result:
+    """Each of `values` holds the same judgements, by album."""
+    sizes = [len(album) for album in next(iter(values.values()))]
+    totals = np.column_stack(
+        [*([sum(album) for album in albums] for albums in values.values()), sizes]
+    )
+    sums = bootstrap_sums(totals, defaults.RESAMPLES, np.random.default_rng(abs(key.seed)))
+    bounds = interval(sums[:, :-1] / sums[:, -1:], defaults.CONFIDENCE).T.tolist()
+    return Result(
+        criterion=criterion,
+        system=systems[0],
+        against=systems[1] if len(systems) > 1 else None,
+        judgements=sum(sizes),
+        albums=len(sizes),
+        scores=dict(zip(values, (totals[:, :-1].sum(axis=0) / sum(sizes)).tolist(), strict=True)),
+        intervals={
+            name: (low, high) if len(sizes) > 1 else None
+            for name, (low, high) in zip(values, bounds, strict=True)
+        },
+    )
+
+
+def _test(albums: list[list[float]]) -> float:
+    """Wilcoxon's two-sided signed-rank test of the albums' means."""
+    from scipy.stats import wilcoxon
+
+    # Means that are equal on paper must tie, whatever their last bits.
+    means = np.round([fmean(album) for album in albums], 9)
+    return float(wilcoxon(means).pvalue) if np.count_nonzero(means) > 1 else 1.0
+
+
+def _corrected(results: list[Result]) -> list[Result]:
+    p_values = iter(holm([p for r in results if (p := r.uncorrected_p_value) is not None]))
+    return [r if r.against is None else replace(r, p_value=next(p_values)) for r in results]

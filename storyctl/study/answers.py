@@ -1,0 +1,160 @@
+"""Answer files, from raters' pages or from Mechanical Turk, also as spreadsheets save them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.columns import plain_name
+from storyctl.files.photo_search import walk
+from storyctl.files.tables import cell_number, parse_table
+from storyctl.files.text import read_text
+from storyctl.records import natural_key
+from storyctl.study.key import MTURK, Key
+
+FORMAT = "storyctl-answers-1"
+_CHOICES = {"a": 1.0, "tie": 0.0, "b": -1.0}
+_MOST_BYTES = 2**27
+
+
+class Asked(NamedTuple):
+    rater: str
+    question: str
+    criterion: str
+
+
+Answers = dict[Asked, float]
+"""A slider's value; or 1 for story A, 0 for a tie and -1 for story B."""
+
+
+@dataclass(kw_only=True)
+class AnswerFile:
+    """`status` is `complete`, `partial`, `duplicate`, `foreign` or `unreadable`."""
+
+    file: str
+    status: str = "complete"
+    counted: int = 0
+    remarks: list[str] = field(default_factory=list)
+
+
+def read_answers(paths: Sequence[Path], key: Key) -> tuple[Answers, list[AnswerFile]]:
+    """Each answer counts once. Where files disagree, the fuller one holds, or else the first."""
+    read = [_read(path, key) for path in _files(paths)]
+    answers: Answers = {}
+    homes: dict[Asked, str] = {}
+    for record, found in sorted(read, key=lambda pair: -len(dict(pair[1]))):
+        repeats: Counter[tuple[str, bool]] = Counter()
+        for asked, value in found:
+            if asked in answers:
+                repeats[homes[asked], answers[asked] == value] += 1
+            else:
+                answers[asked], homes[asked] = value, record.file
+                record.counted += 1
+        for (home, agrees), count in repeats.items():
+            relation = "repeating" if agrees else "contradicting"
+            record.remarks.append(f"{counted(count, 'answer')} not counted, {relation} {home}")
+        if repeats and not record.counted:
+            record.status = "duplicate"
+    return answers, [record for record, _ in read]
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.exists():
+            raise StoryctlError(f"There are no answers at {path}.", hint="Check the path.")
+        inside = (Path(folder, name) for folder, names in walk(path) for name in names)
+        visible = (file for file in inside if not file.name.startswith((".", "~$")))
+        yield from (
+            sorted(visible, key=lambda file: natural_key(str(file))) if path.is_dir() else [path]
+        )
+
+
+def _read(path: Path, key: Key) -> tuple[AnswerFile, list[tuple[Asked, float]]]:
+    record = AnswerFile(file=str(path))
+    try:
+        rows = list(_rows(path))
+        ours = [row for row in rows if row[1]["study"].lower() == key.study]
+        if others := {cells["study"] or "none" for _, cells in rows} - {
+            c["study"] for _, c in ours
+        }:
+            other = f"{counted(len(rows) - len(ours), 'row')} not counted, from the study"
+            record.remarks.append(f"{other} {name_some(sorted(others), most=2)}")
+        if rows and not ours:
+            record.status = "foreign"
+            return record, []
+        return record, _answers(ours, key, record)
+    except StoryctlError as error:
+        record.status, record.remarks = "unreadable", [str(error)]
+        return record, []
+
+
+def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    hint = "Save it as CSV, with its first row."
+    if (
+        path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers")
+        or path.stat().st_size > _MOST_BYTES
+    ):
+        raise StoryctlError(f"{path} is not a text file of answers.", hint=hint)
+    text = read_text(path)
+    table = parse_table(text, path, is_header=_is_header) if "question" in text.lower() else None
+    if table is None or table.header is None:
+        raise StoryctlError(f"{path} has no columns named study and question.", hint=hint)
+    names = list(map(_column, table.header))
+    if repeated := [name for name, uses in Counter(names).items() if name and uses > 1]:
+        raise StoryctlError(f"{path} has two columns named {repeated[0]}.", hint="Remove one.")
+    for line, cells in table.rows:
+        row = dict.fromkeys(names, "") | dict(zip(names, map(str.strip, cells), strict=False))
+        if (stated := row.get("format", "").lower()).startswith("storyctl-") and stated != FORMAT:
+            raise StoryctlError(f"{path} is in the format {stated}.", hint="Upgrade storyctl.")
+        yield line, row
+
+
+def _is_header(cells: list[str]) -> bool:
+    return {"study", "question"} <= set(map(_column, cells))
+
+
+def _column(name: str) -> str:
+    """Mechanical Turk writes `Input.study` and `Answer.relevance`."""
+    kind, _, rest = name.strip().lower().partition(".")
+    return plain_name(rest if kind in ("input", "answer") and rest else name)
+
+
+def _answers(
+    rows: list[tuple[int, dict[str, str]]], key: Key, record: AnswerFile
+) -> list[tuple[Asked, float]]:
+    found, raters = [], set()
+    faults: dict[str, list[int]] = {}
+    for line, cells in rows:
+        name = cells["question"].lower()
+        question = key.questions.get(name)
+        rater = question and (cells.get("workerid") if question.rater == MTURK else question.rater)
+        if not rater or cells.get("assignmentstatus", "").lower() == "rejected":
+            fault = "rejected work" if rater else "no worker" if question else "an unknown question"
+            faults.setdefault(fault, []).append(line)
+            continue
+        raters.add(rater)
+        for criterion in key.criteria:
+            if not (cell := cells.get(plain_name(criterion), "")):
+                continue
+            if (value := _value(cell, key)) is None:
+                wanted = "A, B or tie" if key.design == "pairwise" else "a number from 0 to 100"
+                faults.setdefault(f"{criterion} that is not {wanted}", []).append(line)
+            else:
+                found.append((Asked(rater, name, criterion), value))
+    record.remarks += [
+        f"not counted: {fault}, on line {name_some(lines)}" for fault, lines in faults.items()
+    ]
+    questions = sum(question.rater in raters for question in key.questions.values()) or len(rows)
+    if (given := len(dict(found))) < (expected := questions * len(key.criteria)) or not given:
+        record.status = "partial"
+        record.remarks.append(f"it has {given:,} of {counted(expected, 'answer')}")
+    return found
+
+
+def _value(cell: str, key: Key) -> float | None:
+    if key.design == "pairwise":
+        return _CHOICES.get(cell.lower())
+    number = cell_number(cell)
+    return number if number is not None and 0 <= number <= 100 else None

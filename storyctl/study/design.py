@@ -1,0 +1,132 @@
+"""Who is asked what, in which order and on which side."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from math import ceil
+from random import Random
+
+from storyctl.errors import StoryctlError
+from storyctl.files.columns import plain_name
+from storyctl.study.key import MTURK, Design, Key, Question, StudyItem
+
+CRITERIA: dict[Design, dict[str, str]] = {
+    # Hu et al. 2020.
+    "pairwise": {
+        "relevance": "Which story better describes what happens in the photos?",
+        "coherence": "Which story hangs together better, from one sentence to the next?",
+        "expressiveness": "Which story has the richer, more varied language?",
+    },
+    # Ilinykh and Dobnik 2020.
+    "sliders": {
+        "word-choice": "How well are the words chosen for what is shown?",
+        "object-salience": "How well does it pick out the things that matter?",
+        "sentence-structure": "How well formed are the sentences?",
+        "paragraph-coherence": "How well do the sentences hang together?",
+    },
+}
+# The columns of an answers file.
+_RESERVED = ("format", "study", "rater", "question", "workerid", "assignmentstatus")
+# A spreadsheet would make a number or a date of some names with digits or vowels.
+_LETTERS = "bcdfghjkmnpqrstvwxz"
+
+_Task = tuple[str, list[str | None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Each task goes to `raters` pages, which hold `per_page` tasks at most and `checks` more."""
+
+    design: Design
+    criteria: dict[str, str]
+    raters: int
+    per_page: int
+    checks: int
+    against_first: bool
+    seed: int
+
+
+def chosen_criteria(design: Design, typed: Sequence[str]) -> dict[str, str]:
+    """Each of `typed` is `NAME` or `NAME=QUESTION`."""
+    criteria: dict[str, str] = {}
+    for name, _, question in (map(str.strip, text.partition("=")) for text in typed):
+        taken = (*_RESERVED, *map(plain_name, criteria))
+        if not re.fullmatch(r"[^\W\d_][\w -]{0,40}", name) or plain_name(name) in taken:
+            raise StoryctlError(
+                f"{name or 'Nothing'} cannot name a criterion.",
+                hint='Give each its own short name, as in --criterion "humour=Which is funnier?"',
+            )
+        usual = f"Which story has more {name}?" if design == "pairwise" else f"Rate its {name}."
+        criteria[name] = question or CRITERIA[design].get(name, usual)
+    return criteria or CRITERIA[design]
+
+
+def design_study(systems: list[str], items: dict[str, StudyItem], plan: Plan) -> Key:
+    content = [systems, {name: item.model_dump() for name, item in items.items()}, asdict(plan)]
+    # The names in it are secret, so no one can work the key out from a page and the seed.
+    random = Random(hashlib.sha256(json.dumps(content).encode()).digest())
+    study, tasks = _name(random), _tasks(systems, list(items), plan, random)
+    size = ceil(len(tasks) / plan.per_page)
+    pages: list[list[_Task]] = []
+    for round_number in range(plan.raters):
+        pages += _dealt([_turned(task, round_number) for task in tasks], size, random)
+    width = max(2, len(str(len(pages))))
+    sheets = {f"rater-{n:0{width}}": page for n, page in enumerate(pages, start=1)}
+    questions = {}
+    for rater, page in (sheets | {MTURK: list(tasks)}).items():
+        page += _checks(plan.checks * (size if rater == MTURK else 1), tasks, random)
+        random.shuffle(page)
+        questions |= {_name(random): Question(rater=rater, item=i, systems=s) for i, s in page}
+    return Key(
+        study=study,
+        design=plan.design,
+        seed=plan.seed,
+        systems=systems,
+        criteria=plan.criteria,
+        items=items,
+        questions=questions,
+    )
+
+
+def shown_texts(key: Key, name: str) -> list[str]:
+    question = key.questions[name]
+    texts = key.items[question.item].texts
+    # The longest story makes the plainest nonsense.
+    words = max(texts.values(), key=len).split()
+    Random(name).shuffle(words)
+    return [" ".join(words) if system is None else texts[system] for system in question.systems]
+
+
+def _tasks(systems: list[str], items: list[str], plan: Plan, random: Random) -> list[_Task]:
+    """Within each pair of systems, the sides alternate."""
+    groups: list[tuple[str, ...]] = [(system,) for system in systems]
+    if plan.design == "pairwise":
+        groups = [p for p in combinations(systems, 2) if not plan.against_first or systems[0] in p]
+    return [
+        _turned((item, list(group)), number + offset)
+        for offset, group in enumerate(groups)
+        for number, item in enumerate(random.sample(items, len(items)))
+    ]
+
+
+def _turned(task: _Task, times: int) -> _Task:
+    return task[0], task[1][:: -1 if times % 2 else 1]
+
+
+def _dealt(tasks: list[_Task], pages: int, random: Random) -> list[list[_Task]]:
+    """Dealt in turn from piles of like tasks, so that each page is balanced too."""
+    piled = sorted(random.sample(tasks, len(tasks)), key=lambda task: str(task[1]))
+    return [piled[page::pages] for page in range(pages)]
+
+
+def _checks(count: int, tasks: list[_Task], random: Random) -> list[_Task]:
+    side = random.randrange(2)
+    chosen = random.choices(tasks, k=count)
+    return [_turned((item, [None, *shown[1:]]), side + n) for n, (item, shown) in enumerate(chosen)]
+
+
+def _name(random: Random) -> str:
+    return "".join(random.choices(_LETTERS, k=10))

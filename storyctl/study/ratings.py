@@ -1,0 +1,84 @@
+"""A file of stories with people's ratings of them: JSON Lines, a JSON list, or a table."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from storyctl.errors import StoryctlError, counted
+from storyctl.files.columns import find_columns, names_an_id, plain_name
+from storyctl.files.fields import Fields
+from storyctl.files.story_formats import JsonLines, read_document
+from storyctl.files.story_records import stories_from_records, table_records
+from storyctl.files.tables import Table, cell_number
+from storyctl.records import Story
+from storyctl.reporting import note
+
+FORMAT = "storyctl-ratings-1"
+_NOT_RATINGS = ("", "format", "system", "rater", "raterid", "workerid", "worker", "split")
+
+
+@dataclass(frozen=True)
+class Rated:
+    """`ratings` holds every rater's value for each aspect."""
+
+    system: str
+    story: Story
+    ratings: dict[str, list[float]]
+
+
+def read_ratings(path: Path) -> list[Rated]:
+    """Records with one system and one id are further raters of one story."""
+    found: dict[tuple[str, str], Rated] = {}
+    for place, record in _records(path):
+        fields = Fields(record, place)
+        if fields.get("format") not in (None, FORMAT):
+            raise fields.fault("format", f"{FORMAT}; a later one needs a later storyctl")
+        [story], system = (
+            stories_from_records([(place, record)], "predictions"),
+            fields.id("system"),
+        )
+        rated = found.setdefault((system, story.id), Rated(system, story, defaultdict(list)))
+        if rated.story.text.split() != story.text.split():
+            raise StoryctlError(
+                f"{place}: {system} has another text for {story.id} earlier in the file.",
+                hint="Give each of a system's stories its own id.",
+            )
+        for aspect, value in _ratings(fields, record):
+            rated.ratings[aspect].append(value)
+    if not (usable := [replace(r, ratings=dict(r.ratings)) for r in found.values() if r.ratings]):
+        raise StoryctlError(
+            f"{path} holds no ratings.",
+            hint='Give each story a "system", an "id", its "story" and a "rating".',
+        )
+    if len(usable) < len(found):
+        note(f"{path}: passed over {counted(len(found) - len(usable), 'unrated story')}.")
+    return usable
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    document = read_document(path)
+    if isinstance(document, Table):
+        return table_records(document, path, "predictions")
+    if isinstance(document, JsonLines):
+        return ((f"{path}, line {number}", record) for number, record in document.lines)
+    records = document if isinstance(document, list) else [document]
+    return ((f"{path}, record {number}", record) for number, record in enumerate(records, start=1))
+
+
+def _ratings(fields: Fields, record: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    if (listed := fields.get("ratings")) is None:
+        columns = find_columns(tuple(record), "predictions")
+        taken = (*columns.texts, columns.photos)
+        rest = (k for k in record if k not in taken and not names_an_id(k))
+        listed = {name: record[name] for name in rest if plain_name(name) not in _NOT_RATINGS}
+    for rater in listed if isinstance(listed, list) else [listed]:
+        for aspect, given in (rater if isinstance(rater, dict) else {"rating": rater}).items():
+            if given is None or (isinstance(given, str) and not given.strip()):
+                continue
+            value = cell_number(given) if isinstance(given, str) else given
+            if isinstance(value, bool) or not isinstance(value, int | float) or not isfinite(value):
+                raise Fields({aspect: given}, fields.place).fault(aspect, "a number, as a rating")
+            yield aspect.strip().lower(), float(value)

@@ -1,0 +1,92 @@
+"""`study report`: what the raters said."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from storyctl.errors import StoryctlError, name_some
+from storyctl.files.atomic import write_text
+from storyctl.reporting import warn
+from storyctl.study import ratings
+from storyctl.study.analysis import Agreement, Result, analyse
+from storyctl.study.answers import AnswerFile, Answers, read_answers
+from storyctl.study.key import Design, Key
+from storyctl.study.raters import Rater, review_raters
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """`flagged` raters failed a check, and `absent` ones have a page but sent nothing."""
+
+    study: str
+    design: Design
+    results: list[Result]
+    agreement: list[Agreement]
+    raters: list[Rater]
+    flagged: list[str]
+    flagged_are_dropped: bool
+    absent: list[str]
+    files: list[AnswerFile]
+
+
+def report_study(
+    paths: Sequence[Path], key_file: Path, *, drop_flagged: bool, ratings_file: Path | None
+) -> Report:
+    if not key_file.exists():
+        raise StoryctlError(f"There is no key at {key_file}.", hint="Name the study's with --key.")
+    key = Key.read(key_file)
+    answers, files = read_answers(paths, key)
+    for file in files:
+        if file.remarks:
+            warn(f"{file.file} ({file.status}): {'; '.join(file.remarks).rstrip('.')}.")
+    raters = review_raters(key, answers)
+    flagged = [rater.rater for rater in raters if rater.is_flagged]
+    if drop_flagged:
+        answers = {asked: value for asked, value in answers.items() if asked.rater not in flagged}
+    results, agreement = analyse(key, answers)
+    if not results:
+        raise StoryctlError(
+            f"No answer in {name_some(list(paths))} counts for the study of {key_file}.",
+            hint="Name the files that raters saved, and the key that was made with their pages.",
+        )
+    if ratings_file:
+        _write_ratings(ratings_file, key, answers)
+    absent = sorted(set(key.raters) - {rater.rater for rater in raters})
+    return Report(
+        study=key.study,
+        design=key.design,
+        results=results,
+        agreement=agreement,
+        raters=raters,
+        flagged=flagged,
+        flagged_are_dropped=drop_flagged,
+        # A study that ran on Mechanical Turk used none of the pages.
+        absent=absent if len(absent) < len(key.raters) else [],
+        files=files,
+    )
+
+
+def _write_ratings(path: Path, key: Key, answers: Answers) -> None:
+    """In a pairwise study, a story gets 100 for a win, 50 for a tie and 0 for a loss."""
+    rated: dict[tuple[str, str], dict[tuple[str, str], dict[str, float]]] = defaultdict(dict)
+    for asked, value in answers.items():
+        question = key.questions[asked.question]
+        values = [value] if key.design == "sliders" else [50 + 50 * value, 50 - 50 * value]
+        for system, own in zip(question.systems, values, strict=True):
+            if system and not question.is_check:
+                rated[question.item, system].setdefault(asked[:2], {})[asked.criterion] = own
+    records = (
+        {
+            "format": ratings.FORMAT,
+            "system": system,
+            "id": name,
+            "album": key.items[name].album,
+            "photos": key.items[name].photos,
+            "story": key.items[name].texts[system],
+            "ratings": list(by_rater.values()),
+        }
+        for (name, system), by_rater in sorted(rated.items())
+    )
+    write_text(path, "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records))

@@ -20,8 +20,10 @@ def noun_phrases(sentences: Iterable[str]) -> list[str]:
     found = []
     for sentence in sentences:
         # VIST's placeholders, such as [male], stand for nouns.
-        words = [word.strip("[]") or word for word in words_of(sentence)]
-        kinds = "".join(_kind(word, tag) for word, tag in penn_tags(words))
+        tokens = words_of(sentence)
+        words = [token.strip("[]") or token for token in tokens]
+        tagged = zip(tokens, penn_tags(words), strict=True)
+        kinds = "".join(_kind(*pair) if pair[0] == token else "n" for token, pair in tagged)
         found += [" ".join(words[m.start() : m.end()]) for m in re.finditer("d?a*n+", kinds)]
     return list(dict.fromkeys(found))
 

@@ -68,7 +68,7 @@ def faults_of(photos: Sequence[Photo]) -> dict[Photo, str]:
             return error.message
         return None
 
-    found = {}
+    found: dict[Photo, str] = {}
     with ThreadPoolExecutor() as pool, progress("Checking photos", len(photos)) as task:
         for start in range(0, len(photos), _PHOTOS_IN_FLIGHT):
             some = photos[start : start + _PHOTOS_IN_FLIGHT]

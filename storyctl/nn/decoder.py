@@ -82,7 +82,7 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
         self.tokenizer = context.tokenizer
 
     @classmethod
-    def pinned_options(cls, options: Any) -> Options:
+    def pinned_options(cls, options: Any) -> Any:
         """Options that rebuild this very decoder later, with downloads named by revision."""
         return options
 

@@ -75,7 +75,7 @@ def design_study(systems: list[str], items: dict[str, StudyItem], plan: Plan) ->
         pages += _dealt([_turned(task, round_number) for task in tasks], size, random)
     width = max(2, len(str(len(pages))))
     sheets = {f"rater-{n:0{width}}": page for n, page in enumerate(pages, start=1)}
-    questions = {}
+    questions: dict[str, Question] = {}
     for rater, page in (sheets | {MTURK: list(tasks)}).items():
         page += _checks(plan.checks * (size if rater == MTURK else 1), tasks, random)
         random.shuffle(page)

@@ -141,7 +141,7 @@ class Narrator:
     def _search(self, prompts: list[Story]) -> dict[str, Written]:
         self.decoder.eval()
         size = max(1, self.options.batch_size // (self.options.draws if self._reranker else 1))
-        written = {}
+        written: dict[str, Written] = {}
         with progress("Writing stories", len(prompts)) as task:
             for start in range(0, len(prompts), size):
                 chosen = prompts[start : start + size]

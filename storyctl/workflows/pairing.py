@@ -56,8 +56,9 @@ def pair(
         sources = [open_references(references)]
     elif not needs_references and not any(file.references for file in files):
         sources = [blank_references(files)]
-        named = named or protocol_named(files[0].protocol or str(sources[0].protocol))
-        note(f"Protocol: {named.name}, without references.")
+        if not named:
+            named = protocol_named(files[0].protocol or str(sources[0].protocol))
+            note(f"Protocol: {named.name}, without references.")
     else:
         sources = [embedded_references(f) for f in [f for f in files if f.references] or files]
     humans = _chosen_split(sources[0], files, split)

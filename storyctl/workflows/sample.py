@@ -102,7 +102,7 @@ def _pretrained_kind() -> type[Decoder[Any]]:
 
 def _pretrained(model: str | None, settings: Mapping[str, Any]) -> Decoder[Any]:
     # The workspace's settings may be those of a decoder that is trained there.
-    known = _pretrained_kind().Options.model_fields.keys()
+    known = set(_pretrained_kind().Options.model_fields)
     if unused := settings.keys() - known - {"name"}:
         note(f"A pretrained model has no use for decoder.{', decoder.'.join(sorted(unused))}.")
     if settings.get("name", _PRETRAINED_DECODER) != _PRETRAINED_DECODER:

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -11,7 +12,7 @@ from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.atomic import publishing
 from storyctl.files.photos import faults_of
 from storyctl.files.story_file import StoryFile
-from storyctl.records import Story
+from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.scoring.preparation import TOKENISATIONS, tidy
 from storyctl.study.design import Plan, design_study
@@ -72,14 +73,19 @@ def _systems(material: Material) -> tuple[dict[str, dict[str, Story]], Pairing]:
         )
     files = [first for first, *_ in seeds.values()]
     references = material.references or _dataset_if_needed(files, material)
-    pairing = pair(
+    pair_by = partial(
+        pair,
         files,
         references=references,
-        protocol="vist-album" if any(file.albums_may_repeat for file in files) else None,
         subset=material.subset or (references is not None and material.references is None),
         data=material.data,
         needs_references=material.human,
     )
+    try:
+        pairing = pair_by(protocol="vist-sequence")
+    except StoryctlError:
+        # Files like AREL's name only albums.
+        pairing = pair_by(protocol="vist-album")
     systems = dict(zip(seeds, pairing.systems, strict=True))
     if material.human:
         random, targets = Random(0), pairing.references.targets
@@ -110,7 +116,8 @@ def _items(
     names = [name for name in first if name not in unlike and first[name].photos]
     _leave_out(first.keys() - unlike - set(names), "whose photos are not named")
     Random(seed).shuffle(names)
-    photos, unseen = {}, set()
+    photos: dict[str, list[Photo]] = {}
+    unseen = set()
     for name in names:
         if len(photos) == material.items:
             break

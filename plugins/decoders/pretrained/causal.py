@@ -176,7 +176,7 @@ def _turns(batch: Batch) -> list[list[tuple[int, Turn]]]:
     ):
         first, *others = photos[:count]
         if set(others) == {first}:
-            found.append([(first, "paragraph"), *[(first, "next-sentence")] * len(others)])
+            found.append([(first, "paragraph"), *((photo, "next-sentence") for photo in others)])
         else:
             found.append([(first, "story"), *((photo, "next-photo") for photo in others)])
     return found

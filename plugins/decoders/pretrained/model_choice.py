@@ -28,7 +28,7 @@ class PretrainedOptions(Options):
     model: str | None = None
     revision: str | None = None
     rank: int = Field(8, ge=0, le=1024)
-    alpha: float = Field(16, gt=0)
+    alpha: int = Field(16, gt=0)
     max_tokens: int = Field(60, ge=1)
     trust_remote_code: bool = Field(False, exclude=True)
 

@@ -55,7 +55,7 @@ class PrefixLm(CausalDecoder):
     feature_deviation: Tensor
 
     @classmethod
-    def pinned_options(cls, options: PrefixLmOptions) -> Options:
+    def pinned_options(cls, options: PrefixLmOptions) -> PrefixLmOptions:
         return pinned(options, DEFAULT_MODEL)
 
     @classmethod

@@ -97,7 +97,7 @@ class Vlm(CausalDecoder):
     }
 
     @classmethod
-    def pinned_options(cls, options: VlmOptions) -> Options:
+    def pinned_options(cls, options: VlmOptions) -> VlmOptions:
         if options.model is None:
             device = best_device().type
             note(

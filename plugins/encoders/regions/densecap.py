@@ -134,7 +134,7 @@ class DenseCapImporter(Encoder):
             raise BadPhotoError(f"it has no row in {self._file.path}")
         parts = {part: self._file.read(part, row, self.options.regions) for part in self._parts}
         # A photo with too few regions is filled up with zeros.
-        count = len(np.trim_zeros(parts["features"].any(axis=1), "b"))
+        count = np.flatnonzero(parts["features"].any(axis=1)).max(initial=-1) + 1
         return {part: values[:count] for part, values in parts.items()}
 
     def _mean_states(self, states: NDArray[np.float32], phrases: list[str]) -> NDArray[Any]:

@@ -22,7 +22,7 @@ from storyctl_plugins.decoders.pretrained.vlm import Vlm, VlmOptions
 
 SAMPLES = 5
 # `generate` cannot apply these across sentences.
-_RULES = {"block_ngrams": 0, "distinct_sentences": False, "max_length": 30}
+_RULES = {"block_ngrams": 0, "distinct_sentences": False, "reuse_penalty": 0, "max_length": 30}
 
 
 def main() -> None:

@@ -42,8 +42,8 @@ DEFAULT_MODELS = {
     "cuda": "HuggingFaceTB/SmolVLM-Instruct",
 }
 _ROLE = "an image-text model"
-_STORY = "Tell the story of these photos. Write one short sentence about this photo."
-_NEXT = "What happens next? Write one short sentence about this new photo."
+_STORY = "Write the first sentence of a story about this photo."
+_NEXT = "Write the next sentence of the story, about this photo."
 _PARAGRAPH = "Describe this photo in one paragraph."
 
 
@@ -92,6 +92,7 @@ class Vlm(CausalDecoder):
             "whole_sentences": True,
             "distinct_sentences": True,
             "block_ngrams": 6,
+            "reuse_penalty": 2,
             "batch_size": 8,
         },
     }

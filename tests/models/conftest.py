@@ -29,7 +29,7 @@ def toy_plugins(tmp_path_factory, monkeypatch):
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: storyctl-toys\nVersion: 1.0\n")
     (record / "entry_points.txt").write_text("[storyctl]\ntoys = storyctl_toys\n")
     monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{Path(__file__).parents[1]}")
+    monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{Path(__file__).parents[1]}", os.pathsep)
     registry.discover.cache_clear()
     yield
     registry.discover.cache_clear()

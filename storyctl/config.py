@@ -57,11 +57,14 @@ class Config:
         return changed
 
 
-def load_config(file: Path | None = None, assignments: Sequence[str] = ()) -> Config:
+def load_config(
+    file: Path | None = None, assignments: Sequence[str] = (), *, ignoring: Sequence[str] = ()
+) -> Config:
     """Read the workspace's file if there is one, then `file`, then `KEY=VALUE` assignments."""
     sections: dict[str, Any] = {}
     for path in [WORKSPACE_FILE] * WORKSPACE_FILE.is_file() + ([file] if file else []):
-        _merge(sections, checked_sections(read_toml(path), str(path)))
+        found = {name: part for name, part in read_toml(path).items() if name not in ignoring}
+        _merge(sections, checked_sections(found, str(path)))
         note(f"Settings: {path}.")
     return Config(sections).with_assignments(assignments)
 

@@ -1,13 +1,18 @@
-"""Finds plugins through entry points, each on its own so that a broken one breaks no other."""
+"""Finds plugins in entry points and files, each on its own so that a broken one breaks no other."""
 
 import gc
+import hashlib
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import pluggy
@@ -17,6 +22,8 @@ from storyctl.errors import StoryctlError, first_line
 from storyctl.hookspecs import ENTRY_POINT_GROUP, KINDS, PluginSpec
 
 BUILT_IN = "storyctl"
+_FILES_VARIABLE = "STORYCTL_PLUGINS"
+_files: list[Path] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +38,13 @@ class PluginEntry:
     error: str | None = None
 
 
+def use_files(files: Sequence[Path]) -> None:
+    """Take plugins from these Python files too, as from those that STORYCTL_PLUGINS lists."""
+    if list(files) != _files:
+        _files[:] = files
+        discover.cache_clear()
+
+
 @cache
 def discover() -> tuple[PluginEntry, ...]:
     """List every plugin without importing its class. Built-ins come first and keep their names."""
@@ -40,7 +54,10 @@ def discover() -> tuple[PluginEntry, ...]:
     )
     found: list[PluginEntry] = []
     owners: dict[tuple[str, str], str] = {}
-    for entry in (entry for point in points for entry in _entries_of(point)):
+    offered = [_entries_of(point.name, _distribution(point), point.load) for point in points]
+    listed = filter(None, os.environ.get(_FILES_VARIABLE, "").split(os.pathsep))
+    offered += map(_entries_in, dict.fromkeys([*_files, *map(Path, listed)]))
+    for entry in chain.from_iterable(offered):
         if entry.error is None and (owner := owners.get((entry.kind, entry.name))):
             entry = replace(entry, error=f"{owner} already has this name")
         elif entry.error is None:
@@ -101,13 +118,33 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _entries_of(point: EntryPoint) -> list[PluginEntry]:
-    distribution = _distribution(point)
-
-    def broken(kind: str, error: BaseException) -> PluginEntry:
-        return PluginEntry(
-            kind=kind, name=point.name, distribution=distribution, error=_describe(error)
+def _entries_in(file: Path) -> list[PluginEntry]:
+    # Under its own name, a file such as random.py would hide another module.
+    name = "storyctl_file_" + hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:8]
+    spec = spec_from_file_location(name, file.expanduser())
+    if not (spec and spec.loader and file.expanduser().is_file()):
+        raise StoryctlError(
+            f"There is no Python file at {file}.", hint=f"Correct --plugin or {_FILES_VARIABLE}."
         )
+    loader = spec.loader
+
+    def load_file() -> object:
+        sys.modules[name] = module = module_from_spec(spec)
+        loader.exec_module(module)
+        return module
+
+    own = f"{file.stem}:"
+    return [
+        replace(entry, target=entry.target.replace(own, f"{name}:"))
+        if entry.target.startswith(own)
+        else entry
+        for entry in _entries_of(file.stem, str(file), load_file)
+    ]
+
+
+def _entries_of(name: str, distribution: str, load: Callable[[], object]) -> list[PluginEntry]:
+    def broken(kind: str, error: BaseException) -> PluginEntry:
+        return PluginEntry(kind=kind, name=name, distribution=distribution, error=_describe(error))
 
     manager = pluggy.PluginManager(ENTRY_POINT_GROUP)
     manager.add_hookspecs(hookspecs)
@@ -115,7 +152,7 @@ def _entries_of(point: EntryPoint) -> list[PluginEntry]:
     # A plugin that prints while loading must not spoil the JSON on stdout.
     with redirect_stdout(sys.stderr):
         try:
-            manager.register(point.load())
+            manager.register(load())
             manager.check_pending()
         except (Exception, SystemExit) as error:
             return [broken("unknown", error)]
@@ -146,7 +183,8 @@ def _unknown(kind: str, name: str) -> StoryctlError:
         for entry in discover()
         if entry.error and entry.kind in (kind, "unknown")
     )
-    return StoryctlError(f"There is no {kind} named {name}.", hint=f"Installed: {names}.{suspects}")
+    hint = f"Installed: {names}.{suspects} One in a file needs `storyctl --plugin FILE`."
+    return StoryctlError(f"There is no {kind} named {name}.", hint=hint)
 
 
 def _distribution(point: EntryPoint) -> str:

@@ -8,7 +8,7 @@ from storyctl import registry
 from storyctl.registry import PluginEntry
 from storyctl.scoring.reference import installation
 from storyctl.scoring.reference.spice_jar import CORENLP_JARS
-from storyctl.workflows import doctor
+from storyctl.workflows.doctor import installation as doctor
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the fake Java is a shell script")
 
@@ -51,7 +51,7 @@ def test_a_healthy_machine_passes_and_is_left_as_it_was(diagnose, tmp_path):
 def test_the_table_shows_what_was_found_and_each_fix(storyctl, tmp_path):
     outcome = storyctl("doctor", "--corenlp", tmp_path / "[none]")
     assert outcome.status == 0
-    for words in ("Java 11", "torch", "missing (optional)", "[none]", "Fix: Download and unzip"):
+    for words in ("Java 11", "torch", "warning", "[none]", "Fix: Download and unzip"):
         assert words in outcome.stdout
 
 

@@ -1,6 +1,5 @@
 """Imports the ResNet features that come with AREL: `fc/<split>/<photo id>.npy`."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mode
@@ -19,6 +18,8 @@ from storyctl.api import (
     StreamShape,
 )
 from storyctl.files.photo_search import walk
+
+from .regions.imports import unknown_recipe
 
 _FILES_IN_FINGERPRINT = 8
 
@@ -57,9 +58,7 @@ class ArelImporter(Encoder):
         return {"visual": StreamShape(regions=1, width=self._width)}
 
     def recipe(self) -> dict[str, Any]:
-        # The recipe is unknown, but a sample of the content still tells two sets apart.
-        sample = hashlib.sha256(np.concatenate(self._probes).tobytes())
-        return {"recipe": "unknown", "sample": sample.hexdigest()[:16]}
+        return unknown_recipe(self._probes)
 
     def load(self, photo: Photo) -> NDArray[np.float32]:
         file = self._files.get(photo.id) or self._files.get(Path(photo.id).stem)

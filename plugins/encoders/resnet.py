@@ -3,6 +3,7 @@
 import socket
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import torch
 import torchvision
@@ -10,6 +11,7 @@ from torchvision.models import ResNet
 
 from storyctl.api import StoryctlError, note
 from storyctl.errors import first_line, name_some
+from storyctl.files.downloads import before_downloading
 
 from .folded_resnet import FoldedResNet
 from .network import Network
@@ -61,7 +63,9 @@ def _with_weights(name: str, weights: Weights) -> ResNet:
 def _torchvision_weights(name: str) -> Weights:
     # The first ImageNet release, which the storytelling papers used.
     release = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"]
-    note(f"Loading torchvision's {release}; the first use downloads it.")
+    if not Path(torch.hub.get_dir(), "checkpoints", release.url.rpartition("/")[2]).exists():
+        before_downloading(f"torchvision's {release}")
+        note(f"Downloading torchvision's {release}.")
     patience = socket.getdefaulttimeout()
     # torch.hub sets no time-out, and so hangs behind a firewall that drops packets.
     socket.setdefaulttimeout(_DOWNLOAD_SILENCE_SECONDS)

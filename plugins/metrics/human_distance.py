@@ -31,6 +31,10 @@ class HumanDistance(Metric):
             "redundancy": NonRedundancy(),
         }
 
+    def check(self) -> None:
+        for part in self._parts.values():
+            part.check()
+
     def statistics(self, corpus: Corpus) -> Floats:
         groups = []
         for item in corpus.items:

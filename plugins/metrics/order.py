@@ -27,6 +27,9 @@ class SentenceOrder(StoryMeasure):
     Options = SentenceOrderOptions
     options: SentenceOrderOptions
 
+    def check(self) -> None:
+        self._judge.signature()
+
     def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
         judge, pairs = self._judge, [list(self._pairs(story)) for story in stories]
         new = list(dict.fromkeys(pair for story in pairs for pair in story if pair))

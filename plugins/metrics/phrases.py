@@ -53,6 +53,9 @@ class PhraseGrounding(StoryMeasure):
         self._concreteness = read_concreteness(file) if file else {}
         self._phrases: dict[str, Vectors] = {}
 
+    def check(self) -> None:
+        self._regions.of([])
+
     def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
         if not isinstance(self._threshold, float):
             humans = [in_sentences(passage) for item in corpus.items for passage in item.references]

@@ -32,6 +32,9 @@ class WordMovers(Metric):
         self._sought: set[str] = set()
         self._source = ""
 
+    def check(self) -> None:
+        self._look_up({"photo"})
+
     def statistics(self, corpus: Corpus) -> list[float]:
         texts = [
             [_content(passage.story.text) for passage in (item.prediction, *item.references)]

@@ -1,13 +1,18 @@
 """`storyctl doctor`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from storyctl.cli.console import plain, show, show_json
-from storyctl.cli.flags import AsJson
+from storyctl.cli.flags import AsJson, Assignments, ConfigFile
+
+if TYPE_CHECKING:
+    from storyctl.config import Config
+    from storyctl.workflows.doctor.checks import Check
 
 
 def doctor(
@@ -15,14 +20,34 @@ def doctor(
         Path | None,
         typer.Option("--corenlp", metavar="DIR", help="A folder with SPICE's CoreNLP 3.6.0 jars."),
     ] = None,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also check all that this recipe needs.")
+    ] = None,
+    download: Annotated[
+        bool, typer.Option("--download", help="Fetch what the recipe or the settings need.")
+    ] = False,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Also check this dataset's photos and splits."),
+    ] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the installation, and say how to fix what is missing."""
+    """Check the installation, a recipe's models or a dataset, and say how to fix each fault."""
     from rich.table import Column, Table
 
+    from storyctl.config import Config, load_config
     from storyctl.workflows.doctor import examine
 
-    findings = examine(corenlp=corenlp)
+    further: list[Check] = []
+    asks_for_needs = bool(recipe or download or config or assignments)
+    settings = load_config(config, assignments or ()) if asks_for_needs or data else Config()
+    if asks_for_needs:
+        further += _needs(recipe, settings, assignments or ())
+    if data:
+        further += _dataset(data, settings)
+    findings = examine(further, corenlp=corenlp, download=download)
     healthy = all(finding.ok for finding in findings if finding.required)
     if as_json:
         show_json({"ok": healthy, "checks": [asdict(finding) for finding in findings]})
@@ -36,9 +61,31 @@ def doctor(
             elif finding.required:
                 status = plain("failed", "bold red")
             else:
-                status = plain("missing (optional)", "yellow")
+                status = plain("warning", "yellow")
             detail = f"{finding.detail}\nFix: {finding.fix}" if finding.fix else finding.detail
             table.add_row(finding.name, status, finding.needed_for, plain(detail))
         show(table)
     if not healthy:
         raise typer.Exit(1)
+
+
+def _needs(path: Path | None, settings: "Config", assignments: Sequence[str]) -> list["Check"]:
+    from storyctl.workflows.doctor.needs import needs_checks
+    from storyctl.workflows.recipe import read_recipe
+
+    if path is None:
+        return needs_checks({"as set": settings}, ())
+    recipe = read_recipe(path)
+    systems = {
+        name: recipe.settings_of(name, settings).with_assignments(assignments)
+        for name in recipe.systems
+    }
+    return needs_checks(systems, recipe.tables)
+
+
+def _dataset(path: Path, settings: "Config") -> list["Check"]:
+    from storyctl.workflows.dataset import DataOptions, open_dataset
+    from storyctl.workflows.doctor.dataset import dataset_checks
+
+    reader = settings.options("data", DataOptions).reader
+    return dataset_checks(open_dataset(path, reader_name=reader))

@@ -47,7 +47,9 @@ def extract(
         "encoder.backbone": backbone,
         "encoder.weights": weights,
     }
-    result = extract_features(load_config(config, assignments or ()).with_flags(flags))
+    # A recipe's shared settings name its encoder.
+    settings = load_config(config, assignments or (), ignoring=("systems", "tables"))
+    result = extract_features(settings.with_flags(flags))
     _warn_of_bad_photos(result)
     if as_json:
         show_json(asdict(result))

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +15,7 @@ from storyctl.cli.doctor import doctor
 from storyctl.cli.experiment import experiment
 from storyctl.cli.extract import extract
 from storyctl.cli.fit import fit
+from storyctl.cli.launch import shared_by_processes
 from storyctl.cli.plugins import plugins
 from storyctl.cli.sample import sample
 from storyctl.cli.score import score
@@ -23,18 +25,15 @@ from storyctl.errors import StoryctlError, first_line
 from storyctl.reporting import reporting_to
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    extract,
-    train,
-    sample,
-    score,
-    compare,
-    experiment,
-    fit,
-    plugins,
-    doctor,
-):
-    app.command()(command)
+app.command()(shared_by_processes(extract))
+app.command()(shared_by_processes(train))
+app.command()(shared_by_processes(sample))
+app.command()(score)
+app.command()(compare)
+app.command()(shared_by_processes(experiment))
+app.command()(shared_by_processes(fit))
+app.command()(plugins)
+app.command()(doctor)
 app.add_typer(study, name="study")
 
 
@@ -50,8 +49,15 @@ def _storyctl(
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Use the plugins in this Python file too."),
+    ] = None,
 ) -> None:
     """Write stories about photos, train the models that do it, and score the result."""
+    from storyctl import registry
+
+    registry.use_files(plugin or ())
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ from storyctl.cli.stories import show_stories
 from storyctl.errors import StoryctlError, counted
 from storyctl.reporting import note
 from storyctl.scoring import defaults
+from storyctl.team import current_team
 
 _SHOWN_BESIDE_A_FILE = 3
 
@@ -120,6 +121,8 @@ def sample(
         features=features,
         attention=attention,
     )
+    if not current_team().is_leader:
+        return
     if output:
         predictions.write(output)
     if as_json:

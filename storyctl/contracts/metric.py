@@ -37,6 +37,9 @@ class Metric(Plugin, ABC):
     needs_references: bool = True
     """False if it reads no human text. Items then have one blank reference where there is none."""
 
+    def check(self) -> None:
+        """Fetch what `statistics` will need, or raise `StoryctlError`. `doctor` calls this."""
+
     @abstractmethod
     def statistics(self, corpus: Corpus) -> ArrayLike:
         """Return a row of K finite numbers for each item: [N, K], or [N] for one number."""

@@ -7,10 +7,11 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from storyctl.errors import StoryctlError
+from storyctl.team import current_team
 
 _TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.tmp")
 
@@ -55,7 +56,15 @@ def json_text(value: object, *, indent: int | None = 2) -> str:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold `folder` against other processes, and clear what a killed writer left half-made."""
+    """Hold `folder` against other jobs, and clear what a killed writer left half-made."""
+    team = current_team()
+    with _locked(folder) if team.is_leader else nullcontext():
+        team.wait()
+        yield
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / ".lock")

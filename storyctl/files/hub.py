@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from storyctl.errors import StoryctlError
+from storyctl.files.downloads import before_downloading
 from storyctl.reporting import note
 
 _ANSWER_SECONDS = 10
@@ -49,6 +50,7 @@ def require_hub(repository: str, revision: str | None) -> None:
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
     from huggingface_hub.errors import HfHubHTTPError
 
+    before_downloading(repository)
     try:
         url = hf_hub_url(repository, "config.json", revision=revision)
         get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)

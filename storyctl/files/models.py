@@ -59,7 +59,7 @@ class ModelSource:
         from huggingface_hub import snapshot_download
 
         require_hub(self.name, self.revision)
-        note(f"Downloading {self.name}.")
+        note(f"Downloading {'the weights' if weights else 'the settings'} of {self.name}.")
         small = ["*.json", "*.txt", "*.model", "*.jinja", *["*.py"] * code]
         try:
             # The weights come last, so that having them means having everything.

@@ -87,6 +87,10 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
         return options
 
     @classmethod
+    def check(cls, options: Any) -> None:
+        """Fetch what these pinned options need, or raise `StoryctlError`. `doctor` calls this."""
+
+    @classmethod
     def fit_tokenizer(cls, options: Any, sentences: Iterable[str]) -> Tokenizer:
         """Make a new run's tokenizer. The default needs options built on `VocabularyOptions`."""
         return Vocabulary.fit(sentences, options)

@@ -16,6 +16,7 @@ from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.manifest import Manifest
 from storyctl.storage.shards import Shard, ShardIndex, write_shard
 from storyctl.storage.stamps import Stamp
+from storyctl.team import current_team, leader_only
 
 FEATURES_FOLDER = Path("features")
 _MANIFEST = "manifest.json"
@@ -67,6 +68,7 @@ class FeatureStore:
     def is_empty(self) -> bool:
         return not any(self.path.glob("shards/[!.]*"))
 
+    @leader_only
     def save_manifest(self) -> None:
         self.manifest.write(self.path / _MANIFEST)
 
@@ -106,10 +108,11 @@ class FeatureStore:
     def append(
         self, ids: Sequence[str], stamps: Sequence[Stamp | None], streams: Mapping[str, Features]
     ) -> None:
-        """Publish one shard. The caller holds the store's lock."""
-        shards, locations = self._shards, self._locations
-        taken = (int(shard.folder.name) for shard in shards if shard.folder.name.isdecimal())
-        folder = self.path / "shards" / f"{max(taken, default=0) + 1:06d}"
+        """Publish one shard. The caller's team holds the store's lock."""
+        shards, locations, rank = self._shards, self._locations, current_team().rank
+        numbers = (shard.folder.name.partition("-")[0] for shard in shards)
+        number = max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
+        folder = self.path / "shards" / (f"{number:06d}" + (f"-{rank}" if rank else ""))
         write_shard(folder, ShardIndex(ids=list(ids), stamps=list(stamps)), streams)
         shards.append(Shard(folder, self.encoder.streams))
         _add_locations(locations, len(shards) - 1, ids)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from storyctl.errors import StoryctlError
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.manifest import Manifest
+from storyctl.team import leader_only
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
@@ -106,6 +107,7 @@ class Run(TrainingFolder):
         manifests = sorted(root.glob(f"*/{_MANIFEST}"), key=lambda file: -file.stat().st_mtime_ns)
         return [file.parent for file in manifests]
 
+    @leader_only
     def save_manifest(self) -> None:
         self.manifest.write(self.path / _MANIFEST)
 

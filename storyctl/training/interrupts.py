@@ -2,17 +2,23 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# A scheduler signals both a process and its launcher, which at once passes the signal on.
+_ECHO_SECONDS = 1
 
 
 @contextmanager
 def deferring_interrupts() -> Iterator[threading.Event]:
     """Yield an event that the first signal sets. A second signal interrupts at once."""
     asked = threading.Event()
+    times: list[float] = []
 
     def handle(*_: object) -> None:
-        if asked.is_set():
+        times.append(time.monotonic())
+        if times[-1] - times[0] > _ECHO_SECONDS:
             raise KeyboardInterrupt
         asked.set()
 

@@ -14,6 +14,7 @@ from storyctl.errors import StoryctlError, counted
 from storyctl.reporting import note, progress, warn
 from storyctl.storage.run_log import RunLog
 from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
+from storyctl.team import current_team, leader_only
 from storyctl.training.checkpoints import (
     Checkpoint,
     load_checkpoint,
@@ -26,7 +27,7 @@ from storyctl.training.order import DataOrder
 from storyctl.training.schedule import Schedule
 from storyctl.training.settings import TrainOptions
 from storyctl.training.stage import Assessment, Stage, Values
-from storyctl.training.stepper import Part, Stepper
+from storyctl.training.stepper import Part, Stepper, adopt_leaders_weights
 
 _MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 _STEPS_BETWEEN_LOG_LINES = 10
@@ -37,7 +38,7 @@ class StageLoop:
     def __init__(
         self, stage: Stage, folder: TrainingFolder, accelerator: Accelerator, options: TrainOptions
     ) -> None:
-        self._stage, self._accelerator = stage, accelerator
+        self._stage, self._accelerator, self._team = stage, accelerator, current_team()
         self._checkpoint_seconds = options.checkpoint_seconds
         self._last_file = folder.checkpoint(stage.name, "last")
         self._best_file = folder.checkpoint(stage.name, "best")
@@ -55,7 +56,7 @@ class StageLoop:
         self._schedule = Schedule(rate=stage.options.rate)
         self._best: Checkpoint | None = None
         self._recent = Means()
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), 0
 
     def run(self) -> StageRecord:
         """Train until a limit or until patience runs out, and leave the best weights loaded."""
@@ -66,12 +67,12 @@ class StageLoop:
             f"{stage.options.select} every {self._interval:,}, with a stop after "
             f"{stage.options.patience} that set no new best."
         )
-        if self._last_file.exists():
+        if self._team.leaders(self._last_file.exists()):
             self._resume()
         else:
             self._save_last()
         ending = self._train()
-        best = load_checkpoint(self._best_file, stage.objective.product)
+        best = self._return_to_best()
         if self._step and not best.step:
             warn(
                 f"No validation beat step 0, so the {stage.name} stage keeps its starting weights. "
@@ -112,8 +113,12 @@ class StageLoop:
             stage, items = self._stage, self._order.items_at(self._step)
             set_seed(self._order.seed_at(self._step))
             stage.objective.begin_step(self._step, self._step / self._order.steps_an_epoch)
+            if not self._team.is_leader:
+                # What the objective drew above is common to all, and dropout is each one's own.
+                set_seed(self._order.seed_at(self._step, self._team.rank))
+            parts = self._parts(self._team.share(items))
             try:
-                self._recent.add(self._stepper.step(self._parts(items), self._rate()))
+                self._recent.add(self._stepper.step(parts, self._rate()))
             except FloatingPointError:
                 raise self._diverged() from None
             self._step += 1
@@ -122,10 +127,14 @@ class StageLoop:
                 self._log_event("training", means)
                 self._recent = Means()
             is_stale = time.monotonic() - self._saved_at >= self._checkpoint_seconds
-            if self._validation_is_due() or is_stale or interrupted.is_set():
+            must_stop = any(self._team.gather(interrupted.is_set()))
+            if self._validation_is_due() or is_stale or must_stop:
                 self._save_last()
-        if interrupted.is_set():
-            if read_checkpoint(self._last_file).step != self._step:
+            if must_stop:
+                # A launcher ends the leader as soon as any other process has left.
+                self._team.wait()
+        if must_stop or interrupted.is_set():
+            if self._saved_step != self._step:
                 self._save_last()
             note(f"Stopped and saved at step {self._step}. Repeat the command to resume.")
             raise KeyboardInterrupt
@@ -154,7 +163,8 @@ class StageLoop:
         is_better = best is None or best.value is None or sign * value > sign * best.value
         if best is None or ((is_better or stage.options.keep == "last") and not signs):
             self._best = best = Checkpoint(step=self._step, value=value)
-            save_checkpoint(self._best_file, best, stage.objective.product)
+            if self._team.is_leader:
+                save_checkpoint(self._best_file, best, stage.objective.product)
         extras = {"stories": stories, "collapse": signs}
         self._log_event("validation", values, **{k: v for k, v in extras.items() if v})
         kept = "best so far" if stage.options.keep == "best" else "kept"
@@ -170,22 +180,31 @@ class StageLoop:
         # A validation that only a limit caused must not steer a run that is later extended.
         is_regular = self._step % self._interval == 0
         if is_regular and schedule.observe(sign * value, stage.options, is_sound=not signs):
-            load_checkpoint(self._best_file, stage.objective.product)
+            self._return_to_best()
+
+    def _return_to_best(self) -> Checkpoint:
+        # Another machine may still see an older file.
+        product, team = self._stage.objective.product, self._team
+        best = load_checkpoint(self._best_file, product) if team.is_leader else Checkpoint(step=0)
+        adopt_leaders_weights(product)
+        return team.leaders(best)
 
     @torch.no_grad()
     def _validation_values(self) -> Assessment:
         stage, size = self._stage, self._order.batch_size
         stage.objective.eval()
         means = Means()
-        with progress("Validating", len(stage.validation)) as task:
-            for start in range(0, len(stage.validation), size):
-                items = stage.validation[start : start + size]
+        chosen = (not self._step and stage.first_validation) or stage.validation
+        batches = self._team.share_batches(chosen, size)
+        with progress("Validating", sum(map(len, batches))) as task:
+            for items in batches:
                 for part in self._parts(items):
                     means.add(self._stepper.measure(part))
                 task.advance(len(items))
         values, stories = stage.assess() if stage.assess else Assessment({})
-        return Assessment({**means.values(), **values}, stories)
+        return self._team.leaders(Assessment({**means.pooled().values(), **values}, stories))
 
+    @leader_only
     def _save_last(self) -> None:
         scaler = self._accelerator.scaler
         checkpoint = Checkpoint(
@@ -195,7 +214,7 @@ class StageLoop:
             log_size=self._log.size,
         )
         save_checkpoint(self._last_file, checkpoint, self._stage.objective, self._stepper.optimizer)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), self._step
 
     def _resume(self) -> None:
         last = load_checkpoint(self._last_file, self._stage.objective, self._stepper.optimizer)
@@ -203,6 +222,7 @@ class StageLoop:
         if self._accelerator.scaler and last.loss_scaler:
             self._accelerator.scaler.load_state_dict(last.loss_scaler)
         self._best = read_checkpoint(self._best_file) if self._best_file.exists() else None
+        self._team.require_same(self._step, "the last checkpoint")
         self._log.rewind(last.log_size)
         note(f"Resuming from step {self._step}.")
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from storyctl.team import current_team
+
 
 class Tally(NamedTuple):
     """A sum and its size, so that a mean over batches weighs every item alike."""
@@ -65,6 +67,13 @@ class Means:
         for name, tally in tallies.items():
             total, size = self._sums.get(name, (0.0, 0.0))
             self._sums[name] = Tally(total + tally.total, size + tally.size)
+
+    def pooled(self) -> "Means":
+        """The whole team's."""
+        pooled = Means()
+        for tallies in current_team().gather(self._sums):
+            pooled.add(tallies)
+        return pooled
 
     @property
     def tallies(self) -> Mapping[str, Tally]:

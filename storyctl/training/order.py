@@ -29,5 +29,5 @@ class DataOrder:
         chosen = shuffled[offset * self.batch_size : (offset + 1) * self.batch_size]
         return [self._items[index] for index in chosen]
 
-    def seed_at(self, step: int) -> int:
-        return int(np.random.default_rng([self._seed, 1, step]).integers(2**32))
+    def seed_at(self, step: int, rank: int = 0) -> int:
+        return int(np.random.default_rng([self._seed, 1 + rank, step]).integers(2**32))

@@ -23,6 +23,7 @@ class Stage:
 
     `assess` adds to a validation's values. `guard` compares step 0's values with later ones, and
     names the signs of collapse. `section` is where users find `options`, if not under `name`.
+    `first_validation` stands in at step 0, where random weights do not deserve the whole split.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Stage:
     training: Sequence[Any]
     validation: Sequence[Any]
     load: Callable[[Sequence[Any]], Any]
+    first_validation: Sequence[Any] | None = None
     assess: Callable[[], Assessment] | None = None
     guard: Callable[[Values, Values], list[str]] | None = None
     section: str | None = None

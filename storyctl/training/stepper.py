@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from math import inf, isfinite
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, is_initialized
+from torch import nn
 
 from storyctl.errors import StoryctlError
 from storyctl.reporting import warn
+from storyctl.team import current_team
 from storyctl.training.allocator import keep_freed_memory
 from storyctl.training.objective import Means, Objective, Tally
 from storyctl.training.settings import StageOptions
@@ -39,12 +42,18 @@ def _cpu_has_bf16() -> bool:
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)())
 
 
+def adopt_leaders_weights(module: nn.Module) -> None:
+    changing = (weight for weight in module.parameters() if weight.requires_grad)
+    current_team().copy_from_leader([*changing, *module.buffers()])
+
+
 class Stepper:
     def __init__(
         self, accelerator: Accelerator, objective: Objective, options: StageOptions
     ) -> None:
         self._accelerator, self._clip = accelerator, options.clip or inf
         objective.to(accelerator.device)
+        adopt_leaders_weights(objective)
         if accelerator.device.type == "cpu":
             keep_freed_memory()
         self._parameters = [weight for weight in objective.parameters() if weight.requires_grad]
@@ -65,15 +74,18 @@ class Stepper:
         self._objective, self.optimizer = objective, accelerator.prepare(optimizer)
 
     def step(self, parts: Sequence[Part], rate: float) -> Mapping[str, Tally]:
-        """Raises `FloatingPointError` on a non-finite gradient, before it reaches the weights."""
+        """`parts` are this process's, and may be none. The tallies are the whole team's.
+
+        Raises `FloatingPointError` on a non-finite gradient, before it reaches the weights.
+        """
         for group in self.optimizer.param_groups:
             group["lr"] = rate
-        objective, means = self._objective.train(), Means()
+        objective, means, team = self._objective.train(), Means(), current_team()
         with self._accelerator.autocast(), torch.no_grad():
             lessons = [objective.prepare(*part) for part in parts]
         counts: Counter[str] = Counter()
-        for lesson in lessons:
-            counts.update(lesson.counts)
+        for counted in chain.from_iterable(team.gather([lesson.counts for lesson in lessons])):
+            counts.update(counted)
         for _ in range(objective.passes):
             total = 0.0
             for part, lesson in zip(parts, lessons, strict=True):
@@ -82,8 +94,11 @@ class Stepper:
                 self._accelerator.backward(loss)
                 total += loss.item()
                 means.add(tallies)
+            team.add_gradients(self._parameters)
             self._update(total)
-        return means.tallies
+        # Batch norm's running statistics have seen only this process's stories.
+        team.copy_from_leader(objective.buffers())
+        return means.pooled().tallies
 
     @torch.no_grad()
     def measure(self, part: Part) -> Mapping[str, Tally]:
@@ -93,7 +108,7 @@ class Stepper:
     def _update(self, loss: float) -> None:
         norm = float(self._accelerator.clip_grad_norm_(self._parameters, self._clip))
         # Under fp16 an overflow is routine: the scaler skips that step and lowers its scale.
-        if not isfinite(loss if self._accelerator.scaler else norm):
+        if not isfinite(sum(current_team().gather(loss)) if self._accelerator.scaler else norm):
             raise FloatingPointError
         self.optimizer.step()
         self.optimizer.zero_grad()

@@ -91,7 +91,11 @@ def _draw(axes: Any, photo: Photo, boxes: NDArray[Any], weights: NDArray[Any]) -
         left, top, right, bottom = boxes[region] * max(image.size)
         strength = float(weights[region] / weights.max())
         colour = "yellow" if region == heaviest[-1] else "cyan"
-        style: dict[str, Any] = {"fill": False, "edgecolor": colour, "linewidth": 0.5 + 2.5 * strength}
+        style: dict[str, Any] = {
+            "fill": False,
+            "edgecolor": colour,
+            "linewidth": 0.5 + 2.5 * strength,
+        }
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, **style))
         label = {"facecolor": colour, "edgecolor": "none", "pad": 1}
         axes.text(left, top, f"{weights[region]:.0%}", fontsize=8, va="top", bbox=label)

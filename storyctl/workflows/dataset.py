@@ -1,6 +1,7 @@
 """Opening a dataset with whichever reader recognises it."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -40,6 +41,14 @@ class Dataset:
                 hint='Give every text a "photos" list.',
             )
         return list({photo.id: photo for story in self.stories for photo in story.photos}.values())
+
+    def stories_with(self, photos: Collection[Photo]) -> dict[Photo, list[str]]:
+        """The ids of the stories that each of these photos is in."""
+        found: dict[Photo, list[str]] = {photo: [] for photo in photos}
+        for story in self.stories if found else ():
+            for photo in found.keys() & story.photos:
+                found[photo].append(story.id)
+        return found
 
     def split(self, name: str) -> list[Story]:
         name = canonical_split(name)

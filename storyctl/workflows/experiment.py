@@ -9,6 +9,7 @@ from storyctl.config import Config
 from storyctl.reporting import note, quietly
 from storyctl.scoring.protocols import protocol_named
 from storyctl.storage.runs import RUNS_FOLDER, Run
+from storyctl.team import current_team
 from storyctl.training.settings import TrainOptions
 from storyctl.workflows.compare import Comparison, compare
 from storyctl.workflows.entries import chosen_controls
@@ -31,7 +32,7 @@ def experiment(
     """Yield each table under its title. Runs are `runs/RECIPE-SYSTEM`, and resume as any do."""
     shared = workspace.overlaid(recipe.shared)
     names = recipe.with_parents(list(systems or recipe.systems))
-    configs = {name: with_flags(shared.overlaid(recipe.systems[name].settings)) for name in names}
+    configs = {name: with_flags(recipe.settings_of(name, workspace)) for name in names}
     _check(recipe, list(configs.values()))
     files: dict[str, list[Path]] = {name: [] for name in names}
     for seed in dict.fromkeys(seeds) or [with_flags(shared).options("train", TrainOptions).seed]:
@@ -44,6 +45,8 @@ def experiment(
                 "train.seed": seed,
             }
             files[name].append(_train_and_write(configs[name].with_flags(places), split))
+    if not current_team().is_leader:
+        return
     runs = [paths[0].parent for paths in files.values()]
     options = with_flags(shared).over({"metric": _fitted_models(runs)}).section("metric")
     for table in recipe.tables:
@@ -81,7 +84,8 @@ def _train_and_write(config: Config, split: str | None) -> Path:
     features = config.options("train", TrainOptions).features
     predictions = sample(config, run_path=run, split=split, features=features)
     path = run / f"preds-{predictions.source['split']}.json"
-    predictions.write(path)
+    if current_team().is_leader:
+        predictions.write(path)
     return path
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from storyctl.records import Photo
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FEATURES_FOLDER, FeatureStore
+from storyctl.team import current_team
 from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
 from storyctl.workflows.encoding import build_encoder, encode_into
 
@@ -45,7 +45,8 @@ def extract(config: Config) -> Extraction:
     photos = dataset.photos()
     options = config.section("encoder")
     name = str(options.pop("name", DEFAULT_ENCODER))
-    encoder = build_encoder(name, options)
+    with current_team().leader_first():
+        encoder = build_encoder(name, options)
     record = EncoderRecord.of(name, encoder)
     path = FEATURES_FOLDER / f"{name}-{record.fingerprint}"
     note(f"Features: {path} ({record.description}).")
@@ -57,7 +58,7 @@ def extract(config: Config) -> Extraction:
             note(f"Resuming: {reused:,} of {counted(len(photos), 'photo')} are already stored.")
         if reused and not record.imported:
             _warn_of_unverified(photos, set(missing))
-        reasons = encode_into(store, encoder, missing, already_done=reused)
+        reasons = _encode_shares(store, encoder, missing, reused)
         bad_photos = _with_their_stories(reasons, dataset)
         if len(bad_photos) == len(photos):
             raise _nothing_usable(bad_photos, dataset, imported=record.imported)
@@ -79,18 +80,32 @@ def extract(config: Config) -> Extraction:
     )
 
 
+def _encode_shares(
+    store: FeatureStore, encoder: Encoder, photos: list[Photo], reused: int
+) -> dict[Photo, str]:
+    team = current_team()
+    # This also holds back every member's shards until all have seen what is missing.
+    team.require_same((len(photos), encoder.batch_size), "the photos to encode")
+    own = [photo for batch in team.share_batches(photos, encoder.batch_size) for photo in batch]
+    found = team.gather(encode_into(store, encoder, own, already_done=reused // team.size))
+    return {photo: bad[photo] for photo in photos for bad in found if photo in bad}
+
+
 @contextmanager
 def _writable_store(path: Path, record: EncoderRecord, encoder: Encoder) -> Iterator[FeatureStore]:
+    team = current_team()
+    team.require_same(record.fingerprint, "the encoder")
     with sole_writer(path):
-        store = FeatureStore(path) if FeatureStore.exists(path) else None
-        if store is None or not all((path / f).exists() for f in store.encoder.files.values()):
-            record.copy_files(encoder, path)
-            store = FeatureStore.create(path, record)
+        with team.leader_first():
+            store = FeatureStore(path) if FeatureStore.exists(path) else None
+            if store is None or not all((path / f).exists() for f in store.encoder.files.values()):
+                record.copy_files(encoder, path)
+                store = FeatureStore.create(path, record)
         try:
             yield store
         finally:
             # `train` takes the latest store, which must not be the husk of a failed attempt.
-            if store.is_empty:
+            if team.is_leader and store.is_empty:
                 shutil.rmtree(path, ignore_errors=True)
 
 
@@ -118,10 +133,7 @@ def _nothing_usable(bad: list[BadPhoto], dataset: Dataset, *, imported: bool) ->
 
 
 def _with_their_stories(reasons: dict[Photo, str], dataset: Dataset) -> list[BadPhoto]:
-    touched: dict[Photo, list[str]] = defaultdict(list)
-    for story in dataset.stories if reasons else ():
-        for photo in reasons.keys() & story.photos:
-            touched[photo].append(story.id)
+    touched = dataset.stories_with(reasons)
     return [
         BadPhoto(id=photo.id, path=photo.path, reason=reason, stories=touched[photo])
         for photo, reason in reasons.items()

@@ -8,6 +8,7 @@ from storyctl.errors import StoryctlError
 from storyctl.files.fields import canonical_split
 from storyctl.records import Story
 from storyctl.scoring.reward_mix import choose_rewards
+from storyctl.team import current_team
 from storyctl.training.settings import TrainOptions
 from storyctl.training.stepper import make_accelerator
 from storyctl.workflows.dataset import DataOptions, open_dataset
@@ -36,8 +37,9 @@ def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> 
     )
     [term] = terms
     make_accelerator(options.precision)
-    term.check(context)
-    term.prepare(context)
+    with current_team().leader_first():
+        term.check(context)
+        term.prepare(context)
     if not output.exists():
         raise StoryctlError(
             f"The reward {name} had nothing to fit.",

@@ -15,6 +15,7 @@ from storyctl.search.settings import SearchOptions
 from storyctl.search.writer import write_stories
 from storyctl.storage.predictions import Predictions, StoredStory
 from storyctl.storage.runs import Run
+from storyctl.team import current_team
 from storyctl.workflows.reranking import Reranker
 from storyctl.workflows.sentence_counts import SentenceCounts
 
@@ -142,15 +143,17 @@ class Narrator:
         self.decoder.eval()
         size = max(1, self.options.batch_size // (self.options.draws if self._reranker else 1))
         written: dict[str, Written] = {}
-        with progress("Writing stories", len(prompts)) as task:
-            for start in range(0, len(prompts), size):
-                chosen = prompts[start : start + size]
+        team = current_team()
+        batches = [list(batch) for batch in team.share_batches(prompts, size)]
+        with progress("Writing stories", sum(map(len, batches))) as task:
+            for chosen in batches:
                 found = (
                     self._best_of(chosen, self._reranker) if self._reranker else self._plain(chosen)
                 )
                 written |= {story.prompt.id: story for story in found}
                 task.advance(len(chosen))
-        return written
+        written = {name: story for share in team.gather(written) for name, story in share.items()}
+        return {prompt.id: written[prompt.id] for prompt in prompts}
 
     def _plain(self, prompts: list[Story]) -> Iterator[Written]:
         found = self._write_batch(prompts, [prompt.id for prompt in prompts])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from storyctl.config import checked_sections, read_toml
+from storyctl.config import Config, checked_sections, read_toml
 from storyctl.errors import StoryctlError
 from storyctl.options import LISTED, Options, parse_options
 
@@ -34,6 +34,9 @@ class Recipe:
     shared: dict[str, Any]
     systems: dict[str, System]
     tables: list[TableOptions]
+
+    def settings_of(self, system: str, workspace: Config) -> Config:
+        return workspace.overlaid(self.shared).overlaid(self.systems[system].settings)
 
     def with_parents(self, names: list[str]) -> list[str]:
         """These systems and all that they start from, in the recipe's order."""

@@ -42,6 +42,10 @@ class RewardMetric(Metric):
         self._prepared_on: list[Story] | None = None
         self._sources: set[str] = set()
 
+    def check(self) -> None:
+        for term in self.terms:
+            term.check(RewardContext(stories=()))
+
     def statistics(self, corpus: Corpus) -> Floats:
         albums = [list(map(_in_sentences, item.references)) for item in corpus.items]
         self._prepare([story for album in albums for story in album])

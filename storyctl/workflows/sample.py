@@ -16,6 +16,7 @@ from storyctl.search.settings import search_options
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import RUNS_FOLDER, Run
+from storyctl.team import current_team
 from storyctl.workflows.attention import draw_attention, require_attention
 from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
 from storyctl.workflows.decoders import DecoderChoice, load_decoder
@@ -71,7 +72,7 @@ def sample(
         author = _author(run, decoder)
         narrator = Narrator(decoder.to(best_device()), feed, options, author, reranker)
         narration = narrator.write(subjects.stories)
-        if attention:
+        if attention and current_team().is_leader:
             draw_attention(narrator, narration, attention)
     return narrator.predictions(
         subjects.stories, narration, subjects.record, protocol=subjects.protocol

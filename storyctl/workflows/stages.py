@@ -16,6 +16,7 @@ from storyctl.records import Story
 from storyctl.reporting import note, quietly
 from storyctl.scoring.examples import Examples
 from storyctl.storage.runs import Run
+from storyctl.team import current_team
 from storyctl.training.grpo import Grpo
 from storyctl.training.health import signs_of_collapse, text_tallies
 from storyctl.training.likelihood import MaximumLikelihood
@@ -28,6 +29,7 @@ from storyctl.workflows.score import score
 from storyctl.workflows.train_plan import TrainPlan
 
 _STORIES_FOR_ENTROPY = 128
+_STORIES_FOR_RANDOM_WEIGHTS = 128
 _STORIES_TO_LOG = 3
 
 
@@ -59,12 +61,16 @@ class StageMaker:
             written = self._narrator.write(plan.validation).stories
             return Assessment(self._metric(options.select, written))
 
+        is_random = not plan.parent and all(w.requires_grad for w in self._decoder.parameters())
         return Stage(
             name="mle",
             objective=MaximumLikelihood(self._decoder, by_token=options.normalise == "tokens"),
             options=options,
             training=plan.training,
             validation=plan.measurable,
+            first_validation=_at_most(plan.measurable, _STORIES_FOR_RANDOM_WEIGHTS)
+            if is_random
+            else None,
             load=self._load,
             assess=None if options.select == "loss" else assess,
         )
@@ -74,9 +80,7 @@ class StageMaker:
         self._prepare_rewards()
         human = text_tallies([story.sentences for story in plan.measurable])["length"]
         # The loss and the entropy are only watched here, and some stories are enough for that.
-        stride = (
-            1 if options.select == "loss" else ceil(len(plan.measurable) / _STORIES_FOR_ENTROPY)
-        )
+        most = len(plan.measurable) if options.select == "loss" else _STORIES_FOR_ENTROPY
         guard = partial(
             signs_of_collapse,
             human_length=human.total / human.size,
@@ -88,7 +92,7 @@ class StageMaker:
             objective=kind(self._decoder, self._terms, Examples(plan.training), options),
             options=options,
             training=plan.training,
-            validation=plan.measurable[::stride],
+            validation=_at_most(plan.measurable, most),
             load=self._load,
             assess=partial(self._assess_rewards, Examples(plan.validation), options.select),
             guard=guard if options.guard else None,
@@ -103,14 +107,16 @@ class StageMaker:
         )
 
     def _prepare_rewards(self) -> None:
-        run = self._run
-        for term in self._terms:
-            term.prepare(self._context(term.name))
+        run, team = self._run, current_team()
+        with team.leader_first():
+            for term in self._terms:
+                term.prepare(self._context(term.name))
         set_seed(self._plan.options.seed % 2**32)
         for term in self._terms:
             if isinstance(term.reward, LearnedReward):
                 term.reward.build(self._decoder, self._plan.manifest.encoder.streams)
             choices = {key: str(value) for key, value in term.reward.signature().items()}
+            team.require_same(choices, f"the reward {term.name}")
             before = run.manifest.rewards.get(term.name, choices)
             if before != choices and run.checkpoint("rl", "last").exists():
                 raise StoryctlError(
@@ -125,12 +131,14 @@ class StageMaker:
 
     def _assess_rewards(self, humans: Examples, select: str) -> Assessment:
         written = self._narrator.write(self._plan.validation).stories
-        texts, examples = [s.sentences for s in written], list(map(humans.for_photos, written))
+        own = current_team().share(written)
+        texts, examples = [s.sentences for s in own], list(map(humans.for_photos, own))
         means = Means()
-        if fixed := [term for term in self._terms if not isinstance(term.reward, LearnedReward)]:
+        fixed = [term for term in self._terms if not isinstance(term.reward, LearnedReward)]
+        if fixed and own:
             means.add(weighted_sum(fixed, {t.name: t.values(examples, texts) for t in fixed})[1])
         means.add(text_tallies(texts))
-        values = means.values()
+        values = means.pooled().values()
         if select not in ("loss", "reward"):
             values |= self._metric(select, written)
         return Assessment(values, [story.text for story in written[:_STORIES_TO_LOG]])
@@ -155,6 +163,10 @@ class StageMaker:
 
     def _load(self, stories: Sequence[Story]) -> Batch:
         return self._plan.feed.batch(stories, self._decoder.streams, self._device)
+
+
+def _at_most(stories: list[Story], most: int) -> list[Story]:
+    return stories[:: ceil(len(stories) / most)]
 
 
 def _listed(choices: dict[str, str]) -> str:

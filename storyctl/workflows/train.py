@@ -12,13 +12,14 @@ from accelerate.utils import set_seed
 from storyctl.config import Config
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import json_text, sole_writer
-from storyctl.files.text import read_text
+from storyctl.files.text import parse_json, read_text
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder
 from storyctl.reporting import note
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.run_log import RunLog
 from storyctl.storage.runs import Run, StageRecord
+from storyctl.team import current_team, leader_only
 from storyctl.training.checkpoints import load_checkpoint
 from storyctl.training.curves import plot_curves
 from storyctl.training.loop import StageLoop
@@ -45,8 +46,10 @@ def train(config: Config) -> Training:
     plan = plan_training(config)
     _refuse_foreign_folder(plan.path)
     note(f"Run: {plan.path} ({plan.method.description}, seed {plan.options.seed}).")
+    team = current_team()
     with sole_writer(plan.path):
         earlier = Run.open(plan.path) if Run.exists(plan.path) else None
+        team.require_same([plan.manifest.system, plan.options.seed, bool(earlier)], "the run")
         if earlier:
             refuse_other_settings(earlier, plan.manifest)
         if earlier and _is_finished(earlier, plan):
@@ -55,15 +58,16 @@ def train(config: Config) -> Training:
         else:
             run, was_finished = Run(plan.path, plan.manifest), False
             text = json_text(_train(plan, run, earlier).document())
-        predictions_file = publish_predictions(run, text)
+        predictions_file = publish_predictions(run, text) if team.is_leader else Path()
         run.manifest.finished = True
         run.save_manifest()
+        predictions_file = team.leaders(predictions_file)
     return Training(
         run=run.path,
         was_finished=was_finished,
         stages=run.manifest.stages,
         predictions_file=predictions_file,
-        predictions=Predictions.read(run.predictions_file),
+        predictions=Predictions.parse(parse_json(text, predictions_file), run.predictions_file),
     )
 
 
@@ -90,12 +94,10 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     decoder = _starting_decoder(plan, earlier).to(accelerator.device)
     narrator = Narrator(decoder, plan.feed, plan.method.search, Author.of(run))
     maker = StageMaker(plan, run, narrator, accelerator.device)
-    maker.check()
+    with current_team().leader_first():
+        maker.check()
     if earlier is None:
-        run.tokenizer_folder.mkdir(exist_ok=True)
-        decoder.tokenizer.save(run.tokenizer_folder)
-        if plan.store:
-            plan.store.encoder.share_files(plan.store.path, run.path)
+        _begin(run, plan, decoder)
     else:
         run.manifest.stages, run.manifest.rewards = (
             earlier.manifest.stages,
@@ -116,12 +118,21 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
         stages[number] = StageLoop(maker.make(record.name), run, accelerator, plan.options).run()
         accelerator.free_memory()
         run.save_manifest()
-    plot_curves(RunLog(run.log_file).events(), run.curves_file)
+    if current_team().is_leader:
+        plot_curves(RunLog(run.log_file).events(), run.curves_file)
     note(f"Writing the validation stories ({plan.method.search.description}).")
     split = run.manifest.data.validation_split
     narration = narrator.write(plan.validation)
     subject = {"split": split, "data": run.manifest.data.path}
     return narrator.predictions(plan.validation, narration, subject, protocol=plan.protocol)
+
+
+@leader_only
+def _begin(run: Run, plan: TrainPlan, decoder: Decoder[Any]) -> None:
+    run.tokenizer_folder.mkdir(exist_ok=True)
+    decoder.tokenizer.save(run.tokenizer_folder)
+    if plan.store:
+        plan.store.encoder.share_files(plan.store.path, run.path)
 
 
 def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:

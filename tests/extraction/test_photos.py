@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from storyctl.api import BadPhotoError, open_photo
-from storyctl.files.photo_search import PhotoFinder, index_by_stem, photos_in
+from storyctl.files.photo_search import PhotoFinder, photos_by_stem, photos_in
 
 
 @pytest.fixture
@@ -147,4 +147,5 @@ def test_the_search_follows_links_but_not_loops_or_side_folders(tmp_path):
     touch(tmp_path, "elsewhere/1.png", "root/a/b/2.jpg", "root/__MACOSX/3.jpg", "root/.git/4.jpg")
     (tmp_path / "root" / "linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "root" / "a" / "loop").symlink_to(tmp_path / "root")
-    assert sorted(index_by_stem(tmp_path / "root")) == ["1", "2"]
+    find = photos_by_stem(tmp_path / "root")
+    assert [stem for stem in "1234" if find(stem).path] == ["1", "2"]

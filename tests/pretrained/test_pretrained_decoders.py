@@ -124,7 +124,9 @@ def test_with_no_run_the_default_model_is_chosen_and_named(
 def test_a_real_model_writes_what_generate_writes(hub_model):
     hub_model(SMOL)
     decoder, paths = vlm_of(SMOL, rank=0), [PHOTOS / "cat.jpg", PHOTOS / "coffee.jpg"]
-    options = SearchOptions(**Vlm.defaults["search"] | {"block_ngrams": 0, "reuse_penalty": 0, "max_length": 30})
+    options = SearchOptions(
+        **Vlm.defaults["search"] | {"block_ngrams": 0, "reuse_penalty": 0, "max_length": 30}
+    )
     [found] = write_stories(decoder, batch_of((paths, 2)), options)
     sentences = tuple(map(decoder.tokenizer.decode, found.sentences))
     assert [sentences] == generate_stories(decoder, paths, options, count=1)

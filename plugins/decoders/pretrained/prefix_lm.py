@@ -59,6 +59,10 @@ class PrefixLm(CausalDecoder):
         return pinned(options, DEFAULT_MODEL)
 
     @classmethod
+    def check(cls, options: PrefixLmOptions) -> None:
+        source_of(options).fetched(TOKENIZER, code=options.trust_remote_code)
+
+    @classmethod
     def fit_tokenizer(cls, options: PrefixLmOptions, sentences: Iterable[str]) -> Tokenizer:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 

@@ -107,6 +107,10 @@ class Vlm(CausalDecoder):
         return pinned(options, DEFAULT_MODELS[best_device().type])
 
     @classmethod
+    def check(cls, options: VlmOptions) -> None:
+        source_of(options).fetched(TOKENIZER, PROCESSOR, code=options.trust_remote_code)
+
+    @classmethod
     def fit_tokenizer(cls, options: VlmOptions, sentences: Iterable[str]) -> Tokenizer:
         from transformers import AutoModelForImageTextToText as Model
 

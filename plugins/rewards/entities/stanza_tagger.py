@@ -12,6 +12,7 @@ from stanza.resources import common
 
 from storyctl.api import StoryctlError, note
 from storyctl.errors import first_line
+from storyctl.files.downloads import before_downloading
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
 from storyctl_plugins.rewards.overlap import Words
 
@@ -56,6 +57,7 @@ def _pipeline(folder: Path | None, *, download: bool) -> Any:
 
 
 def _downloaded_pipeline() -> Any:
+    before_downloading("stanza's English models")
     if not _answers(
         f"{common.DEFAULT_RESOURCES_URL}/resources_{common.DEFAULT_RESOURCES_VERSION}.json"
     ):

@@ -1,15 +1,14 @@
-"""Checks of the installation. To add one, write a function and list it in `examine`."""
+"""Checks of the installation."""
 
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from storyctl import registry, reporting
-from storyctl.errors import StoryctlError, counted, first_line
+from storyctl import registry
+from storyctl.contracts.reward import RewardContext
+from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files.cache import cache_folder
 from storyctl.scoring.reference.installation import (
     METEOR_JAR,
@@ -20,60 +19,25 @@ from storyctl.scoring.reference.installation import (
 )
 from storyctl.scoring.reference.java import INSTALL_HINT, java_job
 from storyctl.scoring.reference.spice_jar import CORENLP_HINT, corenlp_jars, spice_entry_point
+from storyctl.scoring.reward_mix import choose_rewards
+from storyctl.workflows.doctor.checks import Check
 
 JAVA_TIMEOUT = 15.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Check:
-    """`probe` describes what it found, or raises StoryctlError with the fix as its hint."""
-
-    name: str
-    needed_for: str
-    required: bool
-    probe: Callable[[], str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    name: str
-    needed_for: str
-    required: bool
-    ok: bool
-    detail: str
-    fix: str | None = None
-
-
-def examine(*, corenlp: Path | None = None) -> list[Finding]:
-    """Run every check. Nothing is downloaded, and nothing is left on disk."""
-    spice = partial(_spice, corenlp)
-    checks = [
-        Check(name="device", needed_for="extract, train, sample", required=True, probe=_device),
-        Check(name="cache", needed_for="quick METEOR", required=False, probe=_cache),
-        Check(name="meteor", needed_for="METEOR", required=True, probe=_meteor),
-        Check(name="java", needed_for="SPICE, reference engine", required=False, probe=_java),
-        Check(name="spice", needed_for="SPICE", required=False, probe=spice),
-        Check(name="built-ins", needed_for="every command", required=True, probe=_built_ins),
-        Check(name="plugins", needed_for="their own features", required=False, probe=_plugins),
+def installation_checks(corenlp: Path | None) -> list[Check]:
+    has_relevance = any(entry.name == "relevance" for entry in registry.available("reward"))
+    return [
+        Check("device", "extract, train, sample", _device),
+        Check("cache", "quick METEOR", _cache, required=False),
+        Check("models", "work without a network", _models, required=False),
+        *[Check("tagger", "relevance", _tagger, required=False)] * has_relevance,
+        Check("meteor", "METEOR", _meteor),
+        Check("java", "SPICE, reference engine", _java, required=False),
+        Check("spice", "SPICE", partial(_spice, corenlp), required=False),
+        Check("built-ins", "every command", _built_ins),
+        Check("plugins", "their own features", _plugins, required=False),
     ]
-    findings = []
-    with reporting.progress("Checking", len(checks)) as task:
-        for check in checks:
-            findings.append(_run(check))
-            task.advance()
-    return findings
-
-
-def _run(check: Check) -> Finding:
-    finding = partial(
-        Finding, name=check.name, needed_for=check.needed_for, required=check.required
-    )
-    try:
-        return finding(ok=True, detail=check.probe())
-    except StoryctlError as error:
-        return finding(ok=False, detail=error.message, fix=error.hint)
-    except OSError as error:
-        return finding(ok=False, detail=first_line(error), fix="Check that path's permissions.")
 
 
 def _device() -> str:
@@ -109,6 +73,31 @@ def _cache() -> str:
             hint="Set STORYCTL_CACHE to a folder that you can write to.",
         ) from error
     return str(folder)
+
+
+def _models() -> str:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    weights = (
+        file
+        for pattern in ("*.safetensors", "*.bin")
+        for file in Path(HF_HUB_CACHE).glob(f"models--*/snapshots/*/{pattern}")
+    )
+    folders = {file.parents[2].name for file in weights if file.exists()}
+    names = sorted(name.removeprefix("models--").replace("--", "/") for name in folders)
+    return f"{HF_HUB_CACHE} has the weights of {name_some(names, most=12) or 'no model'}"
+
+
+def _tagger() -> str:
+    [term] = choose_rewards(["relevance"], {"relevance": {"tagger": "stanza"}})
+    try:
+        term.check(RewardContext(stories=()))
+    except StoryctlError as error:
+        raise StoryctlError(
+            f"{error.message} Without them, TextBlob's tagger stands in.",
+            hint="Run `storyctl doctor --download --set rl.rewards=relevance`.",
+        ) from error
+    return str(term.reward.signature()["tagger"])
 
 
 def _meteor() -> str:

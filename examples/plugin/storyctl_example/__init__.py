@@ -1,0 +1,23 @@
+"""The hooks. Every storyctl command imports this module, so it imports nothing heavy."""
+
+from storyctl.api import PluginSpec, hookimpl
+
+
+@hookimpl
+def storyctl_encoders() -> list[PluginSpec]:
+    return [PluginSpec("palette", "The colours of a grid", "storyctl_example.palette:Palette")]
+
+
+@hookimpl
+def storyctl_fusions() -> list[PluginSpec]:
+    return [PluginSpec("dot", "Dot-product attention", "storyctl_example.dot:DotAttention")]
+
+
+@hookimpl
+def storyctl_decoders() -> list[PluginSpec]:
+    return [PluginSpec("gru", "One GRU through the whole story", "storyctl_example.gru:Gru")]
+
+
+@hookimpl
+def storyctl_rewards() -> list[PluginSpec]:
+    return [PluginSpec("variety", "The share of new words", "storyctl_example.variety:Variety")]

@@ -1,0 +1,27 @@
+"""Run with pytest, once the package is installed."""
+
+from PIL import Image
+from storyctl_example.dot import DotAttention
+from storyctl_example.gru import Gru
+from storyctl_example.palette import Palette
+from storyctl_example.variety import Variety
+
+from storyctl.testing import check_decoder, check_encoder, check_fusion, check_reward
+
+
+def test_the_encoder(tmp_path):
+    for colour in ("red", "blue"):
+        Image.new("RGB", (20, 10), colour).save(tmp_path / f"{colour}.png")
+    check_encoder(Palette, sorted(tmp_path.glob("*.png")), side=2)
+
+
+def test_the_fusion():
+    check_fusion(DotAttention)
+
+
+def test_the_decoder():
+    check_decoder(Gru, fusion={"name": "dot"}, hidden=8)
+
+
+def test_the_reward():
+    check_reward(Variety)

@@ -1,0 +1,20 @@
+"""Letting the processes that a launcher started work on one command together."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+
+def shared_by_processes(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        if os.environ.get("WORLD_SIZE", "") in ("", "1"):
+            command(**arguments)
+            return
+        from storyctl.nn.distributed import launched_team
+
+        with launched_team():
+            command(**arguments)
+
+    return run

@@ -1,0 +1,95 @@
+"""A team of the processes that `torchrun` or `accelerate launch` started."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from torch import Tensor, distributed
+
+from storyctl.errors import StoryctlError, first_line
+from storyctl.reporting import note, quietly
+from storyctl.team import Team, Value, working_in
+
+# The others wait while the leader fits a reward's model. The launcher notices a dead process.
+_PATIENCE = timedelta(hours=12)
+
+
+@contextmanager
+def launched_team() -> Iterator[None]:
+    try:
+        state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
+        team = _LaunchedTeam(state)
+    except (RuntimeError, ValueError) as error:
+        raise StoryctlError(
+            f"WORLD_SIZE asks for several processes, and they cannot meet: {first_line(error)}",
+            hint="Start them with torchrun or `accelerate launch`, or unset WORLD_SIZE.",
+        ) from error
+    with working_in(team), nullcontext() if team.is_leader else quietly():
+        note(f"Processes: {team.size}, over {state.backend}.")
+        yield
+        team.wait()
+    state.destroy_process_group()
+
+
+class _LaunchedTeam(Team):
+    """DistributedDataParallel would need every step to be one forward pass on every member.
+
+    Here a step may sample first, come in parts, or leave a member without any story.
+    """
+
+    def __init__(self, state: PartialState) -> None:
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        self._device = state.device
+
+    def gather(self, value: Value) -> list[Value]:
+        values: list[Any] = [None] * self.size
+        with _together():
+            distributed.all_gather_object(values, value)
+        return values
+
+    @torch.no_grad()
+    def add_gradients(self, parameters: Sequence[Tensor]) -> None:
+        counts = torch.tensor([w.grad is not None for w in parameters], device=self._device).int()
+        with _together():
+            distributed.all_reduce(counts)
+            # Adam passes over a weight that has no gradient, but would move one whose is zero.
+            used = [weight for weight, n in zip(parameters, counts.tolist(), strict=True) if n]
+            for weight in used:
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            for flat in _flattened(w.grad for w in used if w.grad is not None):
+                distributed.all_reduce(flat)
+
+    @torch.no_grad()
+    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+        with _together():
+            for flat in _flattened(tensors):
+                distributed.broadcast(flat, 0)
+
+
+def _flattened(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Yield one tensor for all those of a type, and copy back what was done to it."""
+    by_type = defaultdict(list)
+    for tensor in tensors:
+        by_type[tensor.dtype].append(tensor)
+    for group in by_type.values():
+        flat = torch.cat([tensor.flatten() for tensor in group])
+        yield flat
+        for tensor, part in zip(group, flat.split([t.numel() for t in group]), strict=True):
+            tensor.copy_(part.view_as(tensor))
+
+
+@contextmanager
+def _together() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise StoryctlError(
+            "Another process of this job has stopped, or cannot be reached.",
+            hint="Its own message says why. Repeat the command to resume.",
+        ) from error

@@ -1,0 +1,90 @@
+"""The processes that share one command. Unless a launcher started several, a team is one process.
+
+Every member makes the same calls here in the same order. The leader alone prints and writes.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from storyctl.errors import StoryctlError
+
+Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
+
+
+class Team:
+    rank, size = 0, 1
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every member's value, by rank."""
+        return [value]
+
+    def add_gradients(self, parameters: Sequence[Any]) -> None:
+        """Give each parameter the sum of every member's gradient."""
+
+    def copy_from_leader(self, tensors: Iterable[Any]) -> None:
+        """Overwrite these tensors with the leader's."""
+
+    def wait(self) -> None:
+        self.gather(None)
+
+    def leaders(self, value: Value) -> Value:
+        return self.gather(value)[0]
+
+    def share(self, items: Sequence[Value]) -> Sequence[Value]:
+        return items[self.rank :: self.size]
+
+    def share_batches(self, items: Sequence[Value], size: int) -> list[Sequence[Value]]:
+        """Whole batches are dealt out, so each has the mates that it would have in one process."""
+        return [items[start : start + size] for start in self.share(range(0, len(items), size))]
+
+    def require_same(self, value: object, what: str) -> None:
+        values = self.gather(value)
+        if others := [rank for rank, other in enumerate(values) if other != values[0]]:
+            raise StoryctlError(
+                f"Processes 0 and {others[0]} disagree about {what}.",
+                hint="Give every machine the same workspace, cache, packages and command.",
+            )
+
+    @contextmanager
+    def leader_first(self) -> Iterator[None]:
+        """Each member runs the block by itself, the others once the leader has left its files."""
+        if not self.is_leader:
+            self.wait()
+        with working_in(_ALONE):
+            yield
+        if self.is_leader:
+            self.wait()
+
+
+_ALONE = Team()
+_current: ContextVar[Team] = ContextVar("team", default=_ALONE)
+
+
+def current_team() -> Team:
+    return _current.get()
+
+
+@contextmanager
+def working_in(team: Team) -> Iterator[None]:
+    token = _current.set(team)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def leader_only(action: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    @wraps(action)
+    def act(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:
+        if current_team().is_leader:
+            action(*arguments, **keywords)
+
+    return act

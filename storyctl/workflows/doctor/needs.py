@@ -1,0 +1,86 @@
+"""Checks that every model which some settings or a recipe will ask for is at hand."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from storyctl import registry
+from storyctl.config import Config
+from storyctl.contracts.reward import RewardContext
+from storyctl.records import Story
+from storyctl.reporting import quietly
+from storyctl.scoring.reward_mix import choose_rewards
+from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.training.settings import TrainOptions
+from storyctl.workflows.doctor.checks import Check
+from storyctl.workflows.encoding import build_encoder
+from storyctl.workflows.extract import DEFAULT_ENCODER
+from storyctl.workflows.method import DEFAULT_DECODER, choose_method
+from storyctl.workflows.metric_choice import choose_metrics
+from storyctl.workflows.recipe import TableOptions
+
+# A reward may choose its model by whether there are enough stories to fit it on.
+_MANY_STORIES = [Story(id="", sentences=("We left.", "We came back."))] * 100_000
+
+
+def needs_checks(systems: Mapping[str, Config], tables: Sequence[TableOptions]) -> list[Check]:
+    """`systems` holds each one's settings by its name."""
+    checks = list(_encoder_checks(systems))
+    for name, config in systems.items():
+        checks.append(Check(f"system {name}", "train, sample", partial(_system, config)))
+    options = next(iter(systems.values())).section("metric")
+    for name in dict.fromkeys(metric for table in tables for metric in table.metrics):
+        checks.append(Check(f"metric {name}", "its table", partial(_metric, name, options)))
+    return checks
+
+
+def _encoder_checks(systems: Mapping[str, Config]) -> Iterator[Check]:
+    users: dict[str, list[str]] = defaultdict(list)
+    for name, config in systems.items():
+        if registry.load("decoder", config.section("decoder").get("name", DEFAULT_DECODER)).streams:
+            users[json.dumps(config.section("encoder"), sort_keys=True, default=str)].append(name)
+    for settings in users:
+        options = json.loads(settings)
+        name = str(options.pop("name", DEFAULT_ENCODER))
+        probe: Callable[[], str] = partial(_encoder, name, options)
+        yield Check(f"encoder {name}", "extract", probe)
+
+
+def _encoder(name: str, options: Mapping[str, Any]) -> str:
+    record = EncoderRecord.of(name, build_encoder(name, options))
+    return f"{record.description}, fingerprint {record.fingerprint}"
+
+
+def _system(config: Config) -> str:
+    method = choose_method(config, config.options("train", TrainOptions), None)
+    decoder = method.decoder
+    with registry.blamed("decoder", decoder.name):
+        decoder.kind.check(decoder.options)
+    typed = [term.name for term in method.terms] + list(_reranking(config))
+    fitting = RewardContext(stories=_MANY_STORIES, folder=Path())
+    for term in choose_rewards(typed, config.section("reward")):
+        term.check(fitting)
+    with quietly():
+        for term in choose_rewards(typed, config.section("reward")):
+            if getattr(term.reward.options, "model", None) is None:
+                term.check(RewardContext(stories=(), folder=Path()))
+        for select in {stage.select for stage in method.stages.values()} - {"loss", "reward"}:
+            _metric(select, method.metric_options)
+    model = getattr(decoder.options, "model", None)
+    return method.description + (f", on {model}" if model else "")
+
+
+def _reranking(config: Config) -> Sequence[str]:
+    rewards = config.section("search").get("rerank", ())
+    return [rewards] if isinstance(rewards, str) else list(rewards)
+
+
+def _metric(name: str, options: Mapping[str, Any]) -> str:
+    with quietly():
+        metrics = choose_metrics([name], options, defaults=())
+    for chosen in metrics:
+        chosen.metric.check()
+    return "ready"

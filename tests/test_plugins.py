@@ -165,3 +165,30 @@ def test_a_reader_that_crashes_while_detecting_is_passed_over(install, captions,
     install("acme", WORKING)
     outcome = storyctl("extract", "--encoder", "constant")
     assert outcome.status == 0 and "reader x from aaa failed" in outcome.stderr
+
+
+@pytest.fixture
+def forget_files():
+    yield
+    registry.use_files(())
+    registry.discover.cache_clear()
+
+
+def test_a_plugin_can_be_one_file_under_any_name(captions, storyctl, forget_files, monkeypatch):
+    Path("random.py").write_text(WORKING.replace('"acme:', '"random:'))
+    command = ("extract", "--encoder", "constant", "--json")
+    assert storyctl("--plugin", "random.py", *command).json["encoded"] == 1
+    assert hasattr(sys.modules["random"], "shuffle")
+    assert "storyctl --plugin FILE" in storyctl("score", "x", "--metric", "absent").stderr
+    assert storyctl(*command).status == 1
+    monkeypatch.setenv("STORYCTL_PLUGINS", "random.py")
+    registry.discover.cache_clear()
+    assert storyctl(*command).json["reused"] == 1
+
+
+def test_an_absent_or_broken_file_is_named(storyctl, forget_files):
+    outcome = storyctl("--plugin", "absent.py", "plugins")
+    assert outcome.status == 1 and "no Python file at absent.py" in outcome.stderr
+    Path("broken.py").write_text("def")
+    [entry] = listed(storyctl("--plugin", "broken.py", "plugins", "--json"), "broken.py")
+    assert "SyntaxError" in entry["error"]

@@ -45,6 +45,8 @@ def _sentences(decoder: Vlm, inputs: Any, options: SearchOptions) -> list[str]:
 
     def end_at_the_full_stop(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         for row, written in enumerate(tokens[:, start:].tolist()):
+            if len(written) + 1 < options.min_length:
+                scores[row, sorted(tokenizer.closers)] = -torch.inf
             is_whole = len(written) >= options.min_length and tokenizer.closes(written)
             scores[row, tokenizer.end] = 1e4 if is_whole else -torch.inf
         return scores

@@ -156,7 +156,7 @@ def test_an_unknown_name_lists_the_choices_and_the_broken_suspects(install, capt
     install("faulty", "import a_missing_package")
     install("acme", WORKING)
     outcome = storyctl("extract", "--encoder", "x")
-    assert outcome.status == 1 and "backbone, arel" in outcome.stderr
+    assert outcome.status == 1 and "Installed: backbone, " in outcome.stderr
     assert "may belong to faulty" in outcome.stderr
 
 

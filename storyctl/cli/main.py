@@ -67,7 +67,8 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # POT would otherwise import torch, only to see whether it is there.
     os.environ.setdefault("POT_BACKEND_DISABLE_PYTORCH", "1")
-    sys.exit(run(sys.argv[1:]))
+    # torchrun needs a `--` before our flags, or it takes `--run` for one of its own.
+    sys.exit(run(sys.argv[2 if sys.argv[1:2] == ["--"] else 1 :]))
 
 
 def run(arguments: list[str]) -> int:

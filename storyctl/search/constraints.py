@@ -19,7 +19,7 @@ class Constraints:
 
     def apply(self, log_probs: Tensor, hypotheses: Sequence[Hypothesis]) -> None:
         """Set what is forbidden to -inf in `log_probs` [N, V]. Some token always remains."""
-        end = self._tokenizer.end
+        end, least = self._tokenizer.end, self._options.min_length
         rows: list[int] = []
         tokens: list[int] = []
         ending = []
@@ -36,6 +36,9 @@ class Constraints:
                 continue
             if not self._may_end(hypothesis.current):
                 banned.add(end)
+            if self._options.whole_sentences and len(hypothesis.current) + 1 < least:
+                # A mark here could not end the sentence, so a second one would begin.
+                banned |= self._tokenizer.closers
             rows += [row] * len(banned)
             tokens += banned
         if self._options.reuse_penalty:

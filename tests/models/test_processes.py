@@ -34,7 +34,8 @@ def free_port():
 
 def torchrun(command, environment=ON_CPU):
     launcher = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port"
-    arguments = [sys.executable, *launcher.split(), free_port(), "-m", "storyctl", *command.split()]
+    arguments = [sys.executable, *launcher.split(), free_port(), "-m", "storyctl", "--"]
+    arguments += command.split()
     done = subprocess.run(
         arguments, env=os.environ | environment, capture_output=True, text=True, timeout=600
     )
@@ -114,6 +115,7 @@ def test_rl_on_two_processes_follows_one(trained, storyctl):
 def test_rl_resumes_exactly_after_a_signal_to_one_process_and_the_death_of_another(workspace):
     # AREL has dropout, batch norm, and a reward that takes turns with the decoder.
     flags = "train --decoder arel --set mle.steps=5 --set rl.steps=40 --set rl.turn=3 "
+    flags += "--set rl.validate_every=1000 "
     flags += "--set rl.select=loss --set rl.max_length=9 --set rl.guard=false "
     flags += "--set rl.patience=99 --set search.max_length=8 --set train.checkpoint_seconds=0"
     last = checkpoint("broken", "rl")

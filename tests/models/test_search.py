@@ -87,6 +87,17 @@ def test_blocking_holds_across_sentences(method, order):
     assert [most_repeats(story) for story in blocked] == [1, 1]
 
 
+def test_the_reuse_penalty_turns_a_sentence_from_earlier_ones_words():
+    decoder, settings = Fixed({"a": 0.6, "b": 0.3, "c": 0.1}), {"method": "greedy", "max_length": 2}
+    assert list(write(decoder, [3], reuse_penalty=1, **settings)[0]) == ["a a", "b b", "a a"]
+
+
+def test_a_whole_sentence_has_its_only_mark_at_its_end():
+    decoder = Fixed({".": 0.6, "a": 0.1}, end=0.3)
+    settings = {"method": "greedy", "min_length": 4, "soft_length": 0, "whole_sentences": True}
+    assert list(write(decoder, [1], **settings)[0]) == ["a a a ."]
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_sentence_ends_when_every_word_is_blocked(method):
     [story] = write(Fixed({"a": 0.6, "b": 0.4}), [2], method=method, block_ngrams=1)

@@ -16,15 +16,21 @@ _NOT_PROSE = re.compile(r"[\x00-\x1f*#`]")
 
 
 class Pieces(Tokenizer):
-    """`gap` is what the model expects before a sentence's first word. `size` counts its logits."""
+    """`gap` is what the model expects before a sentence's first word. `size` counts its logits.
 
-    def __init__(self, inner: Any, *, end: int, size: int, gap: str, max_tokens: int) -> None:
+    Tokens that hold any of the characters in `unwritten` are banned.
+    """
+
+    def __init__(
+        self, inner: Any, *, end: int, size: int, gap: str, max_tokens: int, unwritten: str = ""
+    ) -> None:
         self.inner, self._gap, self._max_tokens = inner, gap, max_tokens
         self.start, self.end, self.size = end, end, size
         known = min(size, len(inner))
         texts = inner.batch_decode([[token] for token in range(known)])
         specials = {n for n, token in inner.added_tokens_decoder.items() if token.special}
         unfit = {token for token, text in enumerate(texts) if _NOT_PROSE.search(text)}
+        unfit |= {token for token, text in enumerate(texts) if not set(unwritten).isdisjoint(text)}
         self.banned = frozenset(t for t in (*specials, *unfit, *range(known, size)) if t < size)
         self.closers = frozenset(t for t, text in enumerate(texts) if text.endswith(_LAST_MARKS))
 

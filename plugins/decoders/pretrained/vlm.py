@@ -87,7 +87,7 @@ class Vlm(CausalDecoder):
         "rl": {"batch_size": 2, "clip": 1, "min_length": 3, "soft_length": 0, "max_length": 40},
         "search": {
             "method": "greedy",
-            "min_length": 3,
+            "min_length": 7,
             "soft_length": 0,
             "whole_sentences": True,
             "distinct_sentences": True,
@@ -124,6 +124,8 @@ class Vlm(CausalDecoder):
                 size=config.get_text_config().vocab_size,
                 gap=chat.gap,
                 max_tokens=options.max_tokens,
+                # Inside a quotation no full stop ends the sentence, and a model runs on and on.
+                unwritten='"“”',
             )
 
     def __init__(self, options: VlmOptions, context: DecoderContext) -> None:

@@ -1,0 +1,89 @@
+"""What earlier releases stored must open, whole."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+
+from models.toys import log_events
+from storyctl.api import Photo, Story
+from storyctl.nn.photo_cache import PhotoCache
+from storyctl.storage.features import FeatureStore
+from storyctl.study.ratings import read_ratings
+from storyctl_plugins.rewards.entities.nouns import Nouns
+
+FROZEN = Path(__file__).parent / "frozen"
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, own_cache, storyctl):
+    shutil.copytree(FROZEN / "v1", tmp_path, dirs_exist_ok=True)
+
+
+def test_every_format_in_the_source_has_a_sample():
+    root = Path(__file__).parents[1]
+    source = (
+        f.read_text("utf-8") for p in ("storyctl", "plugins") for f in (root / p).rglob("*.py")
+    )
+    pattern = r'(?:FORMAT\b.* = |"format": )"(storyctl-[\w-]+)"'
+    formats = {name for text in source for name in re.findall(pattern, text)}
+    stored = b"".join(file.read_bytes() for file in FROZEN.rglob("*") if file.is_file())
+    assert len(formats) > 10 and [name for name in formats if name.encode() not in stored] == []
+
+
+def test_features_keep_their_values_and_masks():
+    [path] = Path("features").glob("bottom-up-*")
+    store = FeatureStore(path)
+    places = [store.locate(Photo(name)) for name in ("red.png", "blue.png")]
+    found = store.read(places, ["visual"])["visual"]
+    assert found.mask.tolist() == [[True, False, False], [True, True, True]]
+    assert np.array_equal(found.values[:, 0], [[3, 0, 0, 0], [0, 0, 3, 0]])
+
+
+@pytest.mark.parametrize("run", ["manager-worker", "arel", "hsrl", "hierarchical", "prefix-lm"])
+def test_a_run_writes_the_stories_that_it_wrote(storyctl, hub_model, run):
+    if run == "prefix-lm":
+        hub_model("distilbert/distilgpt2")
+    stored = json.loads(Path("runs", run, "preds.json").read_text())
+    written = storyctl("sample", "--run", run, "--split", "val", "--json").json
+    assert (written["stories"], written["references"]) == (stored["stories"], stored["references"])
+
+
+def test_a_run_resumes_with_its_optimiser_and_log(storyctl):
+    before = log_events("runs/manager-worker")
+    sizes = "--set decoder.hidden=8 --set decoder.embedding=4 --set mle.steps=60 --set rl.steps=3"
+    outcome = storyctl("train", "--run", "runs/manager-worker", "--reward", "cider", *sizes.split())
+    assert outcome.status == 0 and "Resuming from step 2" in outcome.stderr
+    after = log_events("runs/manager-worker")
+    assert after[: len(before) - 1] == before[:-1] and after[-1]["step"] == 3
+    with safe_open("runs/manager-worker/checkpoints/rl-last.safetensors", "np") as file:
+        assert file.get_tensor("optimizer.0.step") == 3
+
+
+def test_predictions_and_a_fitted_model_give_the_same_scores(storyctl):
+    flags = "--metric coherence,cider --protocol vist-sequence --json "
+    flags += "--set metric.coherence.model=rewards/coherence"
+    scores = storyctl("score", "runs/arel/preds.json", *flags.split()).json["scores"]
+    assert scores == pytest.approx({"coherence": 38.5714, "cider": 799.3034}, abs=1e-3)
+
+
+def test_a_studys_key_answers_and_ratings_are_read(storyctl):
+    results = storyctl("study", "report", "answers", "--json").json["results"]
+    assert [(row["judgements"], row["scores"]["loss"]) for row in results] == [(4, 100)] * 3
+    rated = {(r.system, r.story.id): r.ratings for r in read_ratings(Path("ratings.jsonl"))}
+    assert len(rated) == 4 and rated["human", "16"]["coherence"] == [100, 100]
+
+
+def test_the_cache_is_still_used():
+    photo = Photo("red", Path("data/red.png"))
+    assert PhotoCache({"model": "frozen"}).get(photo).tolist() == [0, 1, 2]
+
+    class Absent:
+        identity = "textblob-0.20.1"
+
+    sentences = ("a red rose grew here .", "the grass was long .", "we swam in the sea .")
+    assert Nouns(Absent, [Story(id="", sentences=sentences)], ()).of(sentences[2]) == ("sea",)

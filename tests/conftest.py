@@ -68,6 +68,13 @@ def tiny_clip(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_berts(tmp_path_factory):
+    from pretrained.tiny_models import save_tiny_berts
+
+    return save_tiny_berts(tmp_path_factory.mktemp("berts"))
+
+
+@pytest.fixture(scope="session")
 def browser():
     """The Chromium on PATH, or at STORYCTL_TEST_BROWSER, headless."""
     from playwright.sync_api import sync_playwright

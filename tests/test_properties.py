@@ -118,7 +118,9 @@ def scored(corpus, order):
 def test_scores_are_bounded_and_ignore_the_order_of_items(corpus, random):
     order = list(range(len(corpus)))
     scores = scored(corpus, order).scores
-    assert all(0 <= value <= (1000 if n == "cider" else 100) + 1e-6 for n, value in scores.items())
+    for name, value in scores.items():
+        # CIDEr is undefined where all items have the same references.
+        assert 0 <= (value or 0) <= 1000.001 if name == "cider" else 0 <= value <= 100.001
     assert scored(corpus, random.sample(order, len(order))).scores == scores
 
 

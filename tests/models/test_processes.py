@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from models.toys import log_events
+from models.toys import free_port, log_events
 from storyctl.api import Photo
 from storyctl.files.atomic import sole_writer
 from storyctl.storage.features import FeatureStore
@@ -24,12 +23,6 @@ from storyctl.training.checkpoints import read_checkpoint
 
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 PLAIN = "--set decoder.dropout=0 --set mle.rate=2e-3 --set search.max_length=8"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
 
 
 def torchrun(command, environment=ON_CPU):

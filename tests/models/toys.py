@@ -1,6 +1,7 @@
 """A toy dataset and toy plugins, small enough to train in a test."""
 
 import json
+import socket
 from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
@@ -63,6 +64,12 @@ def write_workspace(folder, *, splits=("train", "train", "train", "val", "test")
     ]
     (folder / "data" / "stories.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
     (folder / "storyctl.toml").write_text(SETTINGS)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
 
 
 def log_events(run, kind=None):

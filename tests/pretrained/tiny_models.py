@@ -14,6 +14,7 @@ _CHAT = (
     "{% endfor %}<end_of_utterance>\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
+TOPICS = ("lake boat fish swim", "cake party candle gift")
 
 
 def tiny_tokenizer(**extra):
@@ -102,4 +103,26 @@ def save_tiny_clip(folder):
     transformers.SiglipModel(config).save_pretrained(folder)
     transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_tiny_berts(folder):
+    """Two random BERTs over the topics' words: `headed` has a next-sentence head, `bare` none."""
+    words = f"[PAD] [UNK] [CLS] [SEP] [MASK] the . {' '.join(TOPICS)}".split()
+    tokenizer = transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)})
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        initializer_range=0.2,
+        hidden_dropout_prob=0,
+        attention_probs_dropout_prob=0,
+    )
+    kinds = {"headed": transformers.BertForNextSentencePrediction, "bare": transformers.BertModel}
+    for name, kind in kinds.items():
+        torch.manual_seed(0)
+        kind(config).save_pretrained(folder / name)
+        tokenizer.save_pretrained(folder / name)
     return folder

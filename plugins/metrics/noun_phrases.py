@@ -46,4 +46,6 @@ def read_concreteness(path: Path) -> dict[str, float]:
         if len(cells) <= max(word, rating) or (value := cell_number(cells[rating])) is None:
             raise StoryctlError(f"{path}, line {line}: there is no rating.", hint="Write a number.")
         found[cells[word].strip().lower()] = value
+    if not any(found):
+        raise StoryctlError(f"{path} rates no words.", hint="Give a word and its rating a line.")
     return found

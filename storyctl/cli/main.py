@@ -1,5 +1,6 @@
 """The `storyctl` command. Command modules import their workflows late, to keep `--help` quick."""
 
+import io
 import os
 import signal
 import sys
@@ -67,6 +68,9 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # POT would otherwise import torch, only to see whether it is there.
     os.environ.setdefault("POT_BACKEND_DISABLE_PYTORCH", "1")
+    # A cluster's ASCII locale must not cost a result its printing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # torchrun needs a `--` before our flags, or it takes `--run` for one of its own.
     sys.exit(run(sys.argv[2 if sys.argv[1:2] == ["--"] else 1 :]))
 

@@ -14,6 +14,7 @@ from storyctl.reporting import note
 
 _DELIMITERS = "\t,;|"
 _ROWS_SEARCHED_FOR_HEADER = 20
+_NUMBER = re.compile(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
@@ -56,7 +57,7 @@ def parse_table(text: str, path: Path, *, is_header: Callable[[list[str]], bool]
 def cell_number(cell: str) -> float | None:
     """A rating as a spreadsheet writes it, with a decimal point or a decimal comma."""
     text = cell.strip().replace("\u2212", "-").replace(",", ".")
-    return float(text) if re.fullmatch(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)", text) else None
+    return float(text) if _NUMBER.fullmatch(text) else None
 
 
 def _filled(lines: list[str]) -> Iterator[tuple[int, str]]:

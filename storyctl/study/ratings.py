@@ -7,7 +7,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from storyctl.errors import StoryctlError, counted
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.columns import find_columns, names_an_id, plain_name
 from storyctl.files.fields import Fields
 from storyctl.files.story_formats import JsonLines, read_document
@@ -61,19 +61,34 @@ def read_ratings(path: Path) -> list[Rated]:
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
     document = read_document(path)
     if isinstance(document, Table):
-        return table_records(document, path, "predictions")
+        return iter(_without_remarks(list(table_records(document, path, "predictions")), path))
     if isinstance(document, JsonLines):
         return ((f"{path}, line {number}", record) for number, record in document.lines)
     records = document if isinstance(document, list) else [document]
     return ((f"{path}, record {number}", record) for number, record in enumerate(records, start=1))
 
 
+def _without_remarks(rows: list[tuple[str, Any]], path: Path) -> list[tuple[str, Any]]:
+    """A column without any number is no aspect."""
+    aspects = dict.fromkeys(name for _, row in rows for name in _aspects(row))
+    remarks = [
+        name for name in aspects if all(cell_number(row.get(name, "")) is None for _, row in rows)
+    ]
+    if remarks:
+        note(f"{path}: passed over {name_some(remarks)}, for holding no number.")
+    return [(place, {k: v for k, v in row.items() if k not in remarks}) for place, row in rows]
+
+
+def _aspects(record: dict[str, Any]) -> list[str]:
+    columns = find_columns(tuple(record), "predictions")
+    taken = (*columns.texts, columns.photos)
+    rest = (name for name in record if name not in taken and not names_an_id(name))
+    return [name for name in rest if plain_name(name) not in _NOT_RATINGS]
+
+
 def _ratings(fields: Fields, record: dict[str, Any]) -> Iterator[tuple[str, float]]:
     if (listed := fields.get("ratings")) is None:
-        columns = find_columns(tuple(record), "predictions")
-        taken = (*columns.texts, columns.photos)
-        rest = (k for k in record if k not in taken and not names_an_id(k))
-        listed = {name: record[name] for name in rest if plain_name(name) not in _NOT_RATINGS}
+        listed = {name: record[name] for name in _aspects(record)}
     for rater in listed if isinstance(listed, list) else [listed]:
         for aspect, given in (rater if isinstance(rater, dict) else {"rating": rater}).items():
             if given is None or (isinstance(given, str) and not given.strip()):

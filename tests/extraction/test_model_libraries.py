@@ -39,8 +39,8 @@ def photo(photos):
 def encode(photo, **options):
     """The features, the pixels that they came from, and the encoder."""
     encoder = build_encoder("backbone", {key: str(value) for key, value in options.items()})
-    pixels = encoder.load(photo)
-    return encoder.encode([pixels])["visual"].values[0, 0], pixels, encoder
+    square = encoder.load(photo)
+    return encoder.encode([square])["visual"].values[0, 0], square.pixels, encoder
 
 
 def save_timm(folder, **stated):

@@ -87,7 +87,15 @@ def test_the_checkpoint_is_saved_before_a_validation_that_crashes(workspace, sto
     assert whole == broken
 
 
-def test_ctrl_c_finishes_the_step_and_saves_it(workspace, storyctl, monkeypatch):
+@pytest.fixture
+def heeding_ctrl_c():
+    """A shell's background jobs start with it ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_finishes_the_step_and_saves_it(workspace, storyctl, monkeypatch, heeding_ctrl_c):
     storyctl("train", "--run", "whole", "--steps", 9)
     step, calls = Stepper.step, []
 

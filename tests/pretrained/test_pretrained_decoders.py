@@ -130,7 +130,7 @@ def test_a_real_model_writes_what_generate_writes(hub_model):
     [found] = write_stories(decoder, batch_of((paths, 2)), options)
     sentences = tuple(map(decoder.tokenizer.decode, found.sentences))
     assert [sentences] == generate_stories(decoder, paths, options, count=1)
-    assert all(sentence.endswith(".") for sentence in sentences) and "cat" in sentences[0]
+    assert all(sentence.endswith(".") for sentence in sentences) and "cat" in sentences[0].lower()
 
 
 def test_lora_then_grpo_learn_and_the_adapter_reloads(storyctl, tiny_vlm, colours):

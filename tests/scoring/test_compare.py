@@ -226,7 +226,7 @@ def test_different_references_are_refused(storyctl, albums, tmp_path, refusal):
     ("flags", "message"),
     [
         ((), "nothing to compare with"),
-        (("--control", "random"), "fixed, shuffled, human, all"),
+        (("--control", "random"), "fixed, shuffled, human, references, all"),
         (("--test", "t"), "randomisation, bootstrap"),
         (("--correction", "fdr"), "holm, holm-all, none"),
         (("--resamples", 10**9), "100 to 200,000"),

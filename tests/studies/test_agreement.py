@@ -60,12 +60,13 @@ def test_a_mix_sums_standard_scores(storyctl, rated):
 
 def test_a_table_with_a_row_a_rater_gives_the_same(storyctl, rated):
     rows = (
-        f"{record['system']};{record['id']};{record['story']};r{n};{rating['good']},0;{rating['odd']}"
+        f"{record['system']};{record['id']};{record['story']};r{n};{rating['good']},0;"
+        f"{rating['odd']:.6E};fine"
         for record in rated
         for n, rating in enumerate(record["ratings"])
     )
     Path("ratings.csv").write_text(
-        "\r\n".join(["System;Story ID;Story;Rater;Good;Odd", *rows]), "utf-16"
+        "\r\n".join(["System;Story ID;Story;Rater;Good;Odd;Remarks", *rows]), "utf-16"
     )
     flags = ["--metric", "length"]
     assert agreement(storyctl, "ratings.csv", *flags) == agreement(

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from accelerate import PartialState
+from accelerate.utils import parse_flag_from_env
 from torch import Tensor, distributed
 
 from storyctl.errors import StoryctlError, first_line
@@ -20,6 +21,12 @@ _PATIENCE = timedelta(hours=12)
 
 @contextmanager
 def launched_team() -> Iterator[None]:
+    for sharder in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):
+        if parse_flag_from_env(f"ACCELERATE_USE_{sharder}"):
+            raise StoryctlError(
+                f"accelerate is set to use {sharder}, and storyctl does not split a model.",
+                hint="Launch with --multi_gpu, or with torchrun.",
+            )
     try:
         state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
         team = _LaunchedTeam(state)

@@ -161,6 +161,25 @@ def test_a_second_job_is_refused_on_every_process(workspace):
     assert "Another storyctl process" in leader and "Traceback" not in leader + other
 
 
+def test_a_recipe_fits_coherence_once_and_prints_its_table_once(workspace, tiny_berts, own_cache):
+    Path("recipe.toml").write_text(
+        f"[reward.coherence]\nmodel = '{tiny_berts / 'headed'}'\nfit = 'always'\n"
+        "[search]\nmax_length = 6\n[rl]\nmax_length = 6\n[systems.mle]\n"
+        "[systems.grpo]\nfrom = 'mle'\nrl = { rewards = 'coherence', objective = 'grpo' }\n"
+        "[[tables]]\nprotocol = 'vist-album'\nmetrics = 'bleu-1,coherence'\n"
+    )
+    stdout, stderr = finished("experiment recipe.toml --steps 2 --json")
+    assert stderr.count("Coherence: fitting") == 1
+    assert [row["name"] for row in json.loads(stdout)["tables"][0]["systems"]] == ["mle", "grpo"]
+
+
+def test_a_launcher_that_would_split_the_model_is_refused(storyctl, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    outcome = storyctl("train")
+    assert outcome.status == 1 and "does not split a model" in outcome.stderr
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 def test_two_gpus_learn_the_weights_of_one(workspace):
     flags = f"train --steps 10 {PLAIN} --set train.precision=fp32"

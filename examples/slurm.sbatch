@@ -18,7 +18,7 @@ first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 launch() {
     srun torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${SLURM_GPUS_PER_NODE:-gpu}" \
         --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "$first:${PORT:-29500}" \
-        -m storyctl -- "$@"
+        --shutdown-timeout 100 -m storyctl -- "$@"
 }
 
 launch extract

@@ -29,7 +29,7 @@ def installation_checks(corenlp: Path | None) -> list[Check]:
     has_relevance = any(entry.name == "relevance" for entry in registry.available("reward"))
     return [
         Check("device", "extract, train, sample", _device),
-        Check("cache", "quick METEOR", _cache, required=False),
+        Check("cache", "quick repeats", _cache, required=False),
         Check("models", "work without a network", _models, required=False),
         *[Check("tagger", "relevance", _tagger, required=False)] * has_relevance,
         Check("meteor", "METEOR", _meteor),

@@ -98,7 +98,9 @@ def _draw(axes: Any, photo: Photo, boxes: NDArray[Any], weights: NDArray[Any]) -
         }
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, **style))
         label = {"facecolor": colour, "edgecolor": "none", "pad": 1}
-        axes.text(left, top, f"{weights[region]:.0%}", fontsize=8, va="top", bbox=label)
+        # Above the box where there is room, since a small box would vanish under its label.
+        side = "bottom" if top > image.height / 20 else "top"
+        axes.text(left, top, f"{weights[region]:.0%}", fontsize=8, va=side, bbox=label)
 
 
 def _file_name(story: str, taken: set[str]) -> str:

@@ -22,8 +22,12 @@ from safetensors.numpy import load_file
 from storyctl.api import Photo
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.predictions import Predictions
+from storyctl.training.checkpoints import read_checkpoint
 
-PHOTOS = 800
+PHOTOS = 1000
+_START_UP_SECONDS = 8
+# Some of each phase must be left for the last kill.
+_SHARE_OF_WORK = 0.8
 _EXTRACT = "extract --encoder grid --backbone resnet50"
 _TRAIN = (
     "train --run run --reward cider --reward expressiveness --set mle.steps=300 --set rl.steps=100 "
@@ -52,8 +56,8 @@ def main() -> None:
         write_linked_photos(Path("data"), PHOTOS)
         moments = random.Random(given.seed)
         for phase, count in plan.items():
-            for _ in range(count):
-                _kill(phase, moments, seconds[phase] / count)
+            for number in range(count):
+                _kill(phase, number, moments, seconds[phase] / count * _SHARE_OF_WORK)
             if phase != "mle":
                 _timed(_PHASES[phase][0])
         found = _results()
@@ -82,20 +86,27 @@ def _timed(command: str) -> dict[str, float]:
     return {phase: end - start for (phase, start), end in zip(starts.items(), ends, strict=True)}
 
 
-def _kill(phase: str, moments: random.Random, span: float) -> None:
+def _kill(phase: str, number: int, moments: random.Random, span: float) -> None:
     command, words = _PHASES[phase]
-    from_start = moments.random() < 0.25
+    from_start, shards = number % 4 == 3, _shards()
     with _start(command) as process:
         if not from_start:
             next(line for line in process.stderr or () if line.startswith(words))
-        time.sleep(delay := moments.uniform(0, 8 if from_start else span))
+        # Otherwise every kill might come before the first shard, and none would test resuming.
+        while phase == "extract" and number % 2 == 0 and _shards() == shards:
+            time.sleep(0.01)
+        time.sleep(delay := moments.uniform(0, _START_UP_SECONDS if from_start else span))
         if process.poll() is not None:
             sys.exit(f"{phase} ended before it could be killed, with status {process.returncode}.")
         process.kill()
-    steps = [f.name for f in Path().glob("run/checkpoints/*-last*")]
-    stored = len(list(Path().glob("features/*/shards/[!.]*")))
-    print(f"Killed {phase} {delay:.1f} s into its {'process' if from_start else 'work'}", end="")
-    print(f" ({stored} shards, {len(steps)} stages begun).", flush=True)
+    files = sorted(Path().glob("run/checkpoints/[!.]*-last.*"))
+    saved = [f"{_shards()} shards", *(f"{f.stem} at step {read_checkpoint(f).step}" for f in files)]
+    saved += ["a half-written file" for _ in Path().rglob(".*.tmp")]
+    print(f"Killed {phase} after {delay:.1f} s, leaving {', '.join(saved)}.", flush=True)
+
+
+def _shards() -> int:
+    return len(list(Path().glob("features/*/shards/[!.]*")))
 
 
 def _results() -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, 
 
 _SCALE = 2.5
 # The mean score of VIST's human phrases: the paper's figure, and the one in docs/story-metrics.md.
-_THRESHOLDS = {"openai/clip-vit-base-patch32": 0.616, SIGLIP: 0.2}
+_THRESHOLDS = {"openai/clip-vit-base-patch32": 0.616, SIGLIP: 0.150}
 
 
 class PhraseGroundingOptions(Options):

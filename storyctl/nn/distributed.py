@@ -7,6 +7,10 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+
+# This module keeps the process group that exists when it is first imported, as an optimiser would
+# do later. That group's threads would then outlive Python, and now and then abort it at exit.
+import torch.distributed.nn
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 from torch import Tensor, distributed
@@ -35,10 +39,16 @@ def launched_team() -> Iterator[None]:
             f"WORLD_SIZE asks for several processes, and they cannot meet: {first_line(error)}",
             hint="Start them with torchrun or `accelerate launch`, or unset WORLD_SIZE.",
         ) from error
-    with working_in(team), nullcontext() if team.is_leader else quietly():
-        note(f"Processes: {team.size}, over {state.backend}.")
-        yield
-        team.wait()
+    try:
+        with working_in(team), nullcontext() if team.is_leader else quietly():
+            note(f"Processes: {team.size}, over {state.backend}.")
+            yield
+            team.wait()
+    except BaseException:
+        # NCCL would wait here for members that are still at work.
+        if state.backend == "gloo":
+            state.destroy_process_group()
+        raise
     state.destroy_process_group()
 
 

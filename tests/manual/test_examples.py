@@ -40,7 +40,7 @@ def test_links_lead_somewhere(page):
     broken = []
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
-        text = target.read_text("utf-8") if target.is_file() else ""
+        text = target.read_text("utf-8") if target.is_file() and target.suffix == ".md" else ""
         titles = (re.sub(r"[^\w -]", "", title) for title in re.findall(r"^#+ (.*)", text, re.M))
         anchors = {"", *(title.lower().replace(" ", "-") for title in titles)}
         if not target.exists() or anchor not in anchors:

@@ -31,14 +31,14 @@ class Constraints:
                 )
             if self._options.block_doubles:
                 banned.update(hypothesis.current[-1:])
+            if self._options.whole_sentences and len(hypothesis.current) + 1 < least:
+                # A mark here could not end the sentence, so a second one would begin.
+                banned |= self._tokenizer.closers
             if self.must_end(hypothesis.current) or len(banned) >= self._words:
                 ending.append(row)
                 continue
             if not self._may_end(hypothesis.current):
                 banned.add(end)
-            if self._options.whole_sentences and len(hypothesis.current) + 1 < least:
-                # A mark here could not end the sentence, so a second one would begin.
-                banned |= self._tokenizer.closers
             rows += [row] * len(banned)
             tokens += banned
         if self._options.reuse_penalty:

@@ -92,6 +92,11 @@ def test_the_reuse_penalty_turns_a_sentence_from_earlier_ones_words():
     assert list(write(decoder, [3], reuse_penalty=1, **settings)[0]) == ["a a", "b b", "a a"]
 
 
+def test_a_whole_sentence_ends_when_only_an_early_mark_is_left():
+    settings = {"method": "greedy", "min_length": 4, "block_ngrams": 1, "whole_sentences": True}
+    assert write(Fixed({".": 0.6, "a": 0.1}, end=0.3), [1], **settings) == [["a"]]
+
+
 def test_a_whole_sentence_has_its_only_mark_at_its_end():
     decoder = Fixed({".": 0.6, "a": 0.1}, end=0.3)
     settings = {"method": "greedy", "min_length": 4, "soft_length": 0, "whole_sentences": True}

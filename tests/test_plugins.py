@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from manual.pages import ROOT, code_blocks
 from storyctl import registry
 
 HOOK = """
@@ -157,7 +158,8 @@ def test_an_unknown_name_lists_the_choices_and_the_broken_suspects(install, capt
     install("acme", WORKING)
     outcome = storyctl("extract", "--encoder", "x")
     assert outcome.status == 1 and "Installed: backbone, " in outcome.stderr
-    assert "may belong to faulty" in outcome.stderr
+    assert all(entry.name in outcome.stderr for entry in registry.available("encoder"))
+    assert "arel" in outcome.stderr and "may belong to faulty" in outcome.stderr
 
 
 def test_a_reader_that_crashes_while_detecting_is_passed_over(install, captions, storyctl):
@@ -184,6 +186,15 @@ def test_a_plugin_can_be_one_file_under_any_name(captions, storyctl, forget_file
     monkeypatch.setenv("STORYCTL_PLUGINS", "random.py")
     registry.discover.cache_clear()
     assert storyctl(*command).json["reused"] == 1
+
+
+def test_the_tutorials_plugin_works_as_written(storyctl, forget_files):
+    [code] = code_blocks(ROOT / "docs" / "plugins.md", "python")
+    Path("brevity.py").write_text(code)
+    Path("texts.json").write_text('{"1": "we left . we came home very late ."}')
+    command = "--plugin brevity.py score texts.json --references texts.json --metric brevity --json"
+    outcome = storyctl(*command.split(), "--set", "metric.brevity.most=3")
+    assert outcome.json["scores"] == {"brevity": 50}
 
 
 def test_an_absent_or_broken_file_is_named(storyctl, forget_files):

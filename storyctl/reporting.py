@@ -5,9 +5,10 @@ logger and progress is dropped.
 """
 
 import logging
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
+
+from storyctl.scoped import holding
 
 _logger = logging.getLogger("storyctl")
 
@@ -44,13 +45,8 @@ _LOGGING = Reporter()
 _current: ContextVar[Reporter] = ContextVar("reporter", default=_LOGGING)
 
 
-@contextmanager
-def reporting_to(reporter: Reporter) -> Iterator[None]:
-    token = _current.set(reporter)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def reporting_to(reporter: Reporter) -> AbstractContextManager[None]:
+    return holding(_current, reporter)
 
 
 def quietly() -> AbstractContextManager[None]:

@@ -4,12 +4,13 @@ Every member makes the same calls here in the same order. The leader alone print
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from storyctl.errors import StoryctlError
+from storyctl.scoped import holding
 
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")
@@ -72,13 +73,8 @@ def current_team() -> Team:
     return _current.get()
 
 
-@contextmanager
-def working_in(team: Team) -> Iterator[None]:
-    token = _current.set(team)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def working_in(team: Team) -> AbstractContextManager[None]:
+    return holding(_current, team)
 
 
 def leader_only(action: Callable[Arguments, None]) -> Callable[Arguments, None]:

@@ -1,21 +1,16 @@
 """A switch that lets `doctor` find out what a machine without a network would have."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from storyctl.errors import StoryctlError
+from storyctl.scoped import holding
 
 _allowed = ContextVar("downloads", default=True)
 
 
-@contextmanager
-def downloads_allowed(allowed: bool) -> Iterator[None]:
-    token = _allowed.set(allowed)
-    try:
-        yield
-    finally:
-        _allowed.reset(token)
+def downloads_allowed(allowed: bool) -> AbstractContextManager[None]:
+    return holding(_allowed, allowed)
 
 
 def before_downloading(name: str) -> None:

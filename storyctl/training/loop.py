@@ -56,7 +56,7 @@ class StageLoop:
         self._schedule = Schedule(rate=stage.options.rate)
         self._best: Checkpoint | None = None
         self._recent = Means()
-        self._saved_at, self._saved_step = time.monotonic(), 0
+        self._saved_at = time.monotonic()
 
     def run(self) -> StageRecord:
         """Train until a limit or until patience runs out, and leave the best weights loaded."""
@@ -128,13 +128,14 @@ class StageLoop:
                 self._recent = Means()
             is_stale = time.monotonic() - self._saved_at >= self._checkpoint_seconds
             must_stop = any(self._team.gather(interrupted.is_set()))
-            if self._validation_is_due() or is_stale or must_stop:
+            saves = self._validation_is_due() or is_stale or must_stop
+            if saves:
                 self._save_last()
             if must_stop:
                 # A launcher ends the leader as soon as any other process has left.
                 self._team.wait()
         if must_stop or interrupted.is_set():
-            if self._saved_step != self._step:
+            if not saves:
                 self._save_last()
             note(f"Stopped and saved at step {self._step}. Repeat the command to resume.")
             raise KeyboardInterrupt
@@ -214,7 +215,7 @@ class StageLoop:
             log_size=self._log.size,
         )
         save_checkpoint(self._last_file, checkpoint, self._stage.objective, self._stepper.optimizer)
-        self._saved_at, self._saved_step = time.monotonic(), self._step
+        self._saved_at = time.monotonic()
 
     def _resume(self) -> None:
         last = load_checkpoint(self._last_file, self._stage.objective, self._stepper.optimizer)

@@ -12,7 +12,7 @@ from storyctl.scoring.tokenizers.abbreviations import is_abbreviation
 _CLOSING = re.compile(r"""[.!?。！？]["'”’)]*$""")
 _LAST_MARKS = tuple(".!?。！？\"'”’)")
 # Line breaks and Markdown have no place in a sentence.
-_NOT_PROSE = re.compile(r"[\x00-\x1f*#`]")
+_NOT_PROSE = r"\x00-\x1f*#`"
 
 
 class Pieces(Tokenizer):
@@ -29,8 +29,8 @@ class Pieces(Tokenizer):
         known = min(size, len(inner))
         texts = inner.batch_decode([[token] for token in range(known)])
         specials = {n for n, token in inner.added_tokens_decoder.items() if token.special}
-        unfit = {token for token, text in enumerate(texts) if _NOT_PROSE.search(text)}
-        unfit |= {token for token, text in enumerate(texts) if not set(unwritten).isdisjoint(text)}
+        unwanted = re.compile(f"[{_NOT_PROSE}{re.escape(unwritten)}]")
+        unfit = {token for token, text in enumerate(texts) if unwanted.search(text)}
         self.banned = frozenset(t for t in (*specials, *unfit, *range(known, size)) if t < size)
         self.closers = frozenset(t for t, text in enumerate(texts) if text.endswith(_LAST_MARKS))
 

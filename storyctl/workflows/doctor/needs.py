@@ -1,8 +1,6 @@
 """Checks that every model which some settings or a recipe will ask for is at hand."""
 
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +26,7 @@ _MANY_STORIES = [Story(id="", sentences=("We left.", "We came back."))] * 100_00
 
 def needs_checks(systems: Mapping[str, Config], tables: Sequence[TableOptions]) -> list[Check]:
     """`systems` holds each one's settings by its name."""
-    checks = list(_encoder_checks(systems))
+    checks = list(_encoder_checks(systems.values()))
     for name, config in systems.items():
         checks.append(Check(f"system {name}", "train, sample", partial(_system, config)))
     options = next(iter(systems.values())).section("metric")
@@ -37,16 +35,15 @@ def needs_checks(systems: Mapping[str, Config], tables: Sequence[TableOptions]) 
     return checks
 
 
-def _encoder_checks(systems: Mapping[str, Config]) -> Iterator[Check]:
-    users: dict[str, list[str]] = defaultdict(list)
-    for name, config in systems.items():
-        if registry.load("decoder", config.section("decoder").get("name", DEFAULT_DECODER)).streams:
-            users[json.dumps(config.section("encoder"), sort_keys=True, default=str)].append(name)
-    for settings in users:
-        options = json.loads(settings)
+def _encoder_checks(systems: Iterable[Config]) -> Iterator[Check]:
+    distinct: list[dict[str, Any]] = []
+    for config in systems:
+        decoder = registry.load("decoder", config.section("decoder").get("name", DEFAULT_DECODER))
+        if decoder.streams and (options := config.section("encoder")) not in distinct:
+            distinct.append(options)
+    for options in distinct:
         name = str(options.pop("name", DEFAULT_ENCODER))
-        probe: Callable[[], str] = partial(_encoder, name, options)
-        yield Check(f"encoder {name}", "extract", probe)
+        yield Check(f"encoder {name}", "extract", partial(_encoder, name, options))
 
 
 def _encoder(name: str, options: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from storyctl.contracts.corpus import Corpus
-    from storyctl.contracts.encoder import BOXES, Encoder, Features, StreamShape
+    from storyctl.contracts.encoder import BOXES, DESCRIPTIONS, Encoder, Features, StreamShape
     from storyctl.contracts.metric import Metric, UndefinedScoreError
     from storyctl.contracts.reader import Reader
     from storyctl.contracts.reward import (
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from storyctl.nn.learned_reward import LearnedReward
     from storyctl.nn.policy import PLAIN, Policy
     from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
-    from storyctl.options import Options
+    from storyctl.options import Options, added_option
     from storyctl.records import Photo, Story
     from storyctl.reporting import note, progress, warn
     from storyctl.workflows.compare import compare
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BadPhotoError": "errors",
     "BOXES": "contracts.encoder",
+    "DESCRIPTIONS": "contracts.encoder",
     "Batch": "nn.batch",
     "CombinedReward": "contracts.reward",
     "Corpus": "contracts.corpus",
@@ -70,6 +71,7 @@ _HOMES = {
     "UndefinedScoreError": "contracts.metric",
     "Vocabulary": "nn.vocabulary",
     "VocabularyOptions": "nn.vocabulary",
+    "added_option": "options",
     "compare": "workflows.compare",
     "hookimpl": "hookspecs",
     "note": "reporting",
@@ -81,6 +83,7 @@ _HOMES = {
 
 __all__ = [
     "BOXES",
+    "DESCRIPTIONS",
     "PLAIN",
     "BadPhotoError",
     "Batch",
@@ -115,6 +118,7 @@ __all__ = [
     "UndefinedScoreError",
     "Vocabulary",
     "VocabularyOptions",
+    "added_option",
     "compare",
     "hookimpl",
     "note",

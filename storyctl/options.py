@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from storyctl.errors import StoryctlError
 
@@ -23,6 +23,16 @@ def _listed(value: Any) -> Any:
 
 LISTED = BeforeValidator(_listed)
 """Lets `--set KEY=a,b` stand for a list."""
+
+
+def added_option(default: Any, **limits: Any) -> Any:
+    """A pydantic `Field` for an option that is added after a release.
+
+    A run's folder and its system id are hashes of its settings. At its default this option is left
+    out of them, so that earlier commands still find their runs. The default must therefore keep
+    the earlier behaviour.
+    """
+    return Field(default, exclude_if=lambda value: value == default, **limits)
 
 
 class Plugin:

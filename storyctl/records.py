@@ -7,10 +7,14 @@ from pathlib import Path
 
 @dataclass(frozen=True, slots=True)
 class Photo:
-    """`id` is the photo's name within its dataset. `path` is None when no file is known."""
+    """A photo. `id` is its name within its dataset, and `description` says what it shows.
+
+    `path` is None when no file is known.
+    """
 
     id: str
     path: Path | None = None
+    description: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -22,6 +22,11 @@ def storyctl_decoders() -> list[PluginSpec]:
             f"{__name__}.pretrained.vlm:Vlm",
         ),
         PluginSpec(
+            "narrator",
+            "A causal language model with LoRA, which reads the photos' descriptions",
+            f"{__name__}.pretrained.narrator:Narrator",
+        ),
+        PluginSpec(
             "prefix-lm",
             "Stored features, through a small network, into a pretrained language model",
             f"{__name__}.pretrained.prefix_lm:PrefixLm",

@@ -14,6 +14,11 @@ _ENCODERS = (
         "A detector's regions with visual and language features; a substitute for DenseCap",
         "regions.detected:RegionsEncoder",
     ),
+    (
+        "descriptions",
+        "One language vector a photo, from its description; needs no pixels",
+        "descriptions:DescriptionsEncoder",
+    ),
     ("arel", "Imports AREL's .npy features, one file a photo", "arel:ArelImporter"),
     ("densecap", "Imports DenseCap's HDF5 and results.json", "regions.densecap:DenseCapImporter"),
     ("bottom-up", "Imports bottom-up TSV or NPZ features", "regions.bottom_up:BottomUpImporter"),

@@ -10,8 +10,8 @@ from storyctl.api import Corpus, Metric, Options, StoryctlError, note
 from storyctl.errors import first_line
 from storyctl.files.models import TOKENIZER, WEIGHTS, find_model
 from storyctl.files.word_vectors import WordVectors, find_word_vectors
+from storyctl.scoring.tokenizers.stop_words import STOP_WORDS
 from storyctl.storage.stamps import stamp_of
-from storyctl_plugins.metrics.stop_words import STOP_WORDS
 from storyctl_plugins.rewards.overlap import words_of
 
 

@@ -14,6 +14,9 @@ from storyctl.records import Photo
 BOXES = "boxes"
 """The stream of regions' corners: left, top, right, bottom, as shares of the longer side."""
 
+DESCRIPTIONS = "descriptions"
+"""The stream of a decoder that reads text. It is no tensor: see each photo's `description`."""
+
 
 @dataclass(frozen=True)
 class StreamShape:
@@ -39,6 +42,9 @@ class Encoder(Plugin, ABC):
 
     imported: ClassVar[bool] = False
     """True for features that another tool made: their recipe is unknown and no photo is read."""
+
+    reads_descriptions: ClassVar[bool] = False
+    """True if `load` reads `Photo.description`, which a describer then writes where it lacks."""
 
     batch_size: int = 16
     """Photos in one call of `encode`."""

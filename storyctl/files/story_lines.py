@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +41,25 @@ def _story(fields: Fields, photo: Callable[[str], Photo]) -> Story:
             f"but {counted(len(sentences), 'sentence')}.",
             hint="A story has one sentence a photo; a paragraph has exactly one photo.",
         )
+    photos = (photo(posixpath.normpath(name.strip().replace("\\", "/"))) for name in names)
     split = fields.optional_id("split")
     return Story(
         id=story_id,
         album=fields.optional_id("album"),
         split=canonical_split(split) if split else None,
-        photos=tuple(photo(posixpath.normpath(name.strip().replace("\\", "/"))) for name in names),
+        photos=described(tuple(photos), fields),
         sentences=tuple(sentences),
     )
+
+
+def described(photos: tuple[Photo, ...], fields: Fields) -> tuple[Photo, ...]:
+    """The photos with the record's `descriptions`. A blank or null one counts as not given."""
+    texts = fields.get("descriptions")
+    if not texts or not photos:
+        return photos
+    texts = [texts] if isinstance(texts, str) else texts
+    is_texts = isinstance(texts, list) and all(isinstance(text, str | None) for text in texts)
+    if not is_texts or len(texts) != len(photos):
+        raise fields.fault("descriptions", f"a list of {counted(len(photos), 'text')}, one a photo")
+    pairs = zip(photos, texts, strict=True)
+    return tuple(replace(photo, description=(text or "").strip() or None) for photo, text in pairs)

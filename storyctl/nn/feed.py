@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from storyctl.contracts.encoder import Features
+from storyctl.contracts.encoder import DESCRIPTIONS, Features
 from storyctl.files.photos import faults_of
 from storyctl.nn.batch import Batch, distinct_photos
 from storyctl.records import Photo, Story
@@ -29,6 +29,10 @@ class Feed:
         self._unencoded |= set(photos) - bad.keys()
         return bad
 
+    def add_described(self, photos: Iterable[Photo]) -> None:
+        """For a decoder that reads descriptions itself."""
+        self._unencoded |= {photo for photo in photos if photo.description}
+
     def add(self, store: FeatureStore, photos: Iterable[Photo]) -> list[Photo]:
         """Take from `store` the photos that it has, and return the others."""
         absent = []
@@ -42,7 +46,7 @@ class Feed:
     def batch(
         self, stories: Sequence[Story], streams: Sequence[str], device: torch.device
     ) -> Batch:
-        if not streams:
+        if not (streams := [name for name in streams if name != DESCRIPTIONS]):
             return Batch.of(stories, {}, device)
         places = [self._places[photo] for photo in distinct_photos(stories)]
         slots: dict[FeatureStore, list[int]] = defaultdict(list)

@@ -1,14 +1,19 @@
 """Which tokens may come next. Every way of searching obeys the same rules."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain
 
 import torch
 from torch import Tensor
 
 from storyctl.contracts.tokenizer import Tokenizer
+from storyctl.scoring.tokenizers.stop_words import STOP_WORDS
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
+
+# Counted over a long album, the penalty would drive out `the` and `we`, and grammar with them.
+_REMEMBERED_SENTENCES = 5
 
 
 class Constraints:
@@ -16,6 +21,7 @@ class Constraints:
         self._tokenizer, self._options = tokenizer, options
         self._never = torch.tensor(sorted(tokenizer.banned - {tokenizer.end}), dtype=torch.long)
         self._words = tokenizer.size - len(self._never) - 1
+        self._penalty = cache(self._penalty_for)
 
     def apply(self, log_probs: Tensor, hypotheses: Sequence[Hypothesis]) -> None:
         """Set what is forbidden to -inf in `log_probs` [N, V]. Some token always remains."""
@@ -45,6 +51,8 @@ class Constraints:
             for row, hypothesis in enumerate(hypotheses):
                 used = set(chain.from_iterable(hypothesis.sentences)) - self._tokenizer.closers
                 log_probs[row, list(used)] -= self._options.reuse_penalty
+        if self._options.frequency_penalty:
+            self._penalise_repeats(log_probs, hypotheses)
         log_probs[:, self._never] = -torch.inf
         log_probs[rows, tokens] = -torch.inf
         if ending:
@@ -52,6 +60,25 @@ class Constraints:
             kept = log_probs[ending, end].clamp(min=-1e4)
             log_probs[ending] = -torch.inf
             log_probs[ending, end] = kept
+
+    def _penalise_repeats(self, log_probs: Tensor, hypotheses: Sequence[Hypothesis]) -> None:
+        uses = [
+            (row, token)
+            for row, hypothesis in enumerate(hypotheses)
+            for token in chain(*hypothesis.sentences[-_REMEMBERED_SENTENCES:], hypothesis.current)
+        ]
+        if uses:
+            places = torch.tensor(uses, device=log_probs.device).unbind(dim=1)
+            penalties = log_probs.new_tensor([-self._penalty(token) for _, token in uses])
+            log_probs.index_put_(places, penalties, accumulate=True)
+
+    def _penalty_for(self, token: int) -> float:
+        if token in self._tokenizer.closers:
+            return 0.0
+        word = self._tokenizer.decode([token]).strip().lower()
+        is_minor = word in STOP_WORDS or not word.isalnum()
+        share = self._options.function_word_share if is_minor else 1
+        return share * self._options.frequency_penalty
 
     def _may_end(self, sentence: tuple[int, ...]) -> bool:
         if self._options.whole_sentences and not (sentence and self._tokenizer.closes(sentence)):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from storyctl.errors import StoryctlError
-from storyctl.options import LISTED, Options, parse_options
+from storyctl.options import LISTED, Options, added_option, parse_options
 
 SELECTION_KEYS = frozenset({"samples", "rerank", "rerank_by"})
 """The settings that only `sample` acts on."""
@@ -22,7 +22,8 @@ class SearchOptions(Options):
     `sentences` is a paragraph's count, or where it comes from: the decoder's `stop` head or the
     `reference`, either way up to `max_sentences`. The rewards in `rerank` choose among `samples`,
     after each sentence or after the whole story. `reuse_penalty` is taken off the log-probability
-    of each token that an earlier sentence has.
+    of each token that an earlier sentence has. `frequency_penalty` is taken off for each earlier
+    use in the story, and `function_word_share` of it for words such as `the` and for marks.
     """
 
     method: Literal["beam", "greedy", "sample"] = "beam"
@@ -38,6 +39,8 @@ class SearchOptions(Options):
     block_ngrams: int = Field(0, ge=0)
     block_doubles: bool = False
     reuse_penalty: float = Field(0.0, ge=0)
+    frequency_penalty: float = added_option(0.0, ge=0)
+    function_word_share: float = added_option(0.25, ge=0, le=1)
     whole_sentences: bool = False
     distinct_sentences: bool = False
     samples: int | None = Field(None, ge=1, le=1000)

@@ -4,13 +4,13 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from storyctl.contracts.encoder import Encoder, StreamShape
+from storyctl.contracts.encoder import DESCRIPTIONS, Encoder, StreamShape
 from storyctl.files.atomic import publishing
 
 _FILES_FOLDER = "encoder"
@@ -22,6 +22,7 @@ class EncoderRecord(BaseModel):
     name: str
     fingerprint: str
     imported: bool
+    reads_descriptions: bool = False
     recipe: dict[str, Any]
     streams: dict[str, StreamShape]
     options: dict[str, Any]
@@ -35,6 +36,7 @@ class EncoderRecord(BaseModel):
             name=name,
             fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:12],
             imported=encoder.imported,
+            reads_descriptions=encoder.reads_descriptions,
             recipe=recipe,
             streams=dict(encoder.streams),
             options=encoder.pinned_options().model_dump(mode="json"),
@@ -45,11 +47,32 @@ class EncoderRecord(BaseModel):
         )
 
     @classmethod
-    def none(cls) -> Self:
-        """For a decoder that reads photos itself."""
+    def none(cls, *, reads_descriptions: bool = False) -> Self:
+        """For a decoder that reads photos, or their descriptions, itself."""
         return cls(
-            name="none", fingerprint="none", imported=False, recipe={}, streams={}, options={}
+            name="none",
+            fingerprint="none",
+            imported=False,
+            reads_descriptions=reads_descriptions,
+            recipe={},
+            streams={},
+            options={},
         )
+
+    @property
+    def offered(self) -> dict[str, StreamShape]:
+        """The streams that a decoder may ask for. Descriptions stand in for appearance."""
+        if self.reads_descriptions and "language" in self.streams:
+            return {"visual": self.streams["language"]} | self.streams
+        return self.streams
+
+    def stored_name(self, stream: str) -> str:
+        return stream if stream in self.streams else "language"
+
+    def lacking(self, streams: Iterable[str]) -> list[str]:
+        """Those of a decoder's streams that these features cannot give."""
+        text = [DESCRIPTIONS] * self.reads_descriptions
+        return [stream for stream in streams if stream not in (*self.offered, *text)]
 
     @property
     def description(self) -> str:

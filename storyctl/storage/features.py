@@ -15,7 +15,7 @@ from storyctl.records import Photo, natural_key
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.manifest import Manifest
 from storyctl.storage.shards import Shard, ShardIndex, write_shard
-from storyctl.storage.stamps import Stamp
+from storyctl.storage.stamps import Stamp, stamp_of_text
 from storyctl.team import current_team, leader_only
 
 FEATURES_FOLDER = Path("features")
@@ -77,11 +77,14 @@ class FeatureStore:
         locations = self._locations.get(photo.id)
         if not locations:
             return None
+        if self.encoder.reads_descriptions:
+            wanted = stamp_of_text(photo.description)
+            return next((at for at in locations if self._stamp_at(at) == wanted), None)
         if photo.path is None or self.encoder.imported:
             return locations[-1]
         try:
             for location in reversed(locations):
-                stamp = self._shards[location.shard].index.stamps[location.row]
+                stamp = self._stamp_at(location)
                 if stamp is None or stamp.matches(photo.path):
                     return location
         except OSError:
@@ -95,13 +98,13 @@ class FeatureStore:
             slots[location.shard].append(slot)
         found = {}
         for name in streams:
-            shape = self.encoder.streams[name]
+            shape, stored = self.encoder.offered[name], self.encoder.stored_name(name)
             values = np.empty((len(locations), shape.regions, shape.width), np.float16)
             mask = np.empty((len(locations), shape.regions), np.bool_)
             for number, chosen in slots.items():
                 rows = [locations[slot].row for slot in chosen]
-                values[chosen] = self._shards[number].values(name, rows)
-                mask[chosen] = self._shards[number].mask(name, rows)
+                values[chosen] = self._shards[number].values(stored, rows)
+                mask[chosen] = self._shards[number].mask(stored, rows)
             found[name] = Features(values, mask)
         return found
 
@@ -116,6 +119,9 @@ class FeatureStore:
         write_shard(folder, ShardIndex(ids=list(ids), stamps=list(stamps)), streams)
         shards.append(Shard(folder, self.encoder.streams))
         _add_locations(locations, len(shards) - 1, ids)
+
+    def _stamp_at(self, location: Location) -> Stamp | None:
+        return self._shards[location.shard].index.stamps[location.row]
 
     @cached_property
     def _shards(self) -> list[Shard]:

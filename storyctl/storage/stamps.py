@@ -27,6 +27,11 @@ def stamp_of(path: Path | None) -> Stamp | None:
     return Stamp(status.st_size, status.st_mtime_ns, _digest(path, status.st_size))
 
 
+def stamp_of_text(text: str | None) -> Stamp:
+    content = (text or "").encode(errors="replace")
+    return Stamp(len(content), 0, hashlib.sha256(content).hexdigest()[:16])
+
+
 def _digest(path: Path, size: int) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

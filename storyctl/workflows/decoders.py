@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from storyctl import registry
-from storyctl.contracts.encoder import StreamShape
+from storyctl.contracts.encoder import DESCRIPTIONS, StreamShape
 from storyctl.contracts.tokenizer import Tokenizer
 from storyctl.errors import StoryctlError
 from storyctl.nn.decoder import Decoder, DecoderContext
@@ -69,13 +69,18 @@ class DecoderChoice:
         return self.fusion.streams_from(encoder.streams) if self.fusion else self.kind.streams
 
     def can_read(self, encoder: EncoderRecord) -> bool:
-        return set(self.streams_from(encoder)) <= encoder.streams.keys()
+        return not encoder.lacking(self.streams_from(encoder))
+
+    def own_input(self) -> EncoderRecord | None:
+        """The record of a decoder that needs no store, since it reads photos or text itself."""
+        record = EncoderRecord.none(reads_descriptions=DESCRIPTIONS in self.kind.streams)
+        return record if self.can_read(record) else None
 
     def build(self, tokenizer: Tokenizer, encoder: EncoderRecord, source: Path) -> Decoder[Any]:
         """`source` is the store or the run that `encoder` describes."""
         self.require(self.streams_from(encoder), encoder, source)
         fusion = partial(self.fusion.build, encoder.streams) if self.fusion else None
-        context = DecoderContext(tokenizer=tokenizer, streams=encoder.streams, fusion=fusion)
+        context = DecoderContext(tokenizer=tokenizer, streams=encoder.offered, fusion=fusion)
         with registry.blamed("decoder", self.name):
             decoder = self.kind(self.options, context)
         # A class that chooses its streams by its options says which only once it is built.
@@ -83,7 +88,7 @@ class DecoderChoice:
         return decoder
 
     def require(self, streams: Sequence[str], encoder: EncoderRecord, source: Path) -> None:
-        if missing := [stream for stream in streams if stream not in encoder.streams]:
+        if missing := encoder.lacking(streams):
             other = ", or change fusion.streams" if self.fusion else ""
             raise StoryctlError(
                 f"The decoder {self.name} needs {', '.join(missing)} features, and {source} has "

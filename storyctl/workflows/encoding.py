@@ -17,7 +17,7 @@ from storyctl.options import parse_options
 from storyctl.records import Photo
 from storyctl.reporting import progress
 from storyctl.storage.features import FeatureStore
-from storyctl.storage.stamps import Stamp, stamp_of
+from storyctl.storage.stamps import Stamp, stamp_of, stamp_of_text
 
 _SHARD_BYTES = 16 * 2**20
 _SHARD_SECONDS = 20
@@ -77,6 +77,8 @@ def _load_ahead(
     """Yield each photo with its future, in order, keeping a bounded number in flight."""
 
     def load(photo: Photo) -> _Loaded:
+        if encoder.reads_descriptions:
+            return encoder.load(photo), stamp_of_text(photo.description)
         return encoder.load(photo), None if encoder.imported else stamp_of(photo.path)
 
     threads = min(_MOST_THREADS, _usable_cores())

@@ -56,7 +56,7 @@ def extract(config: Config) -> Extraction:
         reused = len(photos) - len(missing)
         if reused and missing:
             note(f"Resuming: {reused:,} of {counted(len(photos), 'photo')} are already stored.")
-        if reused and not record.imported:
+        if reused and not (record.imported or record.reads_descriptions):
             _warn_of_unverified(photos, set(missing))
         reasons = _encode_shares(store, encoder, missing, reused)
         bad_photos = _with_their_stories(reasons, dataset)

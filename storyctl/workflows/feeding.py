@@ -21,6 +21,10 @@ def feed_of(
 ) -> Iterator[tuple[Feed, dict[Photo, str]]]:
     """Stored features where there are some, and the run's own encoder for the rest."""
     feed = Feed()
+    if run and run.manifest.encoder.reads_descriptions and not run.manifest.encoder.streams:
+        feed.add_described(photos)
+        yield feed, {}
+        return
     if run is None or not run.manifest.encoder.streams:
         yield feed, feed.add_files(photos)
         return

@@ -44,7 +44,7 @@ class StageMaker:
         if isinstance(rl, RlOptions) and rl.baseline == "critic":
             require_states(self._decoder)
         for term in self._terms:
-            if isinstance(term.reward, LearnedReward) and not self._decoder.streams:
+            if isinstance(term.reward, LearnedReward) and self._plan.store is None:
                 raise StoryctlError(
                     f"The reward {term.name} reads stored features, and this decoder has none.",
                     hint="Choose another reward.",
@@ -114,7 +114,7 @@ class StageMaker:
         set_seed(self._plan.options.seed % 2**32)
         for term in self._terms:
             if isinstance(term.reward, LearnedReward):
-                term.reward.build(self._decoder, self._plan.manifest.encoder.streams)
+                term.reward.build(self._decoder, self._plan.manifest.encoder.offered)
             choices = {key: str(value) for key, value in term.reward.signature().items()}
             team.require_same(choices, f"the reward {term.name}")
             before = run.manifest.rewards.get(term.name, choices)

@@ -45,8 +45,8 @@ def plan_training(config: Config) -> TrainPlan:
     parent = Run.open(options.warm_start) if options.warm_start else None
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
     method = choose_method(config, options, parent)
-    reads_photos = method.decoder.can_read(EncoderRecord.none())
-    stores = [] if reads_photos else candidate_stores(options.features, parent or begun)
+    own_input = method.decoder.own_input()
+    stores = [] if own_input else candidate_stores(options.features, parent or begun)
     stores = [store for store in stores if method.decoder.can_read(store.encoder)] or stores
 
     data_options = config.options("data", DataOptions)
@@ -58,8 +58,10 @@ def plan_training(config: Config) -> TrainPlan:
     dataset = with_hold_out(dataset, data)
     training, validation = dataset.split(data.train_split), dataset.split(data.validation_split)
     photos = list(dict.fromkeys(p for story in training + validation for p in story.photos))
-    store, feed, encoder = None, Feed(), EncoderRecord.none()
-    if reads_photos:
+    store, feed, encoder = None, Feed(), own_input or EncoderRecord.none()
+    if own_input and own_input.reads_descriptions:
+        feed.add_described(photos)
+    elif own_input:
         for photo, reason in feed.add_files(photos).items():
             warn(f"Bad photo {photo.path or photo.id}: {reason}.")
     else:
@@ -72,7 +74,7 @@ def plan_training(config: Config) -> TrainPlan:
 
     method = method.fitted_to(len(training), options.steps, is_warm=parent is not None)
     settings = {
-        "data": _digest([_texts(training), _texts(measurable)]),
+        "data": _digest([_texts(training, encoder), _texts(measurable, encoder)]),
         "features": encoder.fingerprint,
         "train": {"precision": options.precision, "from": _weights_digest(parent)},
         **method.settings(options.steps),
@@ -163,7 +165,9 @@ def _shortened(
     return cut(training), cut(validation)
 
 
-def _texts(stories: list[Story]) -> list[Any]:
+def _texts(stories: list[Story], encoder: EncoderRecord) -> list[Any]:
+    if encoder.reads_descriptions:
+        return [(s.photo_ids, s.sentences, [p.description for p in s.photos]) for s in stories]
     return [(story.photo_ids, story.sentences) for story in stories]
 
 

@@ -1,4 +1,4 @@
-"""What `vlm` and `prefix-lm` share: a story is one sequence of cues and sentences.
+"""What the pretrained decoders share: a story is one sequence of cues and sentences.
 
 A cue shows the model a photo and asks for the next sentence. A sentence's end token is predicted
 but never read, since the next cue says what follows it.
@@ -22,20 +22,37 @@ from .language_model import LanguageModel, Layers
 Turn = Literal["story", "next-photo", "paragraph", "next-sentence"]
 
 
+class Cue(NamedTuple):
+    """The request for sentence `place` of a story, whose `photos` are rows of the batch's."""
+
+    photos: tuple[int, ...]
+    place: int
+
+    @property
+    def photo(self) -> int:
+        return self.photos[self.place]
+
+    @property
+    def turn(self) -> Turn:
+        if len(self.photos) > 1 and len(set(self.photos)) == 1:
+            return "next-sentence" if self.place else "paragraph"
+        return "next-photo" if self.place else "story"
+
+
 class Cues(NamedTuple):
-    """`embed` gives the cue [T, D] for a row of the batch's photos. T may be 0 within a story.
+    """A batch's cues. `embed` gives one as embeddings [T, D], and T may be 0 within a story.
 
     `guides` [P, D] are added to the states that predict each photo's words.
     """
 
-    embed: Callable[[int, Turn], Tensor]
+    embed: Callable[[Cue], Tensor]
     guides: Tensor | None = None
 
 
 class _Row(NamedTuple):
     """`read` names all that the row has read, so that equal rows can share work."""
 
-    turns: Sequence[tuple[int, Turn]]
+    turns: Sequence[Cue]
     read: tuple[Hashable, ...] = ()
 
 
@@ -70,9 +87,9 @@ class CausalDecoder(Decoder[CausalState]):
         cues, sequences, table = self.cues(batch), [], []
         for row, (turns, story) in enumerate(zip(_turns(batch), sentences, strict=True)):
             parts: list[Tensor] = []
-            for (photo, turn), sentence in zip(turns, story, strict=False):
-                parts.append(cues.embed(photo, turn))
-                last = sum(map(len, parts)) - 1
+            for cue, sentence in zip(turns, story, strict=False):
+                parts.append(cues.embed(cue))
+                last, photo = sum(map(len, parts)) - 1, cue.photo
                 table += [(row, last + n, n, token, photo) for n, token in enumerate(sentence)]
                 parts.append(self.model.embed(sentence[:-1]))
             sequences.append(torch.cat(parts))
@@ -117,7 +134,7 @@ class CausalDecoder(Decoder[CausalState]):
         guided = state.last
         if state.cues.guides is not None:
             guided = (
-                guided + state.cues.guides[[row.turns[state.position][0] for row in state.rows]]
+                guided + state.cues.guides[[row.turns[state.position].photo for row in state.rows]]
             )
         return self.model.logits(guided), state
 
@@ -140,7 +157,7 @@ class CausalDecoder(Decoder[CausalState]):
         )
 
     def _cued(self, state: CausalState) -> CausalState:
-        cues = [state.cues.embed(*row.turns[state.position]) for row in state.rows]
+        cues = [state.cues.embed(row.turns[state.position]) for row in state.rows]
         lengths = torch.tensor([len(cue) for cue in cues], device=state.seen.device)
         if not lengths.any():
             return state
@@ -169,14 +186,6 @@ class CausalDecoder(Decoder[CausalState]):
         )
 
 
-def _turns(batch: Batch) -> list[list[tuple[int, Turn]]]:
-    found: list[list[tuple[int, Turn]]] = []
-    for photos, count in zip(
-        batch.photo_rows.tolist(), batch.mask.sum(dim=1).tolist(), strict=True
-    ):
-        first, *others = photos[:count]
-        if set(others) == {first}:
-            found.append([(first, "paragraph"), *((photo, "next-sentence") for photo in others)])
-        else:
-            found.append([(first, "story"), *((photo, "next-photo") for photo in others)])
-    return found
+def _turns(batch: Batch) -> list[list[Cue]]:
+    stories = zip(batch.photo_rows.tolist(), batch.mask.sum(dim=1).tolist(), strict=True)
+    return [[Cue(tuple(rows[:count]), n) for n in range(count)] for rows, count in stories]

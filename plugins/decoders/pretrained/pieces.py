@@ -8,6 +8,7 @@ from typing import Any
 from storyctl.api import Tokenizer
 from storyctl.scoring.preparation import tidy
 from storyctl.scoring.tokenizers.abbreviations import is_abbreviation
+from storyctl.scoring.tokenizers.prose import as_prose
 
 _CLOSING = re.compile(r"""[.!?。！？]["'”’)]*$""")
 _LAST_MARKS = tuple(".!?。！？\"'”’)")
@@ -18,19 +19,34 @@ _NOT_PROSE = r"\x00-\x1f*#`"
 class Pieces(Tokenizer):
     """`gap` is what the model expects before a sentence's first word. `size` counts its logits.
 
-    Tokens that hold any of the characters in `unwritten` are banned.
+    Tokens that hold any of the characters in `unwritten` are banned, and so are those that spell
+    one of `banned_words`. With `prose`, sentences in VIST's token form are encoded as prose.
     """
 
     def __init__(
-        self, inner: Any, *, end: int, size: int, gap: str, max_tokens: int, unwritten: str = ""
+        self,
+        inner: Any,
+        *,
+        end: int,
+        size: int,
+        gap: str,
+        max_tokens: int,
+        unwritten: str = "",
+        banned_words: Sequence[str] = (),
+        prose: bool = False,
     ) -> None:
-        self.inner, self._gap, self._max_tokens = inner, gap, max_tokens
+        self.inner, self._gap, self._max_tokens, self._prose = inner, gap, max_tokens, prose
         self.start, self.end, self.size = end, end, size
         known = min(size, len(inner))
         texts = inner.batch_decode([[token] for token in range(known)])
         specials = {n for n, token in inner.added_tokens_decoder.items() if token.special}
         unwanted = re.compile(f"[{_NOT_PROSE}{re.escape(unwritten)}]")
-        unfit = {token for token, text in enumerate(texts) if unwanted.search(text)}
+        words = set(map(str.lower, banned_words))
+        unfit = {
+            token
+            for token, text in enumerate(texts)
+            if unwanted.search(text) or text.strip().lower() in words
+        }
         self.banned = frozenset(t for t in (*specials, *unfit, *range(known, size)) if t < size)
         self.closers = frozenset(t for t, text in enumerate(texts) if text.endswith(_LAST_MARKS))
 
@@ -46,7 +62,7 @@ class Pieces(Tokenizer):
         return not (is_abbreviation(last) or re.fullmatch(r"\D?\d{1,3}\.|.*\.\.\.", last))
 
     def encode(self, sentence: str) -> list[int]:
-        text = self._gap + tidy(sentence)
+        text = self._gap + (as_prose(tidy(sentence)) if self._prose else tidy(sentence))
         tokens = self.inner.encode(text, add_special_tokens=False, split_special_tokens=True)
         return list(tokens[: self._max_tokens])
 

@@ -8,24 +8,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from storyctl.api import Batch, DecoderContext, Tokenizer, note
+from storyctl.api import Batch, DecoderContext, Tokenizer
 from storyctl.files.models import TOKENIZER
-from storyctl.nn.pretrained import load_frozen
 
-from .causal import CausalDecoder, Cues, Turn
-from .language_model import LanguageModel
-from .model_choice import (
-    PretrainedOptions,
-    loading_decoder,
-    pinned,
-    require_usable,
-    source_of,
-    weights_type,
-)
+from .causal import CausalDecoder, Cue, Cues
+from .model_choice import PretrainedOptions, pinned, source_of, weights_type
 from .pieces import Pieces
+from .text_model import PROBE, load_text_model, text_tokenizer
 
 DEFAULT_MODEL = "openai-community/gpt2"
-_ROLE = "a causal language model"
 _BATCHES_FOR_STATISTICS = 32
 # A guide moves every logit at once, so at full size it would learn faster than all the rest.
 _GUIDE_SCALE = 0.25
@@ -64,39 +55,17 @@ class PrefixLm(CausalDecoder):
 
     @classmethod
     def fit_tokenizer(cls, options: PrefixLmOptions, sentences: Iterable[str]) -> Tokenizer:
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-
-        source, trust = source_of(options), options.trust_remote_code
-        with loading_decoder(source, _ROLE):
-            config = require_usable(source, AutoModelForCausalLM, trust_remote_code=trust)
-            inner = AutoTokenizer.from_pretrained(
-                source.fetched(TOKENIZER), trust_remote_code=trust
-            )
-            if inner.eos_token_id is None:
-                raise ValueError("its tokenizer has no end token")
-        size = config.get_text_config().vocab_size
+        inner, size = text_tokenizer(options)
         return Pieces(
             inner, end=inner.eos_token_id, size=size, gap=" ", max_tokens=options.max_tokens
         )
 
     def __init__(self, options: PrefixLmOptions, context: DecoderContext) -> None:
-        from transformers import AutoModelForCausalLM
-
         super().__init__(options, context)
-        source = source_of(options)
-        with loading_decoder(source, _ROLE):
-            trust = options.trust_remote_code
-            whole = load_frozen(
-                AutoModelForCausalLM, source, dtype=weights_type(), trust_remote_code=trust
-            )
-            self.model = model = LanguageModel(whole, options)
-            probe = self.tokenizer.encode("We went for a walk.")
-            with torch.no_grad():
-                model.require_same(model.embed(probe), whole(torch.tensor([probe])).logits[0])
-        note(f"Language model: {source.identity}.")
-        opening = whole.config.get_text_config().bos_token_id
+        self.model = model = load_text_model(options, self.tokenizer, weights_type())
+        opening = model.whole.config.get_text_config().bos_token_id
         self._opening = self.tokenizer.end if opening is None else opening
-        self._embedding_size = float(model.embed(probe).std())
+        self._embedding_size = float(model.embed(self.tokenizer.encode(PROBE)).std())
         self.state_width, features = model.state_width, context.streams["visual"].width
         self.register_buffer("feature_mean", torch.zeros(features))
         self.register_buffer("feature_deviation", torch.ones(features))
@@ -122,8 +91,7 @@ class PrefixLm(CausalDecoder):
         prefixes = (self.to_prefix(mapped) * self._embedding_size).to(opening.dtype)
         by_photo = prefixes.unflatten(1, (self.options.prefix, -1)).unbind()
 
-        def embed(photo: int, turn: Turn) -> Tensor:
-            is_first = turn in ("story", "paragraph")
-            return torch.cat([opening, by_photo[photo]]) if is_first else by_photo[photo]
+        def embed(cue: Cue) -> Tensor:
+            return by_photo[cue.photo] if cue.place else torch.cat([opening, by_photo[cue.photo]])
 
         return Cues(embed, self.to_guide(mapped).float() * _GUIDE_SCALE if self.to_guide else None)

@@ -156,7 +156,7 @@ class Vlm(CausalDecoder):
             before, after = map(self.model.embed, self._around[turn])
             return torch.cat([before, self._embedded(batch.photos[photo]).to(before), after])
 
-        return Cues(embed)
+        return Cues(lambda cue: embed(cue.photo, cue.turn))
 
     def _embedded(self, photo: Photo) -> Tensor:
         try:

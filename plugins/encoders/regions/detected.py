@@ -23,11 +23,11 @@ from storyctl.api import (
 )
 from storyctl.files.models import ModelSource, find_model
 
+from ..text_encoder import TextEncoder
 from .captioner import Captioner
 from .densecap_phrases import TEXT_ENCODER, DenseCapPhrases, Described
 from .detector import Detector
 from .padding import padded
-from .text_encoder import TextEncoder
 
 
 class RegionsOptions(Options):

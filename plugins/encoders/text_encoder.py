@@ -1,4 +1,4 @@
-"""A region's language feature: a text encoder's mean hidden state over its phrase."""
+"""Language features: a text encoder's mean hidden state over a phrase."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,7 +11,7 @@ from storyctl.files.models import TOKENIZER, ModelSource
 from storyctl.nn.device import best_device
 from storyctl.nn.pretrained import load_frozen, loading
 
-from ..weights import weights_digest
+from .weights import weights_digest
 
 _MOST_PIECES = 64
 _REMEMBERED = 20_000

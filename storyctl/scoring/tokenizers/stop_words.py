@@ -1,4 +1,4 @@
-"""The English words that WMD passes over: those of NLTK's list, in VIST's tokens."""
+"""English function words: those of NLTK's list of stop words, in VIST's tokens."""
 
 _BY_KIND = {
     "pronouns": "i me my myself we our ours ourselves you your yours yourself yourselves he him "

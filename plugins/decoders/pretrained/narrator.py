@@ -1,0 +1,140 @@
+"""A causal language model that reads an album's descriptions and tells its story.
+
+The model reads the whole album first. Each description then comes again just before its sentence,
+which keeps a small model on the right photo however long the album is:
+
+    Photos: A dog on a beach. A family at a table.
+    Tell the story of these photos.
+    [A dog on a beach.] We took the dog to the sea.
+    [Last: A family at a table.] Then we all had dinner.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from storyctl.api import DESCRIPTIONS, Batch, DecoderContext, Photo, Tokenizer
+from storyctl.files.models import TOKENIZER
+from storyctl.options import LISTED
+from storyctl.scoring.preparation import tidy
+
+from .causal import CausalDecoder, Cue, Cues
+from .model_choice import PretrainedOptions, pinned, source_of, weights_type
+from .pieces import Pieces
+from .text_model import load_text_model, text_tokenizer
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_PROMPT = "Tell the story of these photos."
+_BRACKETS = str.maketrans("[]", "()")
+
+
+class NarratorOptions(PretrainedOptions):
+    """The narrator's settings.
+
+    `prompt` follows the album, and `next_prompt` each later photo. A description keeps
+    `description_tokens`. With `prose`, human sentences in VIST's token form are learnt as ordinary
+    prose. `dtype` is that of the frozen weights.
+    """
+
+    prompt: str | None = None
+    next_prompt: str | None = None
+    tone: str | None = None
+    description_tokens: int = Field(40, ge=1)
+    prose: bool = True
+    banned_words: Annotated[tuple[str, ...], LISTED] = ()
+    dtype: Literal["auto", "fp32", "bf16"] = "auto"
+
+
+class Narrator(CausalDecoder):
+    """A decoder that writes a sentence for each photo from the photos' descriptions."""
+
+    Options = NarratorOptions
+    options: NarratorOptions
+    tokenizer: Pieces
+    streams = (DESCRIPTIONS,)
+    sampling_options: ClassVar[Sequence[str]] = (
+        *("prompt", "next_prompt", "tone"),
+        *("banned_words", "dtype", "trust_remote_code"),
+    )
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mle": {"rate": 5e-4, "batch_size": 4, "amsgrad": False, "clip": 1, "normalise": "tokens"},
+        "rl": {"batch_size": 2, "clip": 1, "min_length": 3, "soft_length": 0, "max_length": 40},
+        "search": {
+            "method": "greedy",
+            "min_length": 7,
+            "soft_length": 0,
+            "max_length": 60,
+            "whole_sentences": True,
+            "distinct_sentences": True,
+            "frequency_penalty": 1.5,
+            "batch_size": 32,
+        },
+    }
+
+    @classmethod
+    def pinned_options(cls, options: NarratorOptions) -> NarratorOptions:
+        return pinned(options, DEFAULT_MODEL)
+
+    @classmethod
+    def check(cls, options: NarratorOptions) -> None:
+        source_of(options).fetched(TOKENIZER, code=options.trust_remote_code)
+
+    @classmethod
+    def fit_tokenizer(cls, options: NarratorOptions, sentences: Iterable[str]) -> Tokenizer:
+        inner, size = text_tokenizer(options)
+        # A language model already ends a line after a sentence, so it need not learn to.
+        line_break = inner.encode("\n", add_special_tokens=False)
+        return Pieces(
+            inner,
+            end=line_break[0] if len(line_break) == 1 else inner.eos_token_id,
+            size=size,
+            gap=" ",
+            max_tokens=options.max_tokens,
+            unwritten='"“”[]',
+            banned_words=options.banned_words,
+            prose=options.prose,
+        )
+
+    def __init__(self, options: NarratorOptions, context: DecoderContext) -> None:
+        super().__init__(options, context)
+        dtypes = {"auto": weights_type(), "fp32": torch.float32, "bf16": torch.bfloat16}
+        self.model = load_text_model(options, self.tokenizer, dtypes[options.dtype])
+        self.state_width = self.model.state_width
+        start = self.tokenizer.inner.bos_token_id
+        self._opening = [] if start is None else [start]
+
+    def cues(self, batch: Batch) -> Cues:
+        descriptions = list(map(self._description, batch.photos))
+
+        @cache
+        def embed(cue: Cue) -> Tensor:
+            tokens = self._tokens(self._cue_text(cue, descriptions))
+            return self.model.embed(tokens if cue.place else self._opening + tokens)
+
+        return Cues(embed)
+
+    def _cue_text(self, cue: Cue, descriptions: Sequence[str]) -> str:
+        options = self.options
+        tone = f" Make it {tidy(options.tone).rstrip('.')}." if options.tone else ""
+        last = "Last: " * (0 < cue.place == len(cue.photos) - 1)
+        request = f" {tidy(options.next_prompt)}" if options.next_prompt and cue.place else ""
+        line = f"\n[{last}{descriptions[cue.photo]}{request}{tone}]"
+        if cue.place:
+            return line
+        album = " ".join(descriptions[photo] for photo in dict.fromkeys(cue.photos))
+        return f"Photos: {album}\n{tidy(options.prompt or _PROMPT)}{tone}{line}"
+
+    def _description(self, photo: Photo) -> str:
+        """One line in one style, however the description was typed."""
+        text = tidy(photo.description or "").translate(_BRACKETS)
+        text = text.lower() if text.isupper() else text
+        text = self.tokenizer.decode(self._tokens(text)[: self.options.description_tokens])
+        return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "!", "?")))
+
+    def _tokens(self, text: str) -> list[int]:
+        inner = self.tokenizer.inner
+        return list(inner.encode(text, add_special_tokens=False, split_special_tokens=True))

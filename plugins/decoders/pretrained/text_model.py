@@ -1,0 +1,53 @@
+"""Loading a causal language model, by itself or out of an image-text model."""
+
+from typing import Any
+
+import torch
+
+from storyctl.api import Tokenizer, note
+from storyctl.files.models import TOKENIZER
+from storyctl.files.text import read_json
+from storyctl.nn.pretrained import load_frozen
+
+from .language_model import LanguageModel
+from .model_choice import PretrainedOptions, loading_decoder, require_usable, source_of
+
+_ROLE = "a causal language model"
+PROBE = "We went for a walk."
+
+
+def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
+    """The model's own tokenizer, and the number of its logits."""
+    from transformers import AutoTokenizer
+
+    source, trust = source_of(options), options.trust_remote_code
+    with loading_decoder(source, _ROLE):
+        config = require_usable(source, _model_class(options), trust_remote_code=trust)
+        inner = AutoTokenizer.from_pretrained(source.fetched(TOKENIZER), trust_remote_code=trust)
+        if inner.eos_token_id is None:
+            raise ValueError("its tokenizer has no end token")
+    return inner, config.get_text_config().vocab_size
+
+
+def load_text_model(
+    options: PretrainedOptions, tokenizer: Tokenizer, dtype: torch.dtype
+) -> LanguageModel:
+    """The frozen model under its adapters, once it has shown that it reads left to right."""
+    source, trust = source_of(options), options.trust_remote_code
+    with loading_decoder(source, _ROLE):
+        whole = load_frozen(_model_class(options), source, dtype=dtype, trust_remote_code=trust)
+        if dtype == torch.bfloat16 and not torch.cuda.is_available():
+            # In bfloat16 a CPU's fused attention is four times slower than plain products.
+            whole.set_attn_implementation("eager")
+        model, probe = LanguageModel(whole, options), tokenizer.encode(PROBE)
+        with torch.no_grad():
+            model.require_same(model.embed(probe), whole(torch.tensor([probe])).logits[0])
+    note(f"Language model: {source.identity}.")
+    return model
+
+
+def _model_class(options: PretrainedOptions) -> Any:
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    is_for_images = "vision_config" in read_json(source_of(options).folder / "config.json")
+    return AutoModelForImageTextToText if is_for_images else AutoModelForCausalLM

@@ -27,11 +27,11 @@ from torch import Tensor, nn
 from torchvision import transforms
 
 from storyctl.api import Encoder, Photo, open_photo
+from storyctl.features.encoding import build_encoder, encode_into
 from storyctl.files.photo_search import photos_in
 from storyctl.nn.device import best_device
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
-from storyctl.workflows.encoding import build_encoder, encode_into
 from storyctl_plugins.encoders.weights import get_weights
 
 EXAMPLE_PHOTOS = Path(__file__).parents[1] / "examples" / "workspace" / "data" / "photos"

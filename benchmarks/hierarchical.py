@@ -20,12 +20,12 @@ from plain_hierarchical import plain_loss
 from product_times import DEVICE, best_times, print_against_products
 
 from storyctl.api import Batch, DecoderContext, Features, StreamShape, Vocabulary
-from storyctl.scoring.tokenizers.vist import vist_tokens
+from storyctl.data.dataset import open_dataset
+from storyctl.generation.decoder_loading import FusionChoice
+from storyctl.text.vist import vist_tokens
 from storyctl.training.likelihood import MaximumLikelihood
+from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
 from storyctl.training.settings import MleOptions
-from storyctl.training.stepper import Stepper, make_accelerator
-from storyctl.workflows.dataset import open_dataset
-from storyctl.workflows.decoders import FusionChoice
 from storyctl_plugins.decoders.hierarchical import Hierarchical, HierarchicalOptions
 
 PARAGRAPHS, SENTENCES, REGIONS, WORDS, HIDDEN = 64, 6, 50, 7600, 512
@@ -62,7 +62,7 @@ def main() -> None:
     decoder = Hierarchical(HierarchicalOptions(stop_weight=0), context)
     objective = MaximumLikelihood(decoder, by_token=True)
     options = MleOptions(**Hierarchical.defaults["mle"])
-    stepper = Stepper(make_accelerator("fp32"), objective, options)
+    stepper = OptimizerStep(make_accelerator("fp32"), objective, options)
     sentences = [[[*vocabulary.encode(s), vocabulary.end] for s in t.sentences] for t in stories]
 
     def plain() -> torch.Tensor:

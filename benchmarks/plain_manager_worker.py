@@ -59,8 +59,8 @@ def in_plain_layout(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     gates = 4 * width
 
     def for_cell(*inputs: Tensor) -> Tensor:
-        admit, keep, emit, candidate = torch.cat(inputs).chunk(4, dim=-1)
-        return torch.cat([admit, keep, candidate, emit], dim=-1).t()
+        input_gate, forget_gate, output_gate, candidate = torch.cat(inputs).chunk(4, dim=-1)
+        return torch.cat([input_gate, forget_gate, candidate, output_gate], dim=-1).t()
 
     story_gates, story_start = tensors["from_story.weight"].split(gates, dim=1)
     photo_manager, photo_worker, photo_start = tensors["from_photo.weight"].split(gates, dim=1)

@@ -16,8 +16,8 @@ from generate_each_sentence import generate_stories
 
 from storyctl.api import Batch, DecoderContext, Photo, Story
 from storyctl.nn.device import best_device
+from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
-from storyctl.search.writer import write_stories
 from storyctl_plugins.decoders.pretrained.vlm import Vlm, VlmOptions
 
 SAMPLES = 5
@@ -47,7 +47,7 @@ def _compare(decoder: Vlm, paths: list[Path]) -> None:
     print(f"{decoder.options.model}, {best_device().type}, {torch.get_num_threads()} threads")
 
     started = time.perf_counter(), time.process_time()
-    write_stories(decoder, batch.take([0] * SAMPLES), sampling)
+    generate(decoder, batch.take([0] * SAMPLES), sampling)
     halfway = time.perf_counter(), time.process_time()
     generate_stories(decoder, paths, sampling, count=SAMPLES)
     ended = time.perf_counter(), time.process_time()
@@ -55,7 +55,7 @@ def _compare(decoder: Vlm, paths: list[Path]) -> None:
         ours, theirs = second - first, third - second
         print(f"{clock}: {ours:.1f} s, generate {theirs:.1f} s, {theirs / ours:.1f}x (target: 3)")
 
-    [found] = write_stories(decoder, batch, greedy)
+    [found] = generate(decoder, batch, greedy)
     story = tuple(map(decoder.tokenizer.decode, found.sentences))
     is_same = [story] == generate_stories(decoder, paths, greedy, count=1)
     print(f"Greedy text is {'identical' if is_same else 'DIFFERENT'}: {' '.join(story)}")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from storyctl.nn.device import best_device
-from storyctl.nn.products import Multiplier
+from storyctl.nn.linear import PackedMatmul
 
 DEVICE = best_device()
 _SIDE = 2048
@@ -23,7 +23,7 @@ def best_times(
     The products do about as much `work` as a job, since a short burst is faster than any step.
     """
     square, count = torch.randn(_SIDE, _SIDE, device=DEVICE), round(work / _SIDE**3)
-    packed = Multiplier(square, None, packed_for=_SIDE)
+    packed = PackedMatmul(square, None, packed_for=_SIDE)
     ways: list[Callable[[Tensor], Tensor]] = [square.mm, packed]
     fastest = min(ways, key=lambda f: min(_seconds(partial(f, square)) for _ in range(3)))
 

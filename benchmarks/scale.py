@@ -19,9 +19,9 @@ PHOTOS, STORIES = 210_000, 50_000
 _FIRST_STEP = """
 import os
 from storyctl.cli.main import main
-from storyctl.training.stepper import Stepper
-step = Stepper.step
-Stepper.step = lambda *arguments: (step(*arguments), os._exit(0))
+from storyctl.training.optimizer_step import OptimizerStep
+step = OptimizerStep.step
+OptimizerStep.step = lambda *arguments: (step(*arguments), os._exit(0))
 main()
 """
 

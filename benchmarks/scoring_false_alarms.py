@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from storyctl.evaluation.inputs import Source, open_predictions
+from storyctl.evaluation.metric_selection import MetricChoice
+from storyctl.evaluation.pairing import pair
+from storyctl.evaluation.scorer import Scorer
 from storyctl.scoring.measurement import Measurement
 from storyctl.scoring.significance import TESTS, Plan, estimate
-from storyctl.workflows.metric_choice import MetricChoice
-from storyctl.workflows.pairing import pair
-from storyctl.workflows.scorer import Scorer
-from storyctl.workflows.scoring_inputs import Source, open_predictions
 
 LEVEL = 0.05
 

@@ -33,17 +33,17 @@ from storyctl.api import (
     StreamShape,
     Vocabulary,
 )
-from storyctl.files.story_lines import parse_story_lines
 from storyctl.files.text import read_json_lines
-from storyctl.scoring.examples import Examples
-from storyctl.scoring.reward_mix import choose_rewards
-from storyctl.scoring.tokenizers.vist import vist_tokens
+from storyctl.formats.jsonl import parse_story_lines
+from storyctl.rewards.examples import Examples
+from storyctl.rewards.mix import choose_rewards
+from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
-from storyctl.search.writer import write_stories
+from storyctl.text.vist import vist_tokens
 from storyctl.training.likelihood import MaximumLikelihood
+from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
 from storyctl.training.policy_gradient import PolicyGradient
 from storyctl.training.settings import RlOptions, StageOptions
-from storyctl.training.stepper import Stepper, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
 
 STORIES, SENTENCES, FEATURES, WORDS, EMBEDDING, HIDDEN = 64, 5, 2048, 12_977, 300, 512
@@ -105,7 +105,7 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
     )
     print(f"loss {ours.item():.5f}, plain {theirs.item():.5f}; gradients within {gap:.0e}")
 
-    stepper = Stepper(make_accelerator("fp32"), objective, options)
+    stepper = OptimizerStep(make_accelerator("fp32"), objective, options)
     optimizer = torch.optim.Adam(plain.train().parameters(), options.rate, amsgrad=True, fused=True)
 
     def plain_step() -> None:
@@ -126,11 +126,9 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
 
 def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeats: int) -> None:
     options = SearchOptions(beam=5, max_length=_mean_length(decoder, stories), block_ngrams=2)
-    write_stories(decoder.eval(), batch, options)
+    generate(decoder.eval(), batch, options)
     work = _FOR_THE_FEATURES + decoder.goals * _FOR_A_GOAL + decoder.tokens * _FOR_A_TOKEN
-    seconds, rate = best_times(
-        {"ours": lambda: write_stories(decoder, batch, options)}, repeats, work
-    )
+    seconds, rate = best_times({"ours": lambda: generate(decoder, batch, options)}, repeats, work)
     print(f"Beam 5 with bigram blocking, {STORIES} stories: {seconds['ours']:.3f} s")
     print_against_products(seconds["ours"], work, rate, target=2)
 
@@ -144,7 +142,7 @@ def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int
     for term in terms:
         term.prepare(RewardContext(stories=every))
     objective = PolicyGradient(decoder, terms, Examples(every), options)
-    stepper = Stepper(make_accelerator("fp32"), objective, options)
+    stepper = OptimizerStep(make_accelerator("fp32"), objective, options)
     decoder.goals = decoder.tokens = 0
     stepper.step([(batch, stories)], options.rate)
     human = sum(len(decoder.tokenizer.encode(s)) + 1 for story in stories for s in story.sentences)

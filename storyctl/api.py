@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from storyctl.contracts.corpus import Corpus
+    from storyctl.contracts.corpus import Corpus, Item, Passage
     from storyctl.contracts.encoder import BOXES, DESCRIPTIONS, Encoder, Features, StreamShape
-    from storyctl.contracts.metric import Metric, UndefinedScoreError
+    from storyctl.contracts.metric import Floats, Metric, UndefinedScoreError
     from storyctl.contracts.reader import Reader
     from storyctl.contracts.reward import (
         CombinedReward,
@@ -19,96 +19,274 @@ if TYPE_CHECKING:
         RewardOptions,
     )
     from storyctl.contracts.tokenizer import Tokenizer
-    from storyctl.errors import BadPhotoError, StoryctlError
+    from storyctl.errors import BadPhotoError, StoryctlError, counted, first_line, name_some
+    from storyctl.evaluation.compare.results import Comparison
+    from storyctl.evaluation.documents import ReferenceDocuments
+    from storyctl.files.atomic import atomic_path, cannot_write, lock_folder
+    from storyctl.files.cache import cache_folder
+    from storyctl.files.photo_search import PHOTO_SUFFIXES, PhotoFinder, files_below, photos_by_stem
     from storyctl.files.photos import open_photo
+    from storyctl.files.text import (
+        cannot_read,
+        read_json,
+        read_json_lines,
+        read_text,
+        split_lines,
+        unicode_encoding,
+    )
+    from storyctl.formats.columns import plain_name
+    from storyctl.formats.csv_tables import cell_number, parse_table
+    from storyctl.formats.fields import Fields, canonical_split
+    from storyctl.formats.jsonl import parse_story_lines
+    from storyctl.formats.stanford import with_splits
+    from storyctl.formats.vist import parse_vist
     from storyctl.hookspecs import PluginSpec, hookimpl
-    from storyctl.nn.batch import Batch, Stream
+    from storyctl.hub.downloads import before_downloading
+    from storyctl.hub.fetch import (
+        hub_file,
+        optional_hub_file,
+        quiet_transformers,
+        require_hub,
+        revision_of,
+    )
+    from storyctl.hub.models import (
+        PROCESSOR_FILES,
+        TOKENIZER_FILES,
+        WEIGHTS_FILE,
+        ModelSource,
+        find_model,
+        is_local,
+    )
+    from storyctl.nn.batch import Batch, Stream, story_means
+    from storyctl.nn.cross_entropy import target_log_probs
     from storyctl.nn.decoder import Decoder, DecoderContext, Sentences, TeacherForced
+    from storyctl.nn.device import best_device
     from storyctl.nn.fusion import Fused, Fusion, FusionContext, FusionOptions
     from storyctl.nn.learned_reward import LearnedReward
+    from storyctl.nn.linear import (
+        Affine,
+        PackedMatmul,
+        autocast_dtype,
+        speed_up_linears,
+        uses_onednn,
+    )
+    from storyctl.nn.lstm import lstm_cell, packed_lstm
+    from storyctl.nn.packing import pack_sentences, pack_sequences
+    from storyctl.nn.photo_cache import PhotoCache
     from storyctl.nn.policy import PLAIN, Policy
+    from storyctl.nn.pretrained import load_frozen, loading_model
+    from storyctl.nn.recurrent_decoder import RowDecoder, RowState
     from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
-    from storyctl.options import Options, added_option
+    from storyctl.options import LISTED, Options, added_option
     from storyctl.records import Photo, Story
     from storyctl.reporting import note, progress, warn
+    from storyctl.rewards.examples import Examples, album_of, photos_by_sentence
+    from storyctl.scoring.bleu import bleu_scores, bleu_statistics
+    from storyctl.scoring.cider import cider_scores, require_documents
+    from storyctl.scoring.meteor import meteor_scorer
+    from storyctl.scoring.ngrams import MAX_ORDER, NgramTable, ngrams_of
+    from storyctl.scoring.protocols import PROTOCOLS
+    from storyctl.scoring.reference import spice
+    from storyctl.storage.features import StoredFeatures
+    from storyctl.storage.manifest import Manifest
+    from storyctl.storage.stamps import stamp_of
+    from storyctl.text.abbreviations import is_abbreviation
+    from storyctl.text.preparation import sentences_of, tidy
+    from storyctl.text.prose import as_prose
+    from storyctl.text.stop_words import STOP_WORDS
+    from storyctl.text.vist import vist_tokens
+    from storyctl.training.fitting import fit_module
+    from storyctl.training.settings import StageOptions
     from storyctl.workflows.compare import compare
-    from storyctl.workflows.score import score
+    from storyctl.workflows.score import ScoreResult, score
 
 _HOMES = {
-    "BadPhotoError": "errors",
+    "Corpus": "contracts.corpus",
+    "Item": "contracts.corpus",
+    "Passage": "contracts.corpus",
     "BOXES": "contracts.encoder",
     "DESCRIPTIONS": "contracts.encoder",
-    "Batch": "nn.batch",
+    "Encoder": "contracts.encoder",
+    "Features": "contracts.encoder",
+    "StreamShape": "contracts.encoder",
+    "Floats": "contracts.metric",
+    "Metric": "contracts.metric",
+    "UndefinedScoreError": "contracts.metric",
+    "Reader": "contracts.reader",
     "CombinedReward": "contracts.reward",
-    "Corpus": "contracts.corpus",
+    "Example": "contracts.reward",
+    "Reward": "contracts.reward",
+    "RewardContext": "contracts.reward",
+    "RewardOptions": "contracts.reward",
+    "Tokenizer": "contracts.tokenizer",
+    "BadPhotoError": "errors",
+    "StoryctlError": "errors",
+    "counted": "errors",
+    "first_line": "errors",
+    "name_some": "errors",
+    "Comparison": "evaluation.compare.results",
+    "ReferenceDocuments": "evaluation.documents",
+    "atomic_path": "files.atomic",
+    "cannot_write": "files.atomic",
+    "lock_folder": "files.atomic",
+    "cache_folder": "files.cache",
+    "PHOTO_SUFFIXES": "files.photo_search",
+    "PhotoFinder": "files.photo_search",
+    "files_below": "files.photo_search",
+    "photos_by_stem": "files.photo_search",
+    "open_photo": "files.photos",
+    "cannot_read": "files.text",
+    "read_json": "files.text",
+    "read_json_lines": "files.text",
+    "read_text": "files.text",
+    "split_lines": "files.text",
+    "unicode_encoding": "files.text",
+    "plain_name": "formats.columns",
+    "cell_number": "formats.csv_tables",
+    "parse_table": "formats.csv_tables",
+    "Fields": "formats.fields",
+    "canonical_split": "formats.fields",
+    "parse_story_lines": "formats.jsonl",
+    "with_splits": "formats.stanford",
+    "parse_vist": "formats.vist",
+    "PluginSpec": "hookspecs",
+    "hookimpl": "hookspecs",
+    "before_downloading": "hub.downloads",
+    "hub_file": "hub.fetch",
+    "optional_hub_file": "hub.fetch",
+    "quiet_transformers": "hub.fetch",
+    "require_hub": "hub.fetch",
+    "revision_of": "hub.fetch",
+    "ModelSource": "hub.models",
+    "PROCESSOR_FILES": "hub.models",
+    "TOKENIZER_FILES": "hub.models",
+    "WEIGHTS_FILE": "hub.models",
+    "find_model": "hub.models",
+    "is_local": "hub.models",
+    "Batch": "nn.batch",
+    "Stream": "nn.batch",
+    "story_means": "nn.batch",
+    "target_log_probs": "nn.cross_entropy",
     "Decoder": "nn.decoder",
     "DecoderContext": "nn.decoder",
-    "Encoder": "contracts.encoder",
-    "Example": "contracts.reward",
-    "Features": "contracts.encoder",
+    "Sentences": "nn.decoder",
+    "TeacherForced": "nn.decoder",
+    "best_device": "nn.device",
     "Fused": "nn.fusion",
     "Fusion": "nn.fusion",
     "FusionContext": "nn.fusion",
     "FusionOptions": "nn.fusion",
     "LearnedReward": "nn.learned_reward",
-    "Metric": "contracts.metric",
-    "Options": "options",
+    "Affine": "nn.linear",
+    "PackedMatmul": "nn.linear",
+    "autocast_dtype": "nn.linear",
+    "speed_up_linears": "nn.linear",
+    "uses_onednn": "nn.linear",
+    "lstm_cell": "nn.lstm",
+    "packed_lstm": "nn.lstm",
+    "pack_sentences": "nn.packing",
+    "pack_sequences": "nn.packing",
+    "PhotoCache": "nn.photo_cache",
     "PLAIN": "nn.policy",
-    "Photo": "records",
-    "PluginSpec": "hookspecs",
     "Policy": "nn.policy",
-    "Reader": "contracts.reader",
-    "Reward": "contracts.reward",
-    "RewardContext": "contracts.reward",
-    "RewardOptions": "contracts.reward",
-    "Sentences": "nn.decoder",
-    "Story": "records",
-    "StoryctlError": "errors",
-    "Stream": "nn.batch",
-    "StreamShape": "contracts.encoder",
-    "TeacherForced": "nn.decoder",
-    "Tokenizer": "contracts.tokenizer",
-    "UndefinedScoreError": "contracts.metric",
+    "load_frozen": "nn.pretrained",
+    "loading_model": "nn.pretrained",
+    "RowDecoder": "nn.recurrent_decoder",
+    "RowState": "nn.recurrent_decoder",
     "Vocabulary": "nn.vocabulary",
     "VocabularyOptions": "nn.vocabulary",
+    "LISTED": "options",
+    "Options": "options",
     "added_option": "options",
-    "compare": "workflows.compare",
-    "hookimpl": "hookspecs",
+    "Photo": "records",
+    "Story": "records",
     "note": "reporting",
-    "open_photo": "files.photos",
     "progress": "reporting",
-    "score": "workflows.score",
     "warn": "reporting",
+    "Examples": "rewards.examples",
+    "album_of": "rewards.examples",
+    "photos_by_sentence": "rewards.examples",
+    "bleu_scores": "scoring.bleu",
+    "bleu_statistics": "scoring.bleu",
+    "cider_scores": "scoring.cider",
+    "require_documents": "scoring.cider",
+    "meteor_scorer": "scoring.meteor",
+    "MAX_ORDER": "scoring.ngrams",
+    "NgramTable": "scoring.ngrams",
+    "ngrams_of": "scoring.ngrams",
+    "PROTOCOLS": "scoring.protocols",
+    "spice": "scoring.reference",
+    "StoredFeatures": "storage.features",
+    "Manifest": "storage.manifest",
+    "stamp_of": "storage.stamps",
+    "is_abbreviation": "text.abbreviations",
+    "sentences_of": "text.preparation",
+    "tidy": "text.preparation",
+    "as_prose": "text.prose",
+    "STOP_WORDS": "text.stop_words",
+    "vist_tokens": "text.vist",
+    "fit_module": "training.fitting",
+    "StageOptions": "training.settings",
+    "compare": "workflows.compare",
+    "ScoreResult": "workflows.score",
+    "score": "workflows.score",
 }
 
 __all__ = [
     "BOXES",
     "DESCRIPTIONS",
+    "LISTED",
+    "MAX_ORDER",
+    "PHOTO_SUFFIXES",
     "PLAIN",
+    "PROCESSOR_FILES",
+    "PROTOCOLS",
+    "STOP_WORDS",
+    "TOKENIZER_FILES",
+    "WEIGHTS_FILE",
+    "Affine",
     "BadPhotoError",
     "Batch",
     "CombinedReward",
+    "Comparison",
     "Corpus",
     "Decoder",
     "DecoderContext",
     "Encoder",
     "Example",
+    "Examples",
     "Features",
+    "Fields",
+    "Floats",
     "Fused",
     "Fusion",
     "FusionContext",
     "FusionOptions",
+    "Item",
     "LearnedReward",
+    "Manifest",
     "Metric",
+    "ModelSource",
+    "NgramTable",
     "Options",
+    "PackedMatmul",
+    "Passage",
     "Photo",
+    "PhotoCache",
+    "PhotoFinder",
     "PluginSpec",
     "Policy",
     "Reader",
+    "ReferenceDocuments",
     "Reward",
     "RewardContext",
     "RewardOptions",
+    "RowDecoder",
+    "RowState",
+    "ScoreResult",
     "Sentences",
+    "StageOptions",
+    "StoredFeatures",
     "Story",
     "StoryctlError",
     "Stream",
@@ -119,13 +297,71 @@ __all__ = [
     "Vocabulary",
     "VocabularyOptions",
     "added_option",
+    "album_of",
+    "as_prose",
+    "atomic_path",
+    "autocast_dtype",
+    "before_downloading",
+    "best_device",
+    "bleu_scores",
+    "bleu_statistics",
+    "cache_folder",
+    "cannot_read",
+    "cannot_write",
+    "canonical_split",
+    "cell_number",
+    "cider_scores",
     "compare",
+    "counted",
+    "files_below",
+    "find_model",
+    "first_line",
+    "fit_module",
     "hookimpl",
+    "hub_file",
+    "is_abbreviation",
+    "is_local",
+    "load_frozen",
+    "loading_model",
+    "lock_folder",
+    "lstm_cell",
+    "meteor_scorer",
+    "name_some",
+    "ngrams_of",
     "note",
     "open_photo",
+    "optional_hub_file",
+    "pack_sentences",
+    "pack_sequences",
+    "packed_lstm",
+    "parse_story_lines",
+    "parse_table",
+    "parse_vist",
+    "photos_by_sentence",
+    "photos_by_stem",
+    "plain_name",
     "progress",
+    "quiet_transformers",
+    "read_json",
+    "read_json_lines",
+    "read_text",
+    "require_documents",
+    "require_hub",
+    "revision_of",
     "score",
+    "sentences_of",
+    "speed_up_linears",
+    "spice",
+    "split_lines",
+    "stamp_of",
+    "story_means",
+    "target_log_probs",
+    "tidy",
+    "unicode_encoding",
+    "uses_onednn",
+    "vist_tokens",
     "warn",
+    "with_splits",
 ]
 
 

@@ -85,7 +85,7 @@ def load(kind: str, name: str) -> Any:
 
 
 @contextmanager
-def blamed(kind: str, name: str) -> Iterator[None]:
+def plugin_errors(kind: str, name: str) -> Iterator[None]:
     """Report a crash in the block as a fault of this plugin, naming its distribution."""
     try:
         yield

@@ -15,15 +15,15 @@ from torch import Tensor
 
 from storyctl.contracts.encoder import Encoder, Features, StreamShape
 from storyctl.contracts.reward import Reward, RewardContext
+from storyctl.generation.decoder_loading import FusionChoice
 from storyctl.nn.batch import Batch, Stream, distinct_photos
 from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
 from storyctl.nn.fusion import Fusion, FusionContext
 from storyctl.nn.policy import PLAIN, Policy
 from storyctl.options import parse_options
 from storyctl.records import Photo, Story
-from storyctl.scoring.examples import Examples
+from storyctl.rewards.examples import Examples
 from storyctl.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from storyctl.workflows.decoders import FusionChoice
 
 __all__ = ["check_decoder", "check_encoder", "check_fusion", "check_reward"]
 

@@ -42,7 +42,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def hub_model():
     """Download a real model, or skip the test where the hub cannot be reached."""
-    from storyctl.files.hub import hub_file
+    from storyctl.hub.fetch import hub_file
 
     def fetch(name):
         try:

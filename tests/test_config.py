@@ -4,7 +4,7 @@ import pytest
 
 from storyctl.api import StoryctlError
 from storyctl.config import load_config
-from storyctl.workflows.dataset import DataOptions
+from storyctl.data.dataset import DataOptions
 
 SETTINGS = '[data]\npath = "café"\nbad_photos = "stop"\n'
 

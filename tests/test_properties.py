@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 from models.toys import random_batch, random_manager_worker
 from storyctl.api import StoryctlError, score
-from storyctl.scoring.preparation import TOKENISATIONS, tidy
+from storyctl.data.dataset import open_dataset
+from storyctl.evaluation.inputs import open_predictions
+from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
-from storyctl.search.writer import write_stories
 from storyctl.study.ratings import read_ratings
-from storyctl.workflows.dataset import open_dataset
-from storyctl.workflows.scoring_inputs import open_predictions
+from storyctl.text.preparation import TOKENISATIONS, tidy
 
 WORDS = [".", *"abcdefg"]
 KEYS = (
@@ -145,7 +145,7 @@ def test_search_keeps_every_rule_at_once(method, counts, lengths, order, seed):
         method=method, min_length=least, max_length=most, block_ngrams=order, seed=seed
     )
     with torch.no_grad():
-        found = write_stories(decoder, random_batch(counts), options)
+        found = generate(decoder, random_batch(counts), options)
     assert [len(story.sentences) for story in found] == counts
     for story in found:
         tokens = [token for sentence in story.sentences for token in sentence]

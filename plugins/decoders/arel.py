@@ -10,17 +10,18 @@ from torch import Tensor, nn
 
 from storyctl.api import (
     PLAIN,
+    Affine,
     Batch,
     DecoderContext,
     Policy,
+    RowDecoder,
+    RowState,
     Sentences,
     TeacherForced,
     VocabularyOptions,
+    pack_sentences,
+    target_log_probs,
 )
-from storyctl.nn.output import target_log_probs
-from storyctl.nn.packing import pack_sentences
-from storyctl.nn.products import Affine
-from storyctl.nn.rows import RowDecoder, RowState
 
 
 class ArelOptions(VocabularyOptions):

@@ -15,19 +15,23 @@ from torch import Tensor, nn
 
 from storyctl.api import (
     PLAIN,
+    Affine,
     Batch,
     DecoderContext,
+    PackedMatmul,
     Policy,
+    RowDecoder,
+    RowState,
     Sentences,
     StoryctlError,
     TeacherForced,
     VocabularyOptions,
+    autocast_dtype,
+    lstm_cell,
+    pack_sequences,
+    packed_lstm,
+    target_log_probs,
 )
-from storyctl.nn.lstm import lstm_cell, packed_lstm
-from storyctl.nn.output import target_log_probs
-from storyctl.nn.packing import pack_sequences
-from storyctl.nn.products import Affine, Multiplier, autocast_dtype
-from storyctl.nn.rows import RowDecoder, RowState
 
 
 class HierarchicalOptions(VocabularyOptions):
@@ -60,8 +64,8 @@ class _Rows(NamedTuple):
 
 class _Shared(NamedTuple):
     memory: Any
-    recur: Multiplier
-    emit: Multiplier
+    recur: PackedMatmul
+    to_logits: PackedMatmul
 
 
 _State = RowState[_Rows, _Shared]
@@ -148,9 +152,9 @@ class Hierarchical(RowDecoder[_Rows, _Shared]):
         rows = self._first_rows(batch)
         precision = autocast_dtype(rows.topic)
         recurrent = torch.cat([self.from_word.weight, self.writer.weight])
-        recur = Multiplier(recurrent, precision, packed_for=len(batch))
-        emit = Multiplier(self.output.weight, precision, packed_for=len(batch))
-        return RowState(rows, _Shared(self.fusion.prepare(batch.streams), recur, emit))
+        recur = PackedMatmul(recurrent, precision, packed_for=len(batch))
+        to_logits = PackedMatmul(self.output.weight, precision, packed_for=len(batch))
+        return RowState(rows, _Shared(self.fusion.prepare(batch.streams), recur, to_logits))
 
     def next_sentence(self, state: _State) -> _State:
         rows, _ = self._next_topic(state.rows, state.shared.memory, state.position)
@@ -165,7 +169,7 @@ class Hierarchical(RowDecoder[_Rows, _Shared]):
         gates = shared.recur(torch.cat([self.dropout(self.embedding(tokens)), rows.hidden], dim=1))
         gates += self._given(rows.topic_gates, tokens) + self._bias()
         hidden, cell = lstm_cell(gates, rows.cell)
-        logits = shared.emit(self._outputs(hidden))
+        logits = shared.to_logits(self._outputs(hidden))
         return logits, replace(state, rows=rows._replace(hidden=hidden, cell=cell))
 
     def stops(self, state: _State) -> Tensor:

@@ -15,19 +15,20 @@ from torch import Tensor, nn
 
 from storyctl.api import (
     PLAIN,
+    Affine,
     Batch,
     DecoderContext,
     Policy,
+    RowDecoder,
+    RowState,
     Sentences,
     TeacherForced,
     VocabularyOptions,
+    lstm_cell,
+    pack_sentences,
+    story_means,
+    target_log_probs,
 )
-from storyctl.nn.batch import story_means
-from storyctl.nn.lstm import lstm_cell
-from storyctl.nn.output import target_log_probs
-from storyctl.nn.packing import pack_sentences
-from storyctl.nn.products import Affine
-from storyctl.nn.rows import RowDecoder, RowState
 
 _PHOTOS_A_TOPIC = 128
 

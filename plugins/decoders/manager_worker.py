@@ -16,19 +16,23 @@ from torch import Tensor, nn
 
 from storyctl.api import (
     PLAIN,
+    Affine,
     Batch,
     DecoderContext,
+    PackedMatmul,
     Policy,
+    RowDecoder,
+    RowState,
     Sentences,
     TeacherForced,
     VocabularyOptions,
+    autocast_dtype,
+    lstm_cell,
+    pack_sentences,
+    packed_lstm,
+    story_means,
+    target_log_probs,
 )
-from storyctl.nn.batch import story_means
-from storyctl.nn.lstm import lstm_cell, packed_lstm
-from storyctl.nn.output import target_log_probs
-from storyctl.nn.packing import pack_sentences
-from storyctl.nn.products import Affine, Multiplier, autocast_dtype
-from storyctl.nn.rows import RowDecoder, RowState
 
 
 class ManagerWorkerOptions(VocabularyOptions):
@@ -65,8 +69,8 @@ class _Photos(NamedTuple):
 
 class _Shared(NamedTuple):
     photos: _Photos
-    recur: Multiplier
-    emit: Multiplier
+    recur: PackedMatmul
+    to_logits: PackedMatmul
 
 
 _State = RowState[_Rows, _Shared]
@@ -135,9 +139,9 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
         photos, rows = self._read_photos(batch)
         precision = autocast_dtype(rows.goal)
         recurrent = torch.cat([self.from_word.weight, self.worker.weight])
-        recur = Multiplier(recurrent, precision, packed_for=len(batch))
-        emit = Multiplier(self.output.weight, precision, packed_for=len(batch))
-        return RowState(rows, _Shared(photos, recur, emit))
+        recur = PackedMatmul(recurrent, precision, packed_for=len(batch))
+        to_logits = PackedMatmul(self.output.weight, precision, packed_for=len(batch))
+        return RowState(rows, _Shared(photos, recur, to_logits))
 
     def next_sentence(self, state: _State) -> _State:
         rows, _ = self._set_goal(state.rows, state.shared.photos, state.position)
@@ -147,7 +151,7 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
         rows, shared = state.rows, state.shared
         inputs = torch.cat([self.dropout(self.embedding(tokens)), rows.worker], dim=1)
         hidden, cell = lstm_cell(shared.recur(inputs).add_(rows.constants), rows.worker_cell)
-        logits = shared.emit(self.dropout(hidden.tanh()))
+        logits = shared.to_logits(self.dropout(hidden.tanh()))
         return logits, replace(state, rows=rows._replace(worker=hidden, worker_cell=cell))
 
     def _read_photos(self, batch: Batch) -> tuple[_Photos, _Rows]:

@@ -16,10 +16,9 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
+    files_below,
 )
-from storyctl.files.photo_search import walk
-
-from .regions.imports import unknown_recipe
+from storyctl_plugins.encoders.regions.imports import unknown_recipe
 
 _FILES_IN_FINGERPRINT = 8
 
@@ -41,7 +40,7 @@ class ArelImporter(Encoder):
         root = next(filter(Path.is_dir, [given / "resnet_features" / "fc", given / "fc"]), given)
         self._files = {
             name.removesuffix(".npy"): f"{folder}/{name}"
-            for folder, names in walk(root)
+            for folder, names in files_below(root)
             for name in names
             if name.endswith(".npy") and not name.startswith(".")
         }

@@ -19,20 +19,22 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
+    best_device,
+    counted,
+    first_line,
+    hub_file,
+    is_local,
     note,
     open_photo,
+    optional_hub_file,
+    read_json,
+    revision_of,
 )
-from storyctl.errors import counted, first_line
-from storyctl.files.hub import hub_file, optional_hub_file, revision_of
-from storyctl.files.models import is_local
-from storyctl.files.text import read_json
-from storyctl.nn.device import best_device
-
-from .cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
-from .network import Network
-from .resnet import RESNETS, load_resnet
-from .timm_network import load_timm
-from .transformers_network import load_transformers
+from storyctl_plugins.encoders.cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
+from storyctl_plugins.encoders.network import Network
+from storyctl_plugins.encoders.resnet import RESNETS, load_resnet
+from storyctl_plugins.encoders.timm_network import load_timm
+from storyctl_plugins.encoders.transformers_network import load_transformers
 
 _CUDA_BATCH_SIZE = 64
 _CONFIG = "config.json"

@@ -4,11 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from storyctl.api import BadPhotoError, Encoder, Features, Options, Photo, StreamShape
-from storyctl.files.models import find_model
-from storyctl.scoring.preparation import tidy
-
-from .text_encoder import TextEncoder
+from storyctl.api import (
+    BadPhotoError,
+    Encoder,
+    Features,
+    Options,
+    Photo,
+    StreamShape,
+    find_model,
+    tidy,
+)
+from storyctl_plugins.encoders.text_encoder import TextEncoder
 
 
 class DescriptionsOptions(Options):

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from storyctl.nn.products import Multiplier, uses_onednn
-
-from . import winograd
+from storyctl.api import PackedMatmul, uses_onednn
+from storyctl_plugins.encoders import winograd
 
 # Winograd wins in a ResNet's third stage, where most of the work is. With fewer channels its
 # transforms cost what it saves, and on smaller maps so does reading its larger kernels.
@@ -86,7 +85,7 @@ class _FoldedConvolution(nn.Module):
         geometry = (convolution.kernel_size, self._stride, self._dilation, self._groups)
         is_plain = geometry == ((3, 3), [1, 1], [1, 1], 1)
         self._suits_winograd = is_plain and convolution.in_channels >= _WINOGRAD_CHANNELS
-        self._winograd_kernel: list[Multiplier] | None = None
+        self._winograd_kernel: list[PackedMatmul] | None = None
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         """`residual` is overwritten."""

@@ -9,8 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from storyctl.api import BOXES, Features, StreamShape
-
-from .backbone import BackboneEncoder, BackboneOptions, Square
+from storyctl_plugins.encoders.backbone import BackboneEncoder, BackboneOptions, Square
 
 
 class GridOptions(BackboneOptions):

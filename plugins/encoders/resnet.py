@@ -9,13 +9,10 @@ import torch
 import torchvision
 from torchvision.models import ResNet
 
-from storyctl.api import StoryctlError, note
-from storyctl.errors import first_line, name_some
-from storyctl.files.downloads import before_downloading
-
-from .folded_resnet import FoldedResNet
-from .network import Network
-from .weights import Weights, does_not_fit, get_weights, weights_digest
+from storyctl.api import StoryctlError, before_downloading, first_line, name_some, note
+from storyctl_plugins.encoders.folded_resnet import FoldedResNet
+from storyctl_plugins.encoders.network import Network
+from storyctl_plugins.encoders.weights import Weights, does_not_fit, get_weights, weights_digest
 
 RESNETS = frozenset(name for name in torchvision.models.resnet.__all__ if name.islower())
 _HUB_WEIGHTS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}

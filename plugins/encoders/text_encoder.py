@@ -7,11 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from storyctl.files.models import TOKENIZER, ModelSource
-from storyctl.nn.device import best_device
-from storyctl.nn.pretrained import load_frozen, loading
-
-from .weights import weights_digest
+from storyctl.api import TOKENIZER_FILES, ModelSource, best_device, load_frozen, loading_model
+from storyctl_plugins.encoders.weights import weights_digest
 
 _MOST_PIECES = 64
 _REMEMBERED = 20_000
@@ -21,8 +18,10 @@ class TextEncoder:
     def __init__(self, source: ModelSource) -> None:
         from transformers import AutoModel, AutoTokenizer
 
-        folder = source.fetched(TOKENIZER)
-        with loading(source.name, "a text encoder", hint="Name a BERT-like encoder.text_encoder."):
+        folder = source.fetched(TOKENIZER_FILES)
+        with loading_model(
+            source.name, "a text encoder", hint="Name a BERT-like encoder.text_encoder."
+        ):
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             self._model = load_frozen(AutoModel, source)
             weights = self._model.state_dict()

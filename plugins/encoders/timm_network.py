@@ -9,11 +9,15 @@ from PIL.Image import Resampling
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from storyctl.api import StoryctlError
-from storyctl.errors import first_line
-
-from .network import Network
-from .weights import Weights, does_not_fit, get_weights, require_fit, weights_digest
+from storyctl.api import StoryctlError, first_line
+from storyctl_plugins.encoders.network import Network
+from storyctl_plugins.encoders.weights import (
+    Weights,
+    does_not_fit,
+    get_weights,
+    require_fit,
+    weights_digest,
+)
 
 _PREPROCESSING = ("input_size", "mean", "std", "interpolation", "crop_pct")
 

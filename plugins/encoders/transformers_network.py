@@ -11,14 +11,17 @@ from PIL import Image
 from PIL.Image import Resampling
 from torch import Tensor, nn
 
-from storyctl.api import StoryctlError, note
-from storyctl.errors import first_line
-from storyctl.files.hub import quiet_transformers, require_hub
-from storyctl.files.models import is_local
-from storyctl.nn.products import speed_up_linears
-
-from .network import Network
-from .weights import does_not_fit, get_weights, require_fit, weights_digest
+from storyctl.api import (
+    StoryctlError,
+    first_line,
+    is_local,
+    note,
+    quiet_transformers,
+    require_hub,
+    speed_up_linears,
+)
+from storyctl_plugins.encoders.network import Network
+from storyctl_plugins.encoders.weights import does_not_fit, get_weights, require_fit, weights_digest
 
 
 def load_transformers(name: str, weights_name: str | None, revision: str | None) -> Network:

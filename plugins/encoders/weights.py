@@ -9,10 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from storyctl.api import StoryctlError
-from storyctl.errors import name_some
-from storyctl.files.hub import hub_file, revision_of
-from storyctl.files.models import is_local
+from storyctl.api import StoryctlError, hub_file, is_local, name_some, revision_of
 
 _FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 

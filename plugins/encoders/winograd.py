@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from storyctl.nn.products import Multiplier
+from storyctl.api import PackedMatmul
 
 # With infinity, the seven points of interpolation. Larger tiles lose too much in float32.
 _POINTS = (0.0, 1.0, -1.0, 2.0, 0.5, -0.5)
@@ -19,15 +19,15 @@ _SPAN = _TILE + 2
 _USUAL_TILES = 144
 
 
-def transform_kernel(weight: Tensor) -> list[Multiplier]:
+def transform_kernel(weight: Tensor) -> list[PackedMatmul]:
     """[out, in, 3, 3] to 49 matrices [in, out], which is done once."""
     powers = _powers(3)
     flat = weight.permute(2, 3, 1, 0).reshape(9, -1)
     places = (torch.kron(powers, powers).float() @ flat).view(_SPAN**2, weight.shape[1], -1)
-    return [Multiplier(matrix, None, packed_for=_USUAL_TILES) for matrix in places]
+    return [PackedMatmul(matrix, None, packed_for=_USUAL_TILES) for matrix in places]
 
 
-def convolve(inputs: Tensor, kernel: list[Multiplier]) -> Tensor:
+def convolve(inputs: Tensor, kernel: list[PackedMatmul]) -> Tensor:
     """`conv2d` with stride 1 and padding 1, from and to channels-last [P, C, side, side]."""
     photos, channels, side, _ = inputs.shape
     spread, gather = _transforms(side)

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from storyctl.api import Fused, FusionContext, Stream
-from storyctl.nn.products import Affine
-
-from .projected import ProjectedFusion, ProjectedOptions
+from storyctl.api import Affine, Fused, FusionContext, Stream
+from storyctl_plugins.fusions.projected import ProjectedFusion, ProjectedOptions
 
 
 class LateAttention(ProjectedFusion[Stream]):

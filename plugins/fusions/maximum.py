@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from storyctl.api import Fused, Stream
-
-from .projected import ProjectedFusion, ProjectedOptions
+from storyctl_plugins.fusions.projected import ProjectedFusion, ProjectedOptions
 
 
 class MaximumOptions(ProjectedOptions):

@@ -6,8 +6,7 @@ from typing import Literal, TypeVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from storyctl.api import Fusion, FusionContext, FusionOptions, Stream
-from storyctl.nn.products import Affine
+from storyctl.api import Affine, Fusion, FusionContext, FusionOptions, Stream
 
 Memory = TypeVar("Memory")
 

@@ -4,9 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from storyctl.api import Corpus, Metric
-from storyctl.contracts.metric import Floats
-from storyctl.scoring.ngrams import MAX_ORDER, NgramTable
+from storyctl.api import MAX_ORDER, Corpus, Floats, Metric, NgramTable
 
 
 class Length(Metric):

@@ -9,11 +9,17 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from storyctl.api import Corpus, Metric, UndefinedScoreError
-from storyctl.contracts.metric import Floats
-from storyctl.scoring.bleu import bleu_scores, bleu_statistics
-from storyctl.scoring.cider import cider_scores, require_documents
-from storyctl.scoring.ngrams import NgramTable
+from storyctl.api import (
+    Corpus,
+    Floats,
+    Metric,
+    NgramTable,
+    UndefinedScoreError,
+    bleu_scores,
+    bleu_statistics,
+    cider_scores,
+    require_documents,
+)
 
 _Paragraphs = Sequence[Sequence[str]]
 

@@ -3,8 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from storyctl.api import Corpus, Metric, Options
-from storyctl.contracts.metric import Floats
+from storyctl.api import Corpus, Floats, Metric, Options
 from storyctl_plugins.metrics.order import SentenceOrder, SentenceOrderOptions
 from storyctl_plugins.metrics.phrases import PhraseGrounding, PhraseGroundingOptions
 from storyctl_plugins.metrics.redundancy import NonRedundancy

@@ -1,22 +1,19 @@
 """METEOR 1.5, with the settings that the protocol names."""
 
-from storyctl.api import Corpus, Metric
-from storyctl.contracts.metric import Floats
-from storyctl.scoring import meteor
-from storyctl.scoring.protocols import PROTOCOLS
+from typing import Any
+
+from storyctl.api import PROTOCOLS, Corpus, Floats, Metric, meteor_scorer
 
 
 class Meteor(Metric):
     """Counts are pooled over the corpus, but the VIST challenge takes the mean of item scores."""
 
-    _scorer: meteor.Meteor | None = None
+    _scorer: Any = None
 
     def statistics(self, corpus: Corpus) -> Floats:
         self._protocol = PROTOCOLS[corpus.protocol]
         # One metric object serves one protocol, so systems share the scorer and its tables.
-        self._scorer = self._scorer or meteor.Meteor(
-            meteor.HTER if self._protocol.hter else meteor.DEFAULT
-        )
+        self._scorer = self._scorer or meteor_scorer(hter=self._protocol.hter)
         rows = self._scorer.statistics(corpus.predictions, corpus.references)
         return self._scorer.score(rows) if self._protocol.meteor_is_mean else rows
 

@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from storyctl.api import StoryctlError
-from storyctl.files.columns import plain_name
-from storyctl.files.tables import cell_number, parse_table
-from storyctl.files.text import read_text
+from storyctl.api import StoryctlError, cell_number, parse_table, plain_name, read_text
 from storyctl_plugins.rewards.entities.pattern_tagger import PRONOUNS, penn_tags
 from storyctl_plugins.rewards.overlap import words_of
 

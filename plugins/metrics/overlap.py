@@ -1,10 +1,7 @@
 """BLEU and ROUGE-L."""
 
-from storyctl.api import Corpus, Metric
-from storyctl.contracts.metric import Floats
-from storyctl.scoring.bleu import bleu_scores, bleu_statistics
-from storyctl.scoring.ngrams import MAX_ORDER, ngrams_of
-from storyctl.scoring.rouge import rouge_l
+from storyctl.api import MAX_ORDER, Corpus, Floats, Metric, bleu_scores, bleu_statistics, ngrams_of
+from storyctl_plugins.metrics.rouge import rouge_l
 
 
 class Bleu(Metric):

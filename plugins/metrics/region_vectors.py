@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from storyctl.api import Photo, open_photo
-from storyctl.files.models import find_model
-from storyctl.nn.photo_cache import PhotoCache
+from storyctl.api import Photo, PhotoCache, find_model, open_photo
 from storyctl_plugins.encoders.regions.detector import Detector, crops_of
 from storyctl_plugins.rewards.dual_encoder import DualEncoder, Vectors
 

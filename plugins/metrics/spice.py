@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pydantic import PositiveFloat
 
-from storyctl.api import Corpus, Metric, Options
-from storyctl.scoring.reference import spice
+from storyctl.api import Corpus, Metric, Options, spice
 
 
 class SpiceOptions(Options):

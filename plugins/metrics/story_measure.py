@@ -4,8 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from storyctl.api import Corpus, Metric, Story
-from storyctl.contracts.corpus import Passage
+from storyctl.api import Corpus, Metric, Passage, Story
 
 
 class StoryMeasure(Metric):

@@ -6,13 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from storyctl.api import Corpus, Metric, Options, StoryctlError, note
-from storyctl.errors import first_line
-from storyctl.files.models import TOKENIZER, WEIGHTS, find_model
-from storyctl.files.word_vectors import WordVectors, find_word_vectors
-from storyctl.scoring.tokenizers.stop_words import STOP_WORDS
-from storyctl.storage.stamps import stamp_of
+from storyctl.api import (
+    STOP_WORDS,
+    TOKENIZER_FILES,
+    WEIGHTS_FILE,
+    Corpus,
+    Metric,
+    Options,
+    StoryctlError,
+    find_model,
+    first_line,
+    note,
+    stamp_of,
+)
 from storyctl_plugins.rewards.overlap import words_of
+from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
 
 
 class WordMoversOptions(Options):
@@ -68,7 +76,7 @@ class WordMovers(Metric):
                 f"WMD: the word embeddings of {source.name} stand in for word2vec's, so the scores "
                 "are on another scale. Name the paper's file with --set metric.wmd.vectors=FILE."
             )
-        self._vectors |= _embeddings(source.fetched(TOKENIZER[:1]), new)
+        self._vectors |= _embeddings(source.fetched(TOKENIZER_FILES[:1]), new)
         self._source = source.identity
 
     def _similarity(self, ours: list[str], theirs: list[str]) -> float:
@@ -94,8 +102,8 @@ def _embeddings(folder: Path, words: Collection[str]) -> WordVectors:
     from tokenizers import Tokenizer
 
     try:
-        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER[0]))
-        with safe_open(folder / WEIGHTS, "np") as file:
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILES[0]))
+        with safe_open(folder / WEIGHTS_FILE, "np") as file:
             [name] = (key for key in list(file.keys()) if key.endswith("word_embeddings.weight"))
             table = file.get_tensor(name)
     except Exception as error:

@@ -6,11 +6,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from storyctl.api import Photo, Reader, Story, StoryctlError
-from storyctl.files.fields import Fields, canonical_split
-from storyctl.files.photo_search import photos_by_stem
-from storyctl.files.text import read_json
-from storyctl.scoring.preparation import sentences_of
+from storyctl.api import (
+    Fields,
+    Photo,
+    Reader,
+    Story,
+    StoryctlError,
+    canonical_split,
+    photos_by_stem,
+    read_json,
+    sentences_of,
+)
 
 _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)", re.IGNORECASE)
 

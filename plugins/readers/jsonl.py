@@ -3,11 +3,16 @@
 from functools import cache
 from pathlib import Path
 
-from storyctl.api import Photo, Reader, Story, StoryctlError
-from storyctl.errors import name_some
-from storyctl.files.photo_search import PhotoFinder
-from storyctl.files.story_lines import parse_story_lines
-from storyctl.files.text import read_json_lines
+from storyctl.api import (
+    Photo,
+    PhotoFinder,
+    Reader,
+    Story,
+    StoryctlError,
+    name_some,
+    parse_story_lines,
+    read_json_lines,
+)
 
 _SUFFIXES = (".jsonl", ".ndjson")
 

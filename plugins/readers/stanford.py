@@ -3,13 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
-from storyctl.api import Reader, Story, StoryctlError, note
-from storyctl.errors import counted, name_some
-from storyctl.files.fields import Fields
-from storyctl.files.photo_search import photos_by_stem
-from storyctl.files.stanford import with_splits
-from storyctl.files.text import read_json
-from storyctl.scoring.preparation import sentences_of
+from storyctl.api import (
+    Fields,
+    Reader,
+    Story,
+    StoryctlError,
+    counted,
+    name_some,
+    note,
+    photos_by_stem,
+    read_json,
+    sentences_of,
+    with_splits,
+)
 
 _FILE = "paragraphs_v1.json"
 

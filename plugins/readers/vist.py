@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
-from storyctl.api import Reader, Story, StoryctlError
-from storyctl.files.fields import canonical_split
-from storyctl.files.photo_search import photos_by_stem
-from storyctl.files.text import read_json
-from storyctl.files.vist import parse_vist
+from storyctl.api import (
+    Reader,
+    Story,
+    StoryctlError,
+    canonical_split,
+    parse_vist,
+    photos_by_stem,
+    read_json,
+)
 
 _ENDING = "story-in-sequence.json"
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from storyctl.api import (
+    LISTED,
     Batch,
     Decoder,
     LearnedReward,
@@ -18,8 +19,7 @@ from storyctl.api import (
     StreamShape,
     note,
 )
-from storyctl.files.word_vectors import check_word_vectors, read_word_vectors
-from storyctl.options import LISTED
+from storyctl_plugins.rewards.word_vectors import check_word_vectors, read_word_vectors
 
 _PHOTO_WIDTH = 300
 

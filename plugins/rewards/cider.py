@@ -7,8 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from storyctl.api import Example, Reward, RewardContext, RewardOptions, UndefinedScoreError
-from storyctl.scoring.examples import Examples
+from storyctl.api import (
+    Example,
+    Examples,
+    Reward,
+    RewardContext,
+    RewardOptions,
+    UndefinedScoreError,
+)
 from storyctl_plugins.rewards.overlap import REMEMBERED, Words, ngram_counts, words_of
 
 _ORDERS = (1, 2, 3, 4)

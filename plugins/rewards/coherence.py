@@ -5,10 +5,18 @@ from typing import Literal
 
 import torch
 
-from storyctl.api import Example, Reward, RewardContext, RewardOptions, StoryctlError, note
-from storyctl.errors import counted
-from storyctl.files.models import TOKENIZER, find_model
-from storyctl.nn.device import best_device
+from storyctl.api import (
+    TOKENIZER_FILES,
+    Example,
+    Reward,
+    RewardContext,
+    RewardOptions,
+    StoryctlError,
+    best_device,
+    counted,
+    find_model,
+    note,
+)
 from storyctl_plugins.rewards.next_sentence.classifier import (
     PairClassifier,
     weights_digest,
@@ -44,7 +52,7 @@ class Coherence(Reward):
         self._will_fit = may_fit and (is_enough or options.fit == "always")
         is_fast = self._will_fit and not torch.cuda.is_available()
         name = options.model or (FAST if is_fast else BERT)
-        self._folder = find_model(name).fetched(TOKENIZER)
+        self._folder = find_model(name).fetched(TOKENIZER_FILES)
         if (self._folder / RECORD).is_file():
             self._will_fit &= options.fit == "always"
         elif not self._will_fit:

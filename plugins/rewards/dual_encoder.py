@@ -8,12 +8,19 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from storyctl.api import BadPhotoError, Photo, StoryctlError, progress, warn
-from storyctl.files.models import PROCESSOR, TOKENIZER, find_model
-from storyctl.nn.photo_cache import PhotoCache
-from storyctl.nn.pretrained import loading
-from storyctl.storage.encoder_record import EncoderRecord
-from storyctl.storage.features import FEATURES_FOLDER, FeatureStore
+from storyctl.api import (
+    PROCESSOR_FILES,
+    TOKENIZER_FILES,
+    BadPhotoError,
+    Photo,
+    PhotoCache,
+    StoredFeatures,
+    StoryctlError,
+    find_model,
+    loading_model,
+    progress,
+    warn,
+)
 from storyctl_plugins.encoders.backbone import BackboneEncoder, BackboneOptions
 
 SIGLIP = "google/siglip-base-patch16-224"
@@ -30,8 +37,8 @@ class DualEncoder:
         from transformers import AutoImageProcessor, AutoTokenizer
 
         source = find_model(name)
-        folder = source.fetched(TOKENIZER, PROCESSOR)
-        with loading(name, "a CLIP-like model", hint=_HINT):
+        folder = source.fetched(TOKENIZER_FILES, PROCESSOR_FILES)
+        with loading_model(name, "a CLIP-like model", hint=_HINT):
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         crops = getattr(processor, "do_center_crop", False)
@@ -43,11 +50,9 @@ class DualEncoder:
         self._model: Any = getattr(self._encoder.module, "model", None)
         if not hasattr(self._model, "get_text_features"):
             raise StoryctlError(f"{name} has no text tower.", hint=_HINT)
-        record = EncoderRecord.of("backbone", self._encoder)
-        self.identity = f"{name}@{record.recipe['weights'][:8]}"
-        self._cache = PhotoCache(record.recipe)
-        store = FEATURES_FOLDER / f"backbone-{record.fingerprint}"
-        self._store = FeatureStore(store) if FeatureStore.exists(store) else None
+        recipe = self._encoder.recipe()
+        self.identity = f"{name}@{recipe['weights'][:8]}"
+        self._cache, self._stored = PhotoCache(recipe), StoredFeatures("backbone", self._encoder)
         self._bad: set[Photo] = set()
 
     def photos(self, photos: Iterable[Photo]) -> dict[Photo, Vectors]:
@@ -80,8 +85,8 @@ class DualEncoder:
         return np.concatenate([self._texts(texts[at : at + _TEXTS_AT_ONCE]) for at in starts])
 
     def _photo(self, photo: Photo) -> NDArray[np.float16]:
-        if self._store and (location := self._store.locate(photo)):
-            return self._store.read([location], ["visual"])["visual"].values[0, 0]
+        if stored := self._stored.get(photo, "visual"):
+            return stored.values[0, 0]
         if (cached := self._cache.get(photo)) is not None:
             return cached.numpy()
         with torch.autocast(self._model.device.type, enabled=False):

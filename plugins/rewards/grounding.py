@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from storyctl.api import Example, Reward, RewardContext, RewardOptions, warn
-from storyctl.errors import counted
-from storyctl.scoring.examples import photos_by_sentence
-from storyctl.scoring.preparation import tidy
+from storyctl.api import (
+    Example,
+    Reward,
+    RewardContext,
+    RewardOptions,
+    counted,
+    photos_by_sentence,
+    tidy,
+    warn,
+)
 from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, unseen
 
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from storyctl.api import Example, Reward, RewardContext, RewardOptions
-from storyctl.contracts.metric import Floats
-from storyctl.scoring import meteor
+from storyctl.api import Example, Floats, Reward, RewardContext, RewardOptions, meteor_scorer
 from storyctl_plugins.rewards.overlap import words_of
 
 
@@ -20,7 +18,7 @@ class Meteor(Reward):
 
     def __init__(self, options: MeteorOptions | None = None) -> None:
         super().__init__(options)
-        self._scorer = meteor.Meteor(meteor.HTER if self.options.hter else meteor.DEFAULT)
+        self._scorer = meteor_scorer(hter=self.options.hter)
 
     def check(self, context: RewardContext) -> None:
         # The first text builds the tables, which is all that can fail.

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import exp, log
 
-from storyctl.scoring.preparation import tidy
-from storyctl.scoring.tokenizers.vist import vist_tokens
+from storyctl.api import tidy, vist_tokens
 
 Words = tuple[str, ...]
 Counts = dict[Words, int]

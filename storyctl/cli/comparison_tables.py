@@ -8,7 +8,7 @@ from storyctl.errors import counted
 from storyctl.scoring.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
-    from storyctl.workflows.comparison import Comparison, SystemResult
+    from storyctl.evaluation.compare.results import Comparison, SystemResult
 
 _TESTS = {"randomisation": "approximate randomisation", "bootstrap": "paired bootstrap"}
 _CORRECTIONS = {

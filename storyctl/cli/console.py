@@ -13,8 +13,8 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from storyctl.errors import StoryctlError
+from storyctl.processes import main_only
 from storyctl.reporting import Reporter, Task
-from storyctl.team import leader_only
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -28,14 +28,14 @@ def plain(text: str, style: str = "") -> Text:
     return Text(_CONTROL_CHARACTERS.sub("\ufffd", text), style=style)
 
 
-@leader_only
+@main_only
 def show(result: RenderableType) -> None:
     # A pipe has no width, and rich's guess of 80 columns would fold tables that people grep.
     width = None if sys.stdout.isatty() else 240
     Console(markup=False, highlight=False, emoji=False, width=width).print(result)
 
 
-@leader_only
+@main_only
 def show_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=str))
 

@@ -71,7 +71,7 @@ def doctor(
 
 def _needs(path: Path | None, settings: "Config", assignments: Sequence[str]) -> list["Check"]:
     from storyctl.workflows.doctor.needs import needs_checks
-    from storyctl.workflows.recipe import read_recipe
+    from storyctl.workflows.experiment.recipe import read_recipe
 
     if path is None:
         return needs_checks({"as set": settings}, ())
@@ -84,7 +84,7 @@ def _needs(path: Path | None, settings: "Config", assignments: Sequence[str]) ->
 
 
 def _dataset(path: Path, settings: "Config") -> list["Check"]:
-    from storyctl.workflows.dataset import DataOptions, open_dataset
+    from storyctl.data.dataset import DataOptions, open_dataset
     from storyctl.workflows.doctor.dataset import dataset_checks
 
     reader = settings.options("data", DataOptions).reader

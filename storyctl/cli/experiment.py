@@ -37,7 +37,7 @@ def experiment(
 ) -> None:
     """Train a recipe's systems and compare them. Repeat the command to resume it."""
     from storyctl.config import Config, load_config
-    from storyctl.workflows.recipe import read_recipe
+    from storyctl.workflows.experiment.recipe import read_recipe
 
     def with_flags(config: Config) -> Config:
         flags = {"data.path": data, "train.features": features, "train.steps": steps}
@@ -45,7 +45,7 @@ def experiment(
 
     chosen, workspace = read_recipe(recipe), load_config()
 
-    from storyctl.workflows.experiment import experiment as run_recipe
+    from storyctl.workflows.experiment.run import experiment as run_recipe
 
     as_json = as_json or output_format is Format.JSON
     documents = []

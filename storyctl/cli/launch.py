@@ -12,9 +12,9 @@ def shared_by_processes(command: Callable[..., None]) -> Callable[..., None]:
         if os.environ.get("WORLD_SIZE", "") in ("", "1"):
             command(**arguments)
             return
-        from storyctl.nn.distributed import launched_team
+        from storyctl.nn.distributed import launched_group
 
-        with launched_team():
+        with launched_group():
             command(**arguments)
 
     return run

@@ -18,9 +18,9 @@ from storyctl.cli.flags import (
 )
 from storyctl.cli.stories import show_stories
 from storyctl.errors import StoryctlError, counted
+from storyctl.processes import current_group
 from storyctl.reporting import note
 from storyctl.scoring import defaults
-from storyctl.team import current_team
 
 _SHOWN_BESIDE_A_FILE = 3
 
@@ -121,7 +121,7 @@ def sample(
         features=features,
         attention=attention,
     )
-    if not current_team().is_leader:
+    if not current_group().is_main:
         return
     if output:
         predictions.write(output)
@@ -132,6 +132,6 @@ def sample(
     if output:
         note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")
     if html:
-        from storyctl.workflows.illustration import illustrate_predictions
+        from storyctl.workflows.html_report import illustrate_predictions
 
         illustrate_predictions(html, predictions, most=html_stories)

@@ -77,7 +77,7 @@ def export(
 ) -> None:
     """Write a blind study: a page for each rater, files for Mechanical Turk, and the key."""
     from storyctl.study.design import Plan, chosen_criteria
-    from storyctl.workflows.study_export import Material, export_study
+    from storyctl.workflows.study.export import Material, export_study
 
     kind: Any = design.value
     plan = Plan(
@@ -129,7 +129,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Read the answers back: rates or means, with intervals, tests and the raters' agreement."""
-    from storyctl.workflows.study_report import report_study
+    from storyctl.workflows.study.report import report_study
 
     found = report_study(answers, key, drop_flagged=drop_flagged, ratings_file=ratings)
     if as_json or output_format is Format.JSON:
@@ -167,7 +167,7 @@ def agreement(
     as_json: AsJson = False,
 ) -> None:
     """Correlate each metric with people's ratings, by story and by system."""
-    from storyctl.workflows.study_agreement import Selection, measure_agreement
+    from storyctl.workflows.study.agreement import Selection, measure_agreement
 
     found = measure_agreement(
         ratings,

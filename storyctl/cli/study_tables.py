@@ -11,8 +11,8 @@ from storyctl.reporting import warn
 
 if TYPE_CHECKING:
     from storyctl.study.analysis import Result
-    from storyctl.workflows.study_agreement import MetricAgreement
-    from storyctl.workflows.study_report import Report
+    from storyctl.workflows.study.agreement import MetricAgreement
+    from storyctl.workflows.study.report import Report
 
 
 def report_tables(report: "Report", output_format: Format) -> Iterator[Table]:

@@ -19,7 +19,7 @@ from storyctl.cli.stories import show_stories
 from storyctl.errors import counted
 
 if TYPE_CHECKING:
-    from storyctl.workflows.train import Training
+    from storyctl.workflows.train.run import Training
 
 _ENDINGS = {
     "steps": "the step limit",
@@ -88,7 +88,7 @@ def train(
     }
     settings = load_config(config, assignments or ()).with_flags(flags)
 
-    from storyctl.workflows.train import train as train_run
+    from storyctl.workflows.train.run import train as train_run
 
     result = train_run(settings)
     if not as_json:

@@ -11,13 +11,13 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from storyctl.errors import StoryctlError
-from storyctl.team import current_team
+from storyctl.processes import current_group
 
 _TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.tmp")
 
 
 @contextmanager
-def publishing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path; the file or folder made there is synced and renamed to `path`."""
     # Renaming onto a link would replace the link and leave its target stale.
     target = path.resolve() if path.is_symlink() else path
@@ -42,7 +42,7 @@ def write_text(path: Path, text: str) -> None:
         # A device or a pipe, such as /dev/stdout, must be written to and never replaced.
         path.write_text(text, encoding="utf-8", errors="backslashreplace")
         return
-    with publishing(path) as temporary:
+    with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
@@ -55,11 +55,11 @@ def json_text(value: object, *, indent: int | None = 2) -> str:
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Hold `folder` against other jobs, and clear what a killed writer left half-made."""
-    team = current_team()
-    with _locked(folder) if team.is_leader else nullcontext():
-        team.wait()
+    group = current_group()
+    with _locked(folder) if group.is_main else nullcontext():
+        group.wait()
         yield
 
 

@@ -26,15 +26,15 @@ def photos_in(folder: Path) -> list[Path]:
 def photos_by_stem(root: Path) -> Callable[[str], Photo]:
     """Finds a photo at any depth below `root`, by its name without the ending."""
     files = _best_by_stem(
-        (folder, name) for folder, names in walk(root) for name in names if _is_photo(name)
+        (folder, name) for folder, names in files_below(root) for name in names if _is_photo(name)
     )
     return cache(lambda stem: Photo(stem, Path(files[stem]) if stem in files else None))
 
 
-def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+def files_below(root: Path) -> Iterator[tuple[str, list[str]]]:
     """Yield each visible folder below `root` with its file names. Links are followed once."""
     seen = set()
-    for folder, children, names in os.walk(root, followlinks=True):
+    for folder, children, names in os.files_below(root, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             children.clear()
             continue

@@ -1,4 +1,4 @@
-"""A team of the processes that `torchrun` or `accelerate launch` started."""
+"""A group of the processes that `torchrun` or `accelerate launch` started."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,15 +16,15 @@ from accelerate.utils import parse_flag_from_env
 from torch import Tensor, distributed
 
 from storyctl.errors import StoryctlError, first_line
+from storyctl.processes import ProcessGroup, Value, working_in
 from storyctl.reporting import note, quietly
-from storyctl.team import Team, Value, working_in
 
-# The others wait while the leader fits a reward's model. The launcher notices a dead process.
+# The others wait while the main process fits a reward's model. The launcher notices a dead process.
 _PATIENCE = timedelta(hours=12)
 
 
 @contextmanager
-def launched_team() -> Iterator[None]:
+def launched_group() -> Iterator[None]:
     for sharder in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):
         if parse_flag_from_env(f"ACCELERATE_USE_{sharder}"):
             raise StoryctlError(
@@ -33,29 +33,29 @@ def launched_team() -> Iterator[None]:
             )
     try:
         state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
-        team = _LaunchedTeam(state)
+        group = _LaunchedGroup(state)
     except (RuntimeError, ValueError) as error:
         raise StoryctlError(
             f"WORLD_SIZE asks for several processes, and they cannot meet: {first_line(error)}",
             hint="Start them with torchrun or `accelerate launch`, or unset WORLD_SIZE.",
         ) from error
     try:
-        with working_in(team), nullcontext() if team.is_leader else quietly():
-            note(f"Processes: {team.size}, over {state.backend}.")
+        with working_in(group), nullcontext() if group.is_main else quietly():
+            note(f"Processes: {group.size}, over {state.backend}.")
             yield
-            team.wait()
+            group.wait()
     except BaseException:
-        # NCCL would wait here for members that are still at work.
+        # NCCL would wait here for processes that are still at work.
         if state.backend == "gloo":
             state.destroy_process_group()
         raise
     state.destroy_process_group()
 
 
-class _LaunchedTeam(Team):
-    """DistributedDataParallel would need every step to be one forward pass on every member.
+class _LaunchedGroup(ProcessGroup):
+    """DistributedDataParallel would need every step to be one forward pass on every process.
 
-    Here a step may sample first, come in parts, or leave a member without any story.
+    Here a step may sample first, come in parts, or leave a process without any story.
     """
 
     def __init__(self, state: PartialState) -> None:
@@ -69,7 +69,7 @@ class _LaunchedTeam(Team):
         return values
 
     @torch.no_grad()
-    def add_gradients(self, parameters: Sequence[Tensor]) -> None:
+    def all_reduce_gradients(self, parameters: Sequence[Tensor]) -> None:
         counts = torch.tensor([w.grad is not None for w in parameters], device=self._device).int()
         with _together():
             distributed.all_reduce(counts)
@@ -81,7 +81,7 @@ class _LaunchedTeam(Team):
                 distributed.all_reduce(flat)
 
     @torch.no_grad()
-    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         with _together():
             for flat in _flattened(tensors):
                 distributed.broadcast(flat, 0)

@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from storyctl.errors import BadPhotoError, StoryctlError
-from storyctl.files.atomic import publishing
+from storyctl.files.atomic import atomic_path
 from storyctl.files.cache import cache_folder
 from storyctl.records import Photo
 from storyctl.reporting import warn
@@ -37,7 +37,7 @@ class PhotoCache:
         if not self._is_writable:
             return
         try:
-            with publishing(self._file(photo)) as temporary:
+            with atomic_path(self._file(photo)) as temporary:
                 temporary.write_bytes(save({"values": values.cpu().contiguous()}, _HEADER))
         except BadPhotoError:
             raise

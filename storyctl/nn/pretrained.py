@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from storyctl.errors import StoryctlError, first_line, name_some
-from storyctl.files.hub import quiet_transformers
-from storyctl.files.models import ModelSource
-from storyctl.nn.products import speed_up_linears
+from storyctl.hub.fetch import quiet_transformers
+from storyctl.hub.models import ModelSource
+from storyctl.nn.linear import speed_up_linears
 
 
 @contextmanager
-def loading(name: str, role: str, *, hint: str) -> Iterator[None]:
+def loading_model(name: str, role: str, *, hint: str) -> Iterator[None]:
     """Report any failure in the block as `name` being unfit for `role`."""
     try:
         with quiet_transformers():
@@ -28,7 +28,7 @@ def loading(name: str, role: str, *, hint: str) -> Iterator[None]:
 
 
 def load_frozen(kind: Any, source: ModelSource, **choices: Any) -> Any:
-    """`kind.from_pretrained`, for inference. Layers that the weights lack are refused."""
+    """`kind.from_pretrained`, for inference. KVCache that the weights lack are refused."""
     settings = {"dtype": torch.float32, "trust_remote_code": False} | choices
     model, report = kind.from_pretrained(
         source.folder, use_safetensors=True, output_loading_info=True, **settings

@@ -11,9 +11,9 @@ from storyctl.contracts.tokenizer import Tokenizer
 from storyctl.errors import StoryctlError, counted
 from storyctl.options import Options
 from storyctl.reporting import note
-from storyctl.scoring.preparation import tidy
-from storyctl.scoring.tokenizers.vist import vist_tokens
 from storyctl.storage.manifest import Manifest
+from storyctl.text.preparation import tidy
+from storyctl.text.vist import vist_tokens
 
 _FILE = "vocabulary.json"
 _SPECIALS = ("<start>", "<end>", "<unk>")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.story_file import StoryFile, sequence_id
+from storyctl.formats.story_file import StoryFile, sequence_id
 from storyctl.records import Story, natural_key
 from storyctl.scoring.reference_set import ReferenceSet
 

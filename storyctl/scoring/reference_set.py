@@ -9,8 +9,8 @@ from functools import cached_property
 from storyctl.contracts.corpus import Corpus, Item, Passage
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story, natural_key
-from storyctl.scoring.preparation import TOKENISATIONS, sentences_of
 from storyctl.scoring.protocols import Protocol
+from storyctl.text.preparation import TOKENISATIONS, sentences_of
 
 
 @dataclass(frozen=True, kw_only=True)

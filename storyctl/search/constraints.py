@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from storyctl.contracts.tokenizer import Tokenizer
-from storyctl.scoring.tokenizers.stop_words import STOP_WORDS
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
+from storyctl.text.stop_words import STOP_WORDS
 
 # Counted over a long album, the penalty would drive out `the` and `we`, and grammar with them.
 _REMEMBERED_SENTENCES = 5

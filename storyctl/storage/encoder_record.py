@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from storyctl.contracts.encoder import DESCRIPTIONS, Encoder, StreamShape
-from storyctl.files.atomic import publishing
+from storyctl.files.atomic import atomic_path
 
 _FILES_FOLDER = "encoder"
 
@@ -103,7 +103,7 @@ def _copy(source: Path, target: Path, copy_file: Callable[[Any, Any], object]) -
         above = target.resolve().parents
         return [n for n in names if n.startswith(".") or Path(folder, n).resolve() in above]
 
-    with publishing(target) as temporary:
+    with atomic_path(target) as temporary:
         if source.is_dir():
             shutil.copytree(source, temporary, copy_function=copy_file, ignore=left_out)
         else:

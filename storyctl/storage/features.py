@@ -9,14 +9,14 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from storyctl.contracts.encoder import Features
+from storyctl.contracts.encoder import Encoder, Features
 from storyctl.errors import StoryctlError
+from storyctl.processes import current_group, main_only
 from storyctl.records import Photo, natural_key
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.manifest import Manifest
 from storyctl.storage.shards import Shard, ShardIndex, write_shard
 from storyctl.storage.stamps import Stamp, stamp_of_text
-from storyctl.team import current_team, leader_only
 
 FEATURES_FOLDER = Path("features")
 _MANIFEST = "manifest.json"
@@ -68,7 +68,7 @@ class FeatureStore:
     def is_empty(self) -> bool:
         return not any(self.path.glob("shards/[!.]*"))
 
-    @leader_only
+    @main_only
     def save_manifest(self) -> None:
         self.manifest.write(self.path / _MANIFEST)
 
@@ -111,8 +111,8 @@ class FeatureStore:
     def append(
         self, ids: Sequence[str], stamps: Sequence[Stamp | None], streams: Mapping[str, Features]
     ) -> None:
-        """Publish one shard. The caller's team holds the store's lock."""
-        shards, locations, rank = self._shards, self._locations, current_team().rank
+        """Publish one shard. The caller's group holds the store's lock."""
+        shards, locations, rank = self._shards, self._locations, current_group().rank
         numbers = (shard.folder.name.partition("-")[0] for shard in shards)
         number = max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
         folder = self.path / "shards" / (f"{number:06d}" + (f"-{rank}" if rank else ""))
@@ -135,6 +135,23 @@ class FeatureStore:
         for number, shard in enumerate(self._shards):
             _add_locations(locations, number, shard.index.ids)
         return locations
+
+
+class StoredFeatures:
+    """A read-only view of whatever `extract` has stored in the workspace with this very encoder."""
+
+    def __init__(self, name: str, encoder: Encoder) -> None:
+        path = store_path(EncoderRecord.of(name, encoder))
+        self._store = FeatureStore(path) if FeatureStore.exists(path) else None
+
+    def get(self, photo: Photo, stream: str) -> Features | None:
+        if self._store and (location := self._store.locate(photo)):
+            return self._store.read([location], [stream])[stream]
+        return None
+
+
+def store_path(encoder: EncoderRecord) -> Path:
+    return FEATURES_FOLDER / f"{encoder.name}-{encoder.fingerprint}"
 
 
 def _add_locations(locations: dict[str, list[Location]], shard: int, ids: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.files.atomic import cannot_write
-from storyctl.team import leader_only
+from storyctl.processes import main_only
 
 _HEADER = {"format": "storyctl-log", "version": 1}
 
@@ -19,7 +19,7 @@ class RunLog:
     def size(self) -> int:
         return self._path.stat().st_size if self._path.exists() else 0
 
-    @leader_only
+    @main_only
     def rewind(self, size: int) -> None:
         """Forget what was logged after a checkpoint, since resuming logs it again."""
         if self.size > size:
@@ -28,7 +28,7 @@ class RunLog:
     def events(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self._path.read_text("utf-8").splitlines()[1:]]
 
-    @leader_only
+    @main_only
     def add(self, **event: Any) -> None:
         events = [event] if self.size else [_HEADER, event]
         try:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from storyctl.errors import StoryctlError
+from storyctl.processes import main_only
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.manifest import Manifest
-from storyctl.team import leader_only
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
@@ -107,7 +107,7 @@ class Run(TrainingFolder):
         manifests = sorted(root.glob(f"*/{_MANIFEST}"), key=lambda file: -file.stat().st_mtime_ns)
         return [file.parent for file in manifests]
 
-    @leader_only
+    @main_only
     def save_manifest(self) -> None:
         self.manifest.write(self.path / _MANIFEST)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from storyctl.contracts.encoder import Features, StreamShape
 from storyctl.errors import StoryctlError, first_line
-from storyctl.files.atomic import publishing
+from storyctl.files.atomic import atomic_path
 from storyctl.files.text import read_json
 from storyctl.storage.manifest import Manifest
 from storyctl.storage.stamps import Stamp
@@ -27,7 +27,7 @@ class ShardIndex(Manifest):
 
 
 def write_shard(folder: Path, index: ShardIndex, streams: Mapping[str, Features]) -> None:
-    with publishing(folder) as temporary:
+    with atomic_path(folder) as temporary:
         temporary.mkdir()
         for name, features in streams.items():
             np.save(temporary / f"{name}.npy", features.values, allow_pickle=False)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.columns import plain_name
-from storyctl.files.photo_search import walk
-from storyctl.files.tables import cell_number, parse_table
+from storyctl.files.photo_search import files_below
 from storyctl.files.text import read_text
+from storyctl.formats.columns import plain_name
+from storyctl.formats.csv_tables import cell_number, parse_table
 from storyctl.records import natural_key
 from storyctl.study.key import MTURK, Key
 
@@ -64,7 +64,7 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.exists():
             raise StoryctlError(f"There are no answers at {path}.", hint="Check the path.")
-        inside = (Path(folder, name) for folder, names in walk(path) for name in names)
+        inside = (Path(folder, name) for folder, names in files_below(path) for name in names)
         visible = (file for file in inside if not file.name.startswith((".", "~$")))
         yield from (
             sorted(visible, key=lambda file: natural_key(str(file))) if path.is_dir() else [path]

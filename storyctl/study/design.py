@@ -10,7 +10,7 @@ from math import ceil
 from random import Random
 
 from storyctl.errors import StoryctlError
-from storyctl.files.columns import plain_name
+from storyctl.formats.columns import plain_name
 from storyctl.study.key import MTURK, Design, Key, Question, StudyItem
 
 CRITERIA: dict[Design, dict[str, str]] = {

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.columns import find_columns, names_an_id, plain_name
-from storyctl.files.fields import Fields
-from storyctl.files.story_formats import JsonLines, read_document
-from storyctl.files.story_records import stories_from_records, table_records
-from storyctl.files.tables import Table, cell_number
+from storyctl.formats.columns import find_columns, names_an_id, plain_name
+from storyctl.formats.csv_tables import Table, cell_number
+from storyctl.formats.detect import JsonLines, read_document
+from storyctl.formats.fields import Fields
+from storyctl.formats.records import stories_from_records, table_records
 from storyctl.records import Story
 from storyctl.reporting import note
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from storyctl.errors import StoryctlError, first_line
-from storyctl.files.atomic import publishing
+from storyctl.files.atomic import atomic_path
 from storyctl.storage.manifest import Manifest
 from storyctl.training.schedule import Schedule
 
@@ -43,7 +43,7 @@ def save_checkpoint(
     for index, moments in (optimizer.state_dict()["state"] if optimizer else {}).items():
         tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
     header = {_HEADER_KEY: json.dumps(checkpoint.document())}
-    with publishing(path) as temporary:
+    with atomic_path(path) as temporary:
         # The library writes through a private file, whose mode would keep colleagues out.
         temporary.touch()
         mode = temporary.stat().st_mode

@@ -5,7 +5,7 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-from storyctl.files.atomic import publishing
+from storyctl.files.atomic import atomic_path
 
 _NOT_MEASURES = frozenset({"event", "stage", "step", "epoch", "rate", "time"})
 _COLUMNS = 4
@@ -34,5 +34,5 @@ def plot_curves(events: list[dict[str, Any]], path: Path) -> None:
                 list(points), list(points.values()), label=kind, markersize=3, **_STYLES[kind]
             )
         axes.legend(fontsize="small")
-    with publishing(path) as temporary:
+    with atomic_path(path) as temporary:
         figure.savefig(temporary, format="png")

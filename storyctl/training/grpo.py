@@ -10,9 +10,9 @@ from storyctl.contracts.metric import Floats
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder, TeacherForced
 from storyctl.records import Story
-from storyctl.scoring.examples import Examples
-from storyctl.scoring.reward_mix import Term, standardised_sum
-from storyctl.training.objective import Outcome, Tally
+from storyctl.rewards.examples import Examples
+from storyctl.rewards.mix import WeightedReward, standardised_sum
+from storyctl.training.loss import LossOutput, MeanStat
 from storyctl.training.policy_gradient import Experience, PolicyGradient
 from storyctl.training.rollouts import Rollout
 from storyctl.training.settings import RlOptions
@@ -23,7 +23,11 @@ _MOST_LOG_RATIO = 20.0
 
 class Grpo(PolicyGradient):
     def __init__(
-        self, decoder: Decoder[Any], terms: Sequence[Term], examples: Examples, options: RlOptions
+        self,
+        decoder: Decoder[Any],
+        terms: Sequence[WeightedReward],
+        examples: Examples,
+        options: RlOptions,
     ) -> None:
         super().__init__(decoder, terms, examples, options)
         self.passes = options.passes
@@ -42,7 +46,7 @@ class Grpo(PolicyGradient):
 
     def _policy_loss(
         self, experience: Experience, forced: TeacherForced, advantages: Tensor, chosen: Tensor
-    ) -> Outcome:
+    ) -> LossOutput:
         options, log_probs, tokens = self._options, forced.log_probs, float(chosen.sum())
         # On the first pass, the policy is still the one that sampled.
         sampled = experience.kept.setdefault("sampled", log_probs.detach())
@@ -50,13 +54,13 @@ class Grpo(PolicyGradient):
         plain = ratios * advantages
         clipped = ratios.clamp(1 - options.ratio_clip, 1 + options.ratio_clip) * advantages
         total = -(torch.minimum(plain, clipped) * chosen).sum()
-        tallies = {"clipped": Tally(float(((clipped < plain) * chosen).sum()), tokens)}
+        stats = {"clipped": MeanStat(float(((clipped < plain) * chosen).sum()), tokens)}
         if options.kl_weight:
             gaps = (self._starting_log_probs(experience) - log_probs).clamp(max=_MOST_LOG_RATIO)
             divergence = ((gaps.exp() - gaps - 1) * chosen).sum()
             total = total + options.kl_weight * divergence
-            tallies["kl"] = Tally(divergence.item(), tokens)
-        return Outcome(total, tallies)
+            stats["kl"] = MeanStat(divergence.item(), tokens)
+        return LossOutput(total, stats)
 
     @torch.no_grad()
     def _starting_log_probs(self, experience: Experience) -> Tensor:

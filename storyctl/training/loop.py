@@ -11,23 +11,23 @@ from accelerate import Accelerator
 from accelerate.utils import set_seed
 
 from storyctl.errors import StoryctlError, counted
+from storyctl.processes import current_group, main_only
 from storyctl.reporting import note, progress, warn
 from storyctl.storage.run_log import RunLog
 from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
-from storyctl.team import current_team, leader_only
 from storyctl.training.checkpoints import (
     Checkpoint,
     load_checkpoint,
     read_checkpoint,
     save_checkpoint,
 )
+from storyctl.training.data_order import DataOrder
 from storyctl.training.interrupts import deferring_interrupts
-from storyctl.training.objective import Means
-from storyctl.training.order import DataOrder
+from storyctl.training.loss import Means
+from storyctl.training.optimizer_step import OptimizerStep, Part, broadcast_weights
 from storyctl.training.schedule import Schedule
 from storyctl.training.settings import TrainOptions
 from storyctl.training.stage import Assessment, Stage, Values
-from storyctl.training.stepper import Part, Stepper, adopt_leaders_weights
 
 _MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 _STEPS_BETWEEN_LOG_LINES = 10
@@ -38,12 +38,12 @@ class StageLoop:
     def __init__(
         self, stage: Stage, folder: TrainingFolder, accelerator: Accelerator, options: TrainOptions
     ) -> None:
-        self._stage, self._accelerator, self._team = stage, accelerator, current_team()
+        self._stage, self._accelerator, self._group = stage, accelerator, current_group()
         self._checkpoint_seconds = options.checkpoint_seconds
         self._last_file = folder.checkpoint(stage.name, "last")
         self._best_file = folder.checkpoint(stage.name, "best")
         self._log = RunLog(folder.log_file)
-        self._stepper = Stepper(accelerator, stage.objective, stage.options)
+        self._optimizer_step = OptimizerStep(accelerator, stage.objective, stage.options)
         self._order = DataOrder(stage.training, stage.options, options.seed)
         epoch = self._order.steps_an_epoch
         self._interval = stage.options.validate_every or min(epoch, _MOST_STEPS_BETWEEN_VALIDATIONS)
@@ -67,7 +67,7 @@ class StageLoop:
             f"{stage.options.select} every {self._interval:,}, with a stop after "
             f"{stage.options.patience} that set no new best."
         )
-        if self._team.leaders(self._last_file.exists()):
+        if self._group.broadcast(self._last_file.exists()):
             self._resume()
         else:
             self._save_last()
@@ -113,12 +113,12 @@ class StageLoop:
             stage, items = self._stage, self._order.items_at(self._step)
             set_seed(self._order.seed_at(self._step))
             stage.objective.begin_step(self._step, self._step / self._order.steps_an_epoch)
-            if not self._team.is_leader:
+            if not self._group.is_main:
                 # What the objective drew above is common to all, and dropout is each one's own.
-                set_seed(self._order.seed_at(self._step, self._team.rank))
-            parts = self._parts(self._team.share(items))
+                set_seed(self._order.seed_at(self._step, self._group.rank))
+            parts = self._parts(self._group.share(items))
             try:
-                self._recent.add(self._stepper.step(parts, self._rate()))
+                self._recent.add(self._optimizer_step.step(parts, self._rate()))
             except FloatingPointError:
                 raise self._diverged() from None
             self._step += 1
@@ -127,13 +127,13 @@ class StageLoop:
                 self._log_event("training", means)
                 self._recent = Means()
             is_stale = time.monotonic() - self._saved_at >= self._checkpoint_seconds
-            must_stop = any(self._team.gather(interrupted.is_set()))
+            must_stop = any(self._group.gather(interrupted.is_set()))
             saves = self._validation_is_due() or is_stale or must_stop
             if saves:
                 self._save_last()
             if must_stop:
-                # A launcher ends the leader as soon as any other process has left.
-                self._team.wait()
+                # A launcher ends the main process as soon as any other process has left.
+                self._group.wait()
         if must_stop or interrupted.is_set():
             if not saves:
                 self._save_last()
@@ -164,8 +164,8 @@ class StageLoop:
         is_better = best is None or best.value is None or sign * value > sign * best.value
         if best is None or ((is_better or stage.options.keep == "last") and not signs):
             self._best = best = Checkpoint(step=self._step, value=value)
-            if self._team.is_leader:
-                save_checkpoint(self._best_file, best, stage.objective.product)
+            if self._group.is_main:
+                save_checkpoint(self._best_file, best, stage.objective.model)
         extras = {"stories": stories, "collapse": signs}
         self._log_event("validation", values, **{k: v for k, v in extras.items() if v})
         kept = "best so far" if stage.options.keep == "best" else "kept"
@@ -185,10 +185,10 @@ class StageLoop:
 
     def _return_to_best(self) -> Checkpoint:
         # Another machine may still see an older file.
-        product, team = self._stage.objective.product, self._team
-        best = load_checkpoint(self._best_file, product) if team.is_leader else Checkpoint(step=0)
-        adopt_leaders_weights(product)
-        return team.leaders(best)
+        model, group = self._stage.objective.model, self._group
+        best = load_checkpoint(self._best_file, model) if group.is_main else Checkpoint(step=0)
+        broadcast_weights(model)
+        return group.broadcast(best)
 
     @torch.no_grad()
     def _validation_values(self) -> Assessment:
@@ -196,16 +196,16 @@ class StageLoop:
         stage.objective.eval()
         means = Means()
         chosen = (not self._step and stage.first_validation) or stage.validation
-        batches = self._team.share_batches(chosen, size)
+        batches = self._group.share_batches(chosen, size)
         with progress("Validating", sum(map(len, batches))) as task:
             for items in batches:
                 for part in self._parts(items):
-                    means.add(self._stepper.measure(part))
+                    means.add(self._optimizer_step.measure(part))
                 task.advance(len(items))
         values, stories = stage.assess() if stage.assess else Assessment({})
-        return self._team.leaders(Assessment({**means.pooled().values(), **values}, stories))
+        return self._group.broadcast(Assessment({**means.pooled().values(), **values}, stories))
 
-    @leader_only
+    @main_only
     def _save_last(self) -> None:
         scaler = self._accelerator.scaler
         checkpoint = Checkpoint(
@@ -214,16 +214,20 @@ class StageLoop:
             loss_scaler=scaler.state_dict() if scaler else {},
             log_size=self._log.size,
         )
-        save_checkpoint(self._last_file, checkpoint, self._stage.objective, self._stepper.optimizer)
+        save_checkpoint(
+            self._last_file, checkpoint, self._stage.objective, self._optimizer_step.optimizer
+        )
         self._saved_at = time.monotonic()
 
     def _resume(self) -> None:
-        last = load_checkpoint(self._last_file, self._stage.objective, self._stepper.optimizer)
+        last = load_checkpoint(
+            self._last_file, self._stage.objective, self._optimizer_step.optimizer
+        )
         self._step, self._schedule = last.step, last.schedule or self._schedule
         if self._accelerator.scaler and last.loss_scaler:
             self._accelerator.scaler.load_state_dict(last.loss_scaler)
         self._best = read_checkpoint(self._best_file) if self._best_file.exists() else None
-        self._team.require_same(self._step, "the last checkpoint")
+        self._group.require_same(self._step, "the last checkpoint")
         self._log.rewind(last.log_size)
         note(f"Resuming from step {self._step}.")
 

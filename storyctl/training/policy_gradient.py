@@ -14,11 +14,11 @@ from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder, TeacherForced
 from storyctl.nn.learned_reward import LearnedReward
 from storyctl.records import Story
-from storyctl.scoring.examples import Examples
-from storyctl.scoring.reward_mix import Term
-from storyctl.training.health import text_tallies
+from storyctl.rewards.examples import Examples
+from storyctl.rewards.mix import WeightedReward
+from storyctl.training.collapse import text_stats
 from storyctl.training.likelihood import MaximumLikelihood
-from storyctl.training.objective import Lesson, Outcome, Tally
+from storyctl.training.loss import LossOutput, MeanStat, PreparedBatch
 from storyctl.training.rollouts import Rollout, Sampler, without_dropout
 from storyctl.training.settings import RlOptions
 
@@ -29,7 +29,7 @@ class Experience:
 
     rollout: Rollout
     advantages: Floats
-    tallies: Mapping[str, Tally]
+    stats: Mapping[str, MeanStat]
     kept: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -40,7 +40,11 @@ class PolicyGradient(MaximumLikelihood):
     """
 
     def __init__(
-        self, decoder: Decoder[Any], terms: Sequence[Term], examples: Examples, options: RlOptions
+        self,
+        decoder: Decoder[Any],
+        terms: Sequence[WeightedReward],
+        examples: Examples,
+        options: RlOptions,
     ) -> None:
         super().__init__(decoder, by_token=options.normalise == "tokens")
         self._terms, self._examples, self._options = terms, examples, options
@@ -56,31 +60,31 @@ class PolicyGradient(MaximumLikelihood):
         self._is_rewards_turn = bool(self._learned) and step // self._options.turn % 2 == 0
         self._seed = int(torch.randint(2**62, ()))
 
-    def prepare(self, batch: Batch, stories: Sequence[Story]) -> Lesson:
+    def prepare(self, batch: Batch, stories: Sequence[Story]) -> PreparedBatch:
         counts, human = super().prepare(batch, stories)
         names, seed = [story.id for story in stories], self._seed if self.training else 0
         if self._is_rewards_turn or not self.training:
             rollout = self.sampler.draw(batch, names, 1, seed)
-            return Lesson({**counts, "sampled": len(rollout.lengths)}, (human, rollout))
+            return PreparedBatch({**counts, "sampled": len(rollout.lengths)}, (human, rollout))
         rollout = self.sampler.draw(batch, names, self._options.group_size, seed)
         experience = self.experience(batch, stories, rollout)
-        return Lesson({**counts, "sampled": self.size_of(rollout)}, (human, experience))
+        return PreparedBatch({**counts, "sampled": self.size_of(rollout)}, (human, experience))
 
-    def learn(self, batch: Batch, stories: Sequence[Story], lesson: Lesson) -> Outcome:
-        options, counts, (human, sampled) = self._options, lesson.counts, lesson.material
+    def loss(self, batch: Batch, stories: Sequence[Story], prepared: PreparedBatch) -> LossOutput:
+        options, counts, (human, sampled) = self._options, prepared.counts, prepared.material
         if not self.training:
-            loss, tallies = self.likelihood(batch, human, counts["human"])
+            loss, stats = self.likelihood(batch, human, counts["human"])
             entropy = self._entropy(self.sampler.rescore(sampled).log_probs, sampled)
-            judged = self._judge(batch, stories, sampled, counts["sampled"]).tallies
-            return Outcome(loss, {**tallies, "entropy": entropy, **judged})
+            judged = self._discriminator_loss(batch, stories, sampled, counts["sampled"]).stats
+            return LossOutput(loss, {**stats, "entropy": entropy, **judged})
         if self._is_rewards_turn:
-            return self._judge(batch, stories, sampled, counts["sampled"])
-        loss, tallies = self.reinforce(sampled, counts["sampled"])
+            return self._discriminator_loss(batch, stories, sampled, counts["sampled"])
+        loss, stats = self.reinforce(sampled, counts["sampled"])
         if not options.mle_weight:
-            return Outcome(options.rl_weight * loss, tallies)
+            return LossOutput(options.rl_weight * loss, stats)
         likely = self.likelihood(batch, human, counts["human"])
         total = options.mle_weight * likely.loss + options.rl_weight * loss
-        return Outcome(total, {**likely.tallies, **tallies})
+        return LossOutput(total, {**likely.stats, **stats})
 
     def size_of(self, rollout: Rollout) -> int:
         """Its part of Z."""
@@ -89,27 +93,27 @@ class PolicyGradient(MaximumLikelihood):
 
     def experience(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Experience:
         values = self._values(stories, rollout)
-        tallies = weighted_sum(self._terms, values)[1] | text_tallies(rollout.texts)
-        return Experience(rollout, self._advantages(batch, stories, rollout, values), tallies)
+        stats = weighted_sum(self._terms, values)[1] | text_stats(rollout.texts)
+        return Experience(rollout, self._advantages(batch, stories, rollout, values), stats)
 
-    def reinforce(self, experience: Experience, divisor: int) -> Outcome:
+    def reinforce(self, experience: Experience, divisor: int) -> LossOutput:
         rollout = experience.rollout
         forced = self.sampler.rescore(rollout)
         advantages = forced.log_probs.new_tensor(np.repeat(experience.advantages, rollout.lengths))
         chosen = advantages.new_tensor(self.sampler.was_chosen(rollout))
         total, own = self._policy_loss(experience, forced, advantages, chosen)
         entropy = self._entropy(forced.log_probs, rollout)
-        return Outcome(total / divisor, {**experience.tallies, "entropy": entropy, **own})
+        return LossOutput(total / divisor, {**experience.stats, "entropy": entropy, **own})
 
     def _policy_loss(
         self, experience: Experience, forced: TeacherForced, advantages: Tensor, chosen: Tensor
-    ) -> Outcome:
+    ) -> LossOutput:
         """-Σ (reward - baseline) log p(sentence) (Hu et al. 2020, Eq. 18)."""
         errors = advantages.new_zeros(())
         if self.critic is not None and forced.states is not None:
             advantages = advantages - self.critic(forced.states.detach()).squeeze(1)
             errors = advantages.square().sum()
-        return Outcome(errors - (advantages.detach() * chosen * forced.log_probs).sum(), {})
+        return LossOutput(errors - (advantages.detach() * chosen * forced.log_probs).sum(), {})
 
     def _advantages(
         self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
@@ -136,32 +140,32 @@ class PolicyGradient(MaximumLikelihood):
                 )
         return values
 
-    def _judge(
+    def _discriminator_loss(
         self, batch: Batch, stories: Sequence[Story], rollout: Rollout, sentences: int
-    ) -> Outcome:
+    ) -> LossOutput:
         """The learned rewards' own loss, and how often they rank the human sentence higher."""
         human = [story.sentences for story in stories]
-        loss, tallies = torch.zeros((), device=batch.mask.device), {}
+        loss, stats = torch.zeros((), device=batch.mask.device), {}
         for name, reward in self._learned.items():
             theirs, ours = reward(batch, human), reward(rollout.batch, rollout.texts)
             loss = loss + reward.loss(theirs, ours) * (len(ours) / sentences)
-            tallies[f"{name}-prefers-human"] = Tally(float((theirs > ours).sum()), len(ours))
-        return Outcome(loss, tallies)
+            stats[f"{name}-prefers-human"] = MeanStat(float((theirs > ours).sum()), len(ours))
+        return LossOutput(loss, stats)
 
-    def _entropy(self, log_probs: Tensor, rollout: Rollout) -> Tally:
+    def _entropy(self, log_probs: Tensor, rollout: Rollout) -> MeanStat:
         """The mean surprise of sampled tokens is the policy's entropy, in nats a token."""
         chosen = log_probs.new_tensor(self.sampler.was_chosen(rollout))
-        return Tally(-float((log_probs.detach() * chosen).sum()), float(chosen.sum()))
+        return MeanStat(-float((log_probs.detach() * chosen).sum()), float(chosen.sum()))
 
 
 def weighted_sum(
-    terms: Sequence[Term], values: dict[str, Floats]
-) -> tuple[Floats, dict[str, Tally]]:
-    """Each sentence's reward, and tallies of it and of each term."""
+    terms: Sequence[WeightedReward], values: dict[str, Floats]
+) -> tuple[Floats, dict[str, MeanStat]]:
+    """Each sentence's reward, and stats of it and of each term."""
     total = np.sum([term.weight * values[term.name] for term in terms], axis=0)
     # A metric that selects the weights may share a reward's name.
     named = {"reward": total} | {f"reward:{name}": found for name, found in values.items()}
-    return total, {name: Tally(float(found.sum()), len(found)) for name, found in named.items()}
+    return total, {name: MeanStat(float(found.sum()), len(found)) for name, found in named.items()}
 
 
 def require_states(decoder: Decoder[Any]) -> int:

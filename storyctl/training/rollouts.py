@@ -13,9 +13,9 @@ from torch.func import functional_call
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder, Sentences, TeacherForced
 from storyctl.nn.policy import Policy
+from storyctl.search.beam import generate
 from storyctl.search.constraints import Constraints
 from storyctl.search.settings import SearchOptions
-from storyctl.search.writer import write_stories
 from storyctl.training.settings import RlOptions
 
 
@@ -105,7 +105,7 @@ class Sampler:
         self, batch: Batch, inputs: list[int], search: SearchOptions, names: Sequence[str] | None
     ) -> Rollout:
         with without_dropout(self._decoder):
-            found = write_stories(self._decoder, batch.take(inputs), search, names)
+            found = generate(self._decoder, batch.take(inputs), search, names)
         return self.rollout_of(batch, inputs, [story.sentences for story in found])
 
 

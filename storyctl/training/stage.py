@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from storyctl.training.objective import Objective
+from storyctl.training.loss import Loss
 from storyctl.training.settings import StageOptions
 
 Values = Mapping[str, float]
@@ -27,11 +27,11 @@ class Stage:
     """
 
     name: str
-    objective: Objective
+    objective: Loss
     options: StageOptions
     training: Sequence[Any]
     validation: Sequence[Any]
-    load: Callable[[Sequence[Any]], Any]
+    load: Callable[[Sequence[Any]], Any] = list
     first_validation: Sequence[Any] | None = None
     assess: Callable[[], Assessment] | None = None
     guard: Callable[[Values, Values], list[str]] | None = None

@@ -5,18 +5,18 @@ from itertools import islice
 from pathlib import Path
 
 from storyctl.errors import StoryctlError
+from storyctl.evaluation.compare import uncertainty
+from storyctl.evaluation.compare.results import Comparison, system_result
+from storyctl.evaluation.compare.rows import Entry, chosen_controls, control_entry
+from storyctl.evaluation.compare.systems import Systems, open_systems
+from storyctl.evaluation.inputs import Source
+from storyctl.evaluation.metric_selection import MetricChoice, MetricOptions
+from storyctl.evaluation.pairing import pair
+from storyctl.evaluation.scorer import Scored, Scorer
 from storyctl.reporting import progress
 from storyctl.scoring import defaults
 from storyctl.scoring.significance import Plan
-from storyctl.workflows import uncertainty
-from storyctl.workflows.comparison import Comparison, system_result
-from storyctl.workflows.entries import Entry, chosen_controls, control_entry
-from storyctl.workflows.illustration import illustrate_comparison
-from storyctl.workflows.metric_choice import MetricChoice, MetricOptions
-from storyctl.workflows.pairing import pair
-from storyctl.workflows.scorer import Scored, Scorer
-from storyctl.workflows.scoring_inputs import Source
-from storyctl.workflows.systems import Systems, open_systems
+from storyctl.workflows.html_report import illustrate_comparison
 
 
 def compare(

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from storyctl.config import Config
 from storyctl.contracts.encoder import Encoder
+from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.atomic import sole_writer
+from storyctl.features.encoding import build_encoder, encode_into
+from storyctl.files.atomic import lock_folder
+from storyctl.processes import current_group
 from storyctl.records import Photo
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
-from storyctl.storage.features import FEATURES_FOLDER, FeatureStore
-from storyctl.team import current_team
-from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
-from storyctl.workflows.encoding import build_encoder, encode_into
+from storyctl.storage.features import FeatureStore, store_path
 
 DEFAULT_ENCODER = "backbone"
 
@@ -45,10 +45,10 @@ def extract(config: Config) -> Extraction:
     photos = dataset.photos()
     options = config.section("encoder")
     name = str(options.pop("name", DEFAULT_ENCODER))
-    with current_team().leader_first():
+    with current_group().main_first():
         encoder = build_encoder(name, options)
     record = EncoderRecord.of(name, encoder)
-    path = FEATURES_FOLDER / f"{name}-{record.fingerprint}"
+    path = store_path(record)
     note(f"Features: {path} ({record.description}).")
 
     with _writable_store(path, record, encoder) as store:
@@ -83,20 +83,20 @@ def extract(config: Config) -> Extraction:
 def _encode_shares(
     store: FeatureStore, encoder: Encoder, photos: list[Photo], reused: int
 ) -> dict[Photo, str]:
-    team = current_team()
-    # This also holds back every member's shards until all have seen what is missing.
-    team.require_same((len(photos), encoder.batch_size), "the photos to encode")
-    own = [photo for batch in team.share_batches(photos, encoder.batch_size) for photo in batch]
-    found = team.gather(encode_into(store, encoder, own, already_done=reused // team.size))
+    group = current_group()
+    # This also holds back every process's shards until all have seen what is missing.
+    group.require_same((len(photos), encoder.batch_size), "the photos to encode")
+    own = [photo for batch in group.share_batches(photos, encoder.batch_size) for photo in batch]
+    found = group.gather(encode_into(store, encoder, own, already_done=reused // group.size))
     return {photo: bad[photo] for photo in photos for bad in found if photo in bad}
 
 
 @contextmanager
 def _writable_store(path: Path, record: EncoderRecord, encoder: Encoder) -> Iterator[FeatureStore]:
-    team = current_team()
-    team.require_same(record.fingerprint, "the encoder")
-    with sole_writer(path):
-        with team.leader_first():
+    group = current_group()
+    group.require_same(record.fingerprint, "the encoder")
+    with lock_folder(path):
+        with group.main_first():
             store = FeatureStore(path) if FeatureStore.exists(path) else None
             if store is None or not all((path / f).exists() for f in store.encoder.files.values()):
                 record.copy_files(encoder, path)
@@ -105,7 +105,7 @@ def _writable_store(path: Path, record: EncoderRecord, encoder: Encoder) -> Iter
             yield store
         finally:
             # `train` takes the latest store, which must not be the husk of a failed attempt.
-            if team.is_leader and store.is_empty:
+            if group.is_main and store.is_empty:
                 shutil.rmtree(path, ignore_errors=True)
 
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from storyctl.config import Config
 from storyctl.contracts.reward import RewardContext
+from storyctl.data.dataset import DataOptions, open_dataset
 from storyctl.errors import StoryctlError
-from storyctl.files.fields import canonical_split
+from storyctl.formats.fields import canonical_split
+from storyctl.processes import current_group
 from storyctl.records import Story
-from storyctl.scoring.reward_mix import choose_rewards
-from storyctl.team import current_team
+from storyctl.rewards.mix import choose_rewards
+from storyctl.training.optimizer_step import make_accelerator
 from storyctl.training.settings import TrainOptions
-from storyctl.training.stepper import make_accelerator
-from storyctl.workflows.dataset import DataOptions, open_dataset
 
 
 def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> dict[str, object]:
@@ -37,7 +37,7 @@ def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> 
     )
     [term] = terms
     make_accelerator(options.precision)
-    with current_team().leader_first():
+    with current_group().main_first():
         term.check(context)
         term.prepare(context)
     if not output.exists():

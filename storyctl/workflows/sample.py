@@ -6,26 +6,26 @@ from typing import Any, NamedTuple
 
 from storyctl import registry
 from storyctl.config import Config
+from storyctl.data.dataset import DataOptions, Dataset, open_dataset
+from storyctl.data.photo_arguments import sequences_from
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.fields import canonical_split
+from storyctl.features.on_demand import loader_for
+from storyctl.features.store_selection import candidate_stores
+from storyctl.formats.fields import canonical_split
+from storyctl.generation.attention_plots import draw_attention, require_attention
+from storyctl.generation.decoder_loading import DecoderChoice, load_decoder
+from storyctl.generation.reranking import Reranker
+from storyctl.generation.story_generator import ModelInfo, Narrator
 from storyctl.nn.decoder import Decoder
 from storyctl.nn.device import best_device
+from storyctl.processes import current_group
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.search.settings import search_options
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import RUNS_FOLDER, Run
-from storyctl.team import current_team
-from storyctl.workflows.attention import draw_attention, require_attention
-from storyctl.workflows.dataset import DataOptions, Dataset, open_dataset
-from storyctl.workflows.decoders import DecoderChoice, load_decoder
-from storyctl.workflows.feeding import feed_of
-from storyctl.workflows.narration import Author, Narrator
-from storyctl.workflows.reranking import Reranker
-from storyctl.workflows.splits import with_hold_out
-from storyctl.workflows.store_choice import candidate_stores
-from storyctl.workflows.subjects import sequences_from
+from storyctl.workflows.train.splits import with_hold_out
 
 _PRETRAINED_DECODER = "vlm"
 _PRETRAINED_PARAGRAPH = 4
@@ -63,16 +63,16 @@ def sample(
     trained = load_decoder(run, config.section("decoder")) if run else None
     rewards = config.section("reward")
     reranker = Reranker(options, rewards, subjects.stories) if options.rerank else None
-    with feed_of(wanted, stores, run) as (feed, bad):
+    with loader_for(wanted, stores, run) as (loader, bad):
         _report_bad_photos(
             bad, refuse=bool(photos) or len(bad) == len(wanted) or data.bad_photos == "stop"
         )
         decoder = trained or _pretrained(model, config.section("decoder"))
         note(f"Search: {options.description}.")
         author = _author(run, decoder)
-        narrator = Narrator(decoder.to(best_device()), feed, options, author, reranker)
+        narrator = Narrator(decoder.to(best_device()), loader, options, author, reranker)
         narration = narrator.write(subjects.stories)
-        if attention and current_team().is_leader:
+        if attention and current_group().is_main:
             draw_attention(narrator, narration, attention)
     return narrator.predictions(
         subjects.stories, narration, subjects.record, protocol=subjects.protocol
@@ -115,8 +115,8 @@ def _pretrained(model: str | None, settings: Mapping[str, Any]) -> Decoder[Any]:
     return choice.build(choice.kind.fit_tokenizer(choice.options, ()), EncoderRecord.none(), Path())
 
 
-def _author(run: Run | None, decoder: Decoder[Any]) -> Author:
-    author = Author.of(run) if run else Author({}, _PRETRAINED_PARAGRAPH)
+def _author(run: Run | None, decoder: Decoder[Any]) -> ModelInfo:
+    author = ModelInfo.of(run) if run else ModelInfo({}, _PRETRAINED_PARAGRAPH)
     if not decoder.sampling_options:
         return author
     return author._replace(

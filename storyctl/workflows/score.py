@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from storyctl.evaluation.inputs import Source, open_predictions
+from storyctl.evaluation.metric_selection import MetricChoice, MetricOptions
+from storyctl.evaluation.pairing import pair
+from storyctl.evaluation.scorer import Scorer
 from storyctl.scoring import defaults
-from storyctl.workflows.metric_choice import MetricChoice, MetricOptions
-from storyctl.workflows.pairing import pair
-from storyctl.workflows.scorer import Scorer
-from storyctl.workflows.scoring_inputs import Source, open_predictions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,7 +43,7 @@ def swatch(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def write_stories(tmp_path):
+def generate(tmp_path):
     """Write `data/stories.jsonl` from a mapping of story ids to photo names."""
 
     def write(stories):
@@ -58,10 +58,10 @@ def write_stories(tmp_path):
 
 
 @pytest.fixture
-def album(tmp_path, write_stories):
+def album(tmp_path, generate):
     """Two stories over seven photos. The red of `n.png` is 10 n."""
     names = [f"{number}.png" for number in range(7)]
-    write_stories({"first": names[:4], "second": names[2:]})
+    generate({"first": names[:4], "second": names[2:]})
     for number, name in enumerate(names):
         Image.new("RGB", (40, 30), (10 * number, 0, 0)).save(tmp_path / "data" / name)
     return names

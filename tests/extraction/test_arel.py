@@ -10,9 +10,9 @@ COMMAND = ("extract", "--encoder", "arel", "--json")
 
 
 @pytest.fixture(autouse=True)
-def download(tmp_path, write_stories):
+def download(tmp_path, generate):
     """AREL's folder, with its `conv` maps and without any photo."""
-    write_stories({"story": IDS})
+    generate({"story": IDS})
     root = tmp_path / "data" / "resnet_features"
     for kind, arrays in {"fc": VECTORS, "conv": np.ones((3, 2, 2, 8))}.items():
         for number, split in enumerate(("train", "val", "test")):

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from storyctl.api import Features, StreamShape
-from storyctl.workflows import encoding
+from storyctl.features import encoding
 
 pytestmark = pytest.mark.usefixtures("swatch")
 
@@ -22,10 +22,10 @@ REDS = [0, 10, 20, 30, 40, 50, 60]
 KILLED_WRITER = """
 import sys
 from pathlib import Path
-from storyctl.files.atomic import publishing, sole_writer
+from storyctl.files.atomic import atomic_path, lock_folder
 
 store = Path(sys.argv[1])
-with sole_writer(store), publishing(store / "shards" / "000009") as shard:
+with lock_folder(store), atomic_path(store / "shards" / "000009") as shard:
     shard.mkdir()
     print("writing", flush=True)
     sys.stdin.read()
@@ -156,8 +156,8 @@ def test_the_stop_policy_fails_until_the_photo_is_replaced(album, storyctl):
     assert json.loads(manifest.read_text())["bad_photos"] == {}
 
 
-def test_a_dataset_without_a_usable_photo_fails_and_leaves_no_store(write_stories, storyctl):
-    write_stories({"lost": ["a.jpg", "b.jpg"]})
+def test_a_dataset_without_a_usable_photo_fails_and_leaves_no_store(generate, storyctl):
+    generate({"lost": ["a.jpg", "b.jpg"]})
     outcome = storyctl("extract")
     assert outcome.status == 1 and "relative to the file" in outcome.stderr
     assert not list(Path("features").iterdir())

@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from storyctl.api import Photo, StoryctlError, open_photo
-from storyctl.workflows.encoding import build_encoder
+from storyctl.features.encoding import build_encoder
 from storyctl_plugins.encoders import backbone
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}

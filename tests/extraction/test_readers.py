@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from storyctl.api import Photo, Story, StoryctlError
-from storyctl.workflows.dataset import open_dataset
+from storyctl.data.dataset import open_dataset
 
 RECORD = {
     "id": "7",

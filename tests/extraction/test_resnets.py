@@ -12,10 +12,10 @@ from torch import nn
 from torchvision import transforms
 
 from storyctl.api import Photo, StoryctlError, open_photo
+from storyctl.features.encoding import build_encoder
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.testing import check_encoder
-from storyctl.workflows.encoding import build_encoder
 from storyctl_plugins.encoders import backbone, winograd
 from storyctl_plugins.encoders.cpu_workers import map_photos
 from storyctl_plugins.encoders.folded_resnet import FoldedResNet

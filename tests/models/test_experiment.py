@@ -4,8 +4,8 @@ import pytest
 
 from storyctl.config import Config
 from storyctl.training.settings import TrainOptions
-from storyctl.workflows.method import choose_method
-from storyctl.workflows.recipe import read_recipe
+from storyctl.workflows.experiment.recipe import read_recipe
+from storyctl.workflows.train.setup import choose_setup
 
 RECIPES = sorted((Path(__file__).parents[2] / "examples" / "recipes").glob("*.toml"))
 RECIPE = """
@@ -64,5 +64,5 @@ def test_every_system_of_an_example_recipe_decodes_alike(path):
     recipe, searches = read_recipe(path), set()
     for system in recipe.systems.values():
         config = Config(recipe.shared).overlaid(system.settings)
-        searches.add(choose_method(config, config.options("train", TrainOptions), None).search)
+        searches.add(choose_setup(config, config.options("train", TrainOptions), None).search)
     assert len(searches) == 1

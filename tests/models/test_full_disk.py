@@ -13,7 +13,7 @@ import pytest
 
 from models.toys import log_events, write_workspace
 from storyctl.files import atomic
-from storyctl.workflows import train
+from storyctl.workflows.train import run as train
 
 TRAIN = "train --reward cider --steps 3 --run run --set search.max_length=6 --set rl.max_length=6"
 

@@ -5,8 +5,8 @@ from safetensors.torch import load_file
 
 from models.toys import log_events, random_batch, random_manager_worker
 from storyctl.api import Photo, Reward, Story
-from storyctl.scoring.examples import Examples
-from storyctl.scoring.reward_mix import Term, standardised_sum
+from storyctl.rewards.examples import Examples
+from storyctl.rewards.mix import WeightedReward, standardised_sum
 from storyctl.training.grpo import Grpo
 from storyctl.training.settings import RlOptions
 
@@ -22,10 +22,10 @@ class Length(Reward):
         return [self.scale * len(sentence) for story in stories for sentence in story]
 
 
-def prepared(scale=1.0, **settings):
+def first_step(scale=1.0, **settings):
     decoder, terms = (
         random_manager_worker(list("abc")),
-        [Term(name="n", weight=1, reward=Length(scale))],
+        [WeightedReward(name="n", weight=1, reward=Length(scale))],
     )
     options = RlOptions(
         objective="grpo", mle_weight=0, normalise="tokens", max_length=5, **settings
@@ -35,28 +35,31 @@ def prepared(scale=1.0, **settings):
 
 
 def test_each_reward_is_normalised_by_itself_within_its_group():
-    terms = [Term(name=name, weight=weight, reward=None) for name, weight in (("a", 1), ("b", 0.5))]
+    terms = [
+        WeightedReward(name=name, weight=weight, reward=None)
+        for name, weight in (("a", 1), ("b", 0.5))
+    ]
     values = {"a": np.array([0.0, 1, 7, 7]), "b": np.array([900.0, 100, 0, 2])}
     found = standardised_sum(terms, values, np.array([0, 0, 1, 1]))
     assert found == pytest.approx([-0.5, 0.5, -0.5, 0.5], abs=1e-3)
 
 
 def test_a_rewards_scale_changes_no_advantage():
-    small, large = (prepared(scale)[2].material[1].advantages for scale in (1, 1000))
+    small, large = (first_step(scale)[2].material[1].advantages for scale in (1, 1000))
     assert small.any() and small == pytest.approx(large, abs=1e-3)
 
 
 def test_the_loss_is_the_clipped_objective_plus_kl_to_the_starting_policy():
-    objective, batch, lesson = prepared(kl_weight=0.3, ratio_clip=0.1)
-    experience = lesson.material[1]
+    objective, batch, prepared = first_step(kl_weight=0.3, ratio_clip=0.1)
+    experience = prepared.material[1]
     rollout = experience.rollout
     before = objective.sampler.rescore(rollout).log_probs.detach()
-    first = objective(batch, [HUMAN], lesson).tallies
+    first = objective(batch, [HUMAN], prepared).stats
     assert first["kl"].total == first["clipped"].total == 0
     with torch.no_grad():
         objective.decoder.output.weight.mul_(0.7)
 
-    loss, tallies = objective(batch, [HUMAN], lesson)
+    loss, stats = objective(batch, [HUMAN], prepared)
 
     ratios = (objective.sampler.rescore(rollout).log_probs - before).exp()
     advantages = torch.tensor(np.repeat(experience.advantages, rollout.lengths)).float()
@@ -65,7 +68,7 @@ def test_the_loss_is_the_clipped_objective_plus_kl_to_the_starting_policy():
     expected = each[torch.from_numpy(objective.sampler.was_chosen(rollout))].sum() / len(each)
     weights = list(objective.decoder.parameters())
     torch.testing.assert_close(*((x, *torch.autograd.grad(x, weights)) for x in (loss, expected)))
-    assert tallies["clipped"].total > 0 and tallies["kl"].total > 0
+    assert stats["clipped"].total > 0 and stats["kl"].total > 0
 
 
 def test_grpo_raises_the_reward_and_resumes_exactly(workspace, storyctl):

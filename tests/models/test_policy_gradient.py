@@ -9,8 +9,8 @@ import torch
 
 from models.toys import random_batch, random_manager_worker
 from storyctl.api import Photo, Reward, Story
-from storyctl.scoring.examples import Examples
-from storyctl.scoring.reward_mix import Term
+from storyctl.rewards.examples import Examples
+from storyctl.rewards.mix import WeightedReward
 from storyctl.training.policy_gradient import PolicyGradient
 from storyctl.training.settings import RlOptions
 
@@ -31,7 +31,7 @@ def reward_of(text):
 
 def objective_with(**options):
     decoder = random_manager_worker(["a", "b"], init_range=0.5).train()
-    terms = [Term(name="arbitrary", weight=1, reward=Arbitrary())]
+    terms = [WeightedReward(name="arbitrary", weight=1, reward=Arbitrary())]
     settings = RlOptions(max_length=LIMIT, temperature=TEMPERATURE, **options)
     return PolicyGradient(decoder, terms, Examples([HUMAN]), settings)
 

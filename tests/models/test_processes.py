@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 
 from models.toys import free_port, log_events
 from storyctl.api import Photo
-from storyctl.files.atomic import sole_writer
+from storyctl.files.atomic import lock_folder
 from storyctl.storage.features import FeatureStore
 from storyctl.training.checkpoints import read_checkpoint
 
@@ -155,7 +155,7 @@ def test_two_processes_store_each_photo_once(workspace, storyctl):
 
 
 def test_a_second_job_is_refused_on_every_process(workspace):
-    with sole_writer(Path("run")), two_machines("train --run run") as processes:
+    with lock_folder(Path("run")), two_machines("train --run run") as processes:
         leader, other = (process.communicate(timeout=120)[1] for process in processes)
         assert [process.returncode for process in processes] == [1, 1]
     assert "Another storyctl process" in leader and "Traceback" not in leader + other

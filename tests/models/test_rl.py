@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from models.toys import log_events
-from storyctl.training.health import signs_of_collapse, text_tallies
+from storyctl.training.collapse import signs_of_collapse, text_stats
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -144,8 +144,8 @@ def test_far_too_high_a_rate_is_called_out_and_step_zero_is_kept(trained, storyc
 
 
 def test_the_health_of_a_text_is_counted():
-    tallies = text_tallies([["a bike with a .", "a bike with bells", ""]])
-    assert tallies == {"length": (9, 3), "repeats": (1, 5), "bad-endings": (2, 3)}
+    stats = text_stats([["a bike with a .", "a bike with bells", ""]])
+    assert stats == {"length": (9, 3), "repeats": (1, 5), "bad-endings": (2, 3)}
     sound = {"length": 10, "entropy": 2, "repeats": 0.1, "bad-endings": 0, "loss": 3}
 
     def signs(learns_likelihood=True, **now):

@@ -6,9 +6,9 @@ import torch
 
 from models.toys import context_of, random_batch, random_manager_worker, random_transformer
 from storyctl.api import Decoder, StoryctlError, Vocabulary
-from storyctl.search.proposals import best_tokens
+from storyctl.search.beam import generate
+from storyctl.search.sampling import best_tokens
 from storyctl.search.settings import SearchOptions, search_options
-from storyctl.search.writer import write_stories
 
 WORDS = [".", *"abcdefghijk"]
 METHODS = ["greedy", "beam", "sample"]
@@ -28,7 +28,7 @@ class Fixed(Decoder):
 
 
 def write(decoder, counts, **options):
-    found = write_stories(decoder, random_batch(counts), SearchOptions(**options))
+    found = generate(decoder, random_batch(counts), SearchOptions(**options))
     return [[decoder.tokenizer.decode(sentence) for sentence in s.sentences] for s in found]
 
 
@@ -57,7 +57,7 @@ def test_a_wide_beam_finds_the_best_story_of_all(penalty):
         return (first + (first + float(parts[1].sum())) / len(parts[1]) ** penalty) / 2
 
     options = SearchOptions(beam=100, min_length=0, max_length=2, length_penalty=penalty)
-    [found] = write_stories(decoder, batch, options)
+    [found] = generate(decoder, batch, options)
     assert found.sentences == max(product(sentences, repeat=2), key=merit)
     assert found.total == pytest.approx(merit(found.sentences), abs=1e-5)
 
@@ -65,8 +65,8 @@ def test_a_wide_beam_finds_the_best_story_of_all(penalty):
 @pytest.mark.parametrize("method", METHODS)
 def test_batch_mates_change_no_story(decoder, method):
     batch, options = random_batch([2, 3, 1]), SearchOptions(method=method, max_length=8)
-    together = write_stories(decoder, batch, options, ["x", "y", "z"])
-    [alone] = write_stories(decoder, batch.take([1]), options, ["y"])
+    together = generate(decoder, batch, options, ["x", "y", "z"])
+    [alone] = generate(decoder, batch.take([1]), options, ["y"])
     assert alone.sentences == together[1].sentences
 
 

@@ -13,13 +13,13 @@ from accelerate import Accelerator
 from safetensors.torch import load_file
 
 from models.toys import SENTENCES, log_events, write_workspace
-from storyctl.files.atomic import sole_writer
+from storyctl.files.atomic import lock_folder
 from storyctl.training.checkpoints import read_checkpoint
+from storyctl.training.data_order import DataOrder
 from storyctl.training.loop import StageLoop
-from storyctl.training.order import DataOrder
+from storyctl.training.optimizer_step import OptimizerStep
 from storyctl.training.schedule import Schedule
 from storyctl.training.settings import StageOptions
-from storyctl.training.stepper import Stepper
 
 COMMAND = [sys.executable, "-m", "storyctl"]
 
@@ -97,7 +97,7 @@ def heeding_ctrl_c():
 
 def test_ctrl_c_finishes_the_step_and_saves_it(workspace, storyctl, monkeypatch, heeding_ctrl_c):
     storyctl("train", "--run", "whole", "--steps", 9)
-    step, calls = Stepper.step, []
+    step, calls = OptimizerStep.step, []
 
     def interrupted_third(*arguments):
         calls.append(None)
@@ -105,7 +105,7 @@ def test_ctrl_c_finishes_the_step_and_saves_it(workspace, storyctl, monkeypatch,
             os.kill(os.getpid(), signal.SIGINT)
         return step(*arguments)
 
-    monkeypatch.setattr(Stepper, "step", interrupted_third)
+    monkeypatch.setattr(OptimizerStep, "step", interrupted_third)
     stopped = storyctl("train", "--run", "stopped", "--steps", 9)
     assert stopped.status != 0 and "saved at step 3" in stopped.stderr
     assert "not finished" in storyctl("sample", "--run", "stopped").stderr
@@ -134,13 +134,13 @@ def test_bf16_trains_through_accelerate(workspace):
 
 
 def test_checkpoints_follow_the_clock_between_validations(workspace, storyctl, monkeypatch):
-    step, saved = Stepper.step, []
+    step, saved = OptimizerStep.step, []
 
     def watched(*arguments):
         saved.append(read_checkpoint(checkpoint("run", "last")).step)
         return step(*arguments)
 
-    monkeypatch.setattr(Stepper, "step", watched)
+    monkeypatch.setattr(OptimizerStep, "step", watched)
     storyctl("train", "--run", "run", "--steps", 4, "--set", "train.checkpoint_seconds=0")
     assert saved == [0, 1, 2, 3]
 
@@ -290,6 +290,6 @@ def test_training_needs_features_of_these_very_photos(workspace, storyctl):
 
 
 def test_a_second_writer_is_refused(workspace):
-    with sole_writer(Path("run")):
+    with lock_folder(Path("run")):
         second = subprocess.run([*COMMAND, "train", "--run", "run"], capture_output=True, text=True)
     assert second.returncode == 1 and "Another storyctl process" in second.stderr

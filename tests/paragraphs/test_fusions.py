@@ -16,8 +16,8 @@ from storyctl.api import (
     StreamShape,
     Vocabulary,
 )
+from storyctl.generation.decoder_loading import FusionChoice
 from storyctl.testing import check_decoder, check_fusion
-from storyctl.workflows.decoders import FusionChoice
 from storyctl_plugins.decoders.hierarchical import Hierarchical, HierarchicalOptions
 from storyctl_plugins.decoders.manager_worker import ManagerWorker
 from storyctl_plugins.fusions.maximum import Maximum

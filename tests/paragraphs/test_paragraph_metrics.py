@@ -6,7 +6,7 @@ import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 
 from storyctl.api import StoryctlError, compare, score
-from storyctl.files.word_vectors import find_word_vectors
+from storyctl_plugins.rewards.word_vectors import find_word_vectors
 
 VECTORS = {"dog": [0, 0], "cat": [3, 4], "grass": [0, 1], "the": [50, 50]}
 OTHERS = {"b": "snow falls on hills.", "c": "we ate lunch early."}

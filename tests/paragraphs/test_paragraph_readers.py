@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from storyctl.api import StoryctlError
-from storyctl.workflows.dataset import open_dataset
+from storyctl.data.dataset import open_dataset
 
 
 def test_stanfords_layout_gives_sentences_splits_and_photos(farm):

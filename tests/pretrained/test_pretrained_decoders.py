@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from models.toys import SENTENCES, log_events
 from pretrained.tiny_models import save_tiny_lm, save_tiny_vlm
 from storyctl.api import Batch, DecoderContext, Photo, Story
+from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
-from storyctl.search.writer import write_stories
 from storyctl.testing import check_decoder
 from storyctl_plugins.decoders.pretrained import model_choice
 from storyctl_plugins.decoders.pretrained.prefix_lm import PrefixLm
@@ -72,8 +72,8 @@ def test_probabilities_are_those_of_the_models_own_chat(tmp_path, colours, famil
 def test_a_paragraph_and_a_story_share_a_batch(tiny_vlm, colours):
     decoder, options = vlm_of(tiny_vlm), SearchOptions(beam=3, min_length=1, max_length=4)
     stories = [([colours / "red.png"], 3), ([colours / "blue.png", colours / "red.png"], 2)]
-    together = write_stories(decoder, batch_of(*stories), options)
-    alone = [write_stories(decoder, batch_of(story), options)[0] for story in stories]
+    together = generate(decoder, batch_of(*stories), options)
+    alone = [generate(decoder, batch_of(story), options)[0] for story in stories]
     assert [found.sentences for found in together] == [found.sentences for found in alone]
     assert [len(found.sentences) for found in together] == [3, 2]
 
@@ -83,11 +83,11 @@ def test_each_photo_is_encoded_once_and_samples_share_their_first_cue(tiny_vlm, 
     decoder.model.whole.model.vision_model.register_forward_hook(lambda *_: encoded.append(1))
     batch = batch_of(([colours / "red.png", colours / "blue.png"], 2)).take([0] * 5)
     options = SearchOptions(method="sample", max_length=3)
-    first = write_stories(decoder, batch, options)
+    first = generate(decoder, batch, options)
     decoder.model.body.register_forward_pre_hook(
         lambda _, __, given: cued.append(given["inputs_embeds"].shape[:2]), with_kwargs=True
     )
-    assert write_stories(decoder, batch, options) == first
+    assert generate(decoder, batch, options) == first
     assert len(encoded) == 2 and [rows for rows, tokens in cued if tokens > 1] == [1, 5]
 
 
@@ -127,7 +127,7 @@ def test_a_real_model_writes_what_generate_writes(hub_model):
     options = SearchOptions(
         **Vlm.defaults["search"] | {"block_ngrams": 0, "reuse_penalty": 0, "max_length": 30}
     )
-    [found] = write_stories(decoder, batch_of((paths, 2)), options)
+    [found] = generate(decoder, batch_of((paths, 2)), options)
     sentences = tuple(map(decoder.tokenizer.decode, found.sentences))
     assert [sentences] == generate_stories(decoder, paths, options, count=1)
     assert all(sentence.endswith(".") for sentence in sentences) and "cat" in sentences[0].lower()

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rewards.judging import prepared
-from storyctl.scoring.examples import Examples
-from storyctl.workflows.dataset import open_dataset
+from storyctl.data.dataset import open_dataset
+from storyctl.rewards.examples import Examples
 from storyctl_plugins.rewards.coherence import BERT
 
 SPOILERS = {

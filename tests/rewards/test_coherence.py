@@ -7,8 +7,8 @@ import transformers
 
 from rewards.judging import judge, prepared, story
 from storyctl.api import RewardContext, Story, StoryctlError
-from storyctl.scoring.examples import Examples
-from storyctl.scoring.reward_mix import choose_rewards
+from storyctl.rewards.examples import Examples
+from storyctl.rewards.mix import choose_rewards
 from storyctl.testing import check_reward
 from storyctl_plugins.rewards import coherence
 from storyctl_plugins.rewards.next_sentence.classifier import PairClassifier

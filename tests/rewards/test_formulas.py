@@ -8,8 +8,8 @@ from pycocoevalcap.cider.cider import Cider as ReferenceCider
 from rewards.judging import judge, prepared, story
 from storyctl import registry
 from storyctl.api import StoryctlError, score
-from storyctl.scoring.examples import Examples
-from storyctl.scoring.reward_mix import choose_rewards
+from storyctl.rewards.examples import Examples
+from storyctl.rewards.mix import choose_rewards
 from storyctl.testing import check_reward
 
 LAKE = [story("a", "we rowed across the lake")]

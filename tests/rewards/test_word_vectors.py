@@ -1,7 +1,7 @@
 import pytest
 
 from storyctl.api import StoryctlError
-from storyctl.files.word_vectors import read_word_vectors
+from storyctl_plugins.rewards.word_vectors import read_word_vectors
 
 GLOVE = "dog 1 2\n. . . 9 9\ncat 3 -4e-1\n"
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from storyctl.files.story_file import MAX_TEXT_CHARACTERS
 from storyctl.files.text import MAX_FILE_BYTES, MAX_NESTING
+from storyctl.formats.story_file import MAX_TEXT_CHARACTERS
 
 
 def test_an_overlong_prediction_or_reference(scored, albums, refusal):

@@ -14,7 +14,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from storyctl.api import score
-from storyctl.scoring.preparation import TOKENISATIONS
+from storyctl.text.preparation import TOKENISATIONS
 
 ITEMS = None if os.environ.get("STORYCTL_FULL_PARITY") else 120
 

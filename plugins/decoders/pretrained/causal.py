@@ -16,8 +16,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from storyctl.api import PLAIN, Batch, Decoder, Policy, Sentences, TeacherForced, Tokenizer
-
-from .language_model import LanguageModel, Layers
+from storyctl_plugins.decoders.pretrained.language_model import KVCache, LanguageModel
 
 Turn = Literal["story", "next-photo", "paragraph", "next-sentence"]
 
@@ -39,7 +38,7 @@ class Cue(NamedTuple):
         return "next-photo" if self.place else "story"
 
 
-class Cues(NamedTuple):
+class PromptEmbeddings(NamedTuple):
     """A batch's cues. `embed` gives one as embeddings [T, D], and T may be 0 within a story.
 
     `guides` [P, D] are added to the states that predict each photo's words.
@@ -58,12 +57,12 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class CausalState:
-    """`last` [N, D] predicts the next token. `seen` [N, T] marks the real tokens in `layers`."""
+    """`last` [N, D] predicts the next token. `attention_mask` [N, T] marks the real tokens in `layers`."""
 
-    cues: Cues
+    cues: PromptEmbeddings
     rows: Sequence[_Row]
-    layers: Layers
-    seen: Tensor
+    layers: KVCache
+    attention_mask: Tensor
     last: Tensor
     position: int = -1
     is_cued: bool = False
@@ -78,7 +77,7 @@ class CausalDecoder(Decoder[CausalState]):
         return cls.fit_tokenizer(options, ())
 
     @abstractmethod
-    def cues(self, batch: Batch) -> Cues: ...
+    def cues(self, batch: Batch) -> PromptEmbeddings: ...
 
     def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
         return self.forward(batch, sentences, policy).log_probs
@@ -94,7 +93,7 @@ class CausalDecoder(Decoder[CausalState]):
                 parts.append(self.model.embed(sentence[:-1]))
             sequences.append(torch.cat(parts))
         rows, places, steps, targets, photos = batch.photo_rows.new_tensor(table).unbind(dim=1)
-        states = self.model.read(pad_sequence(sequences, batch_first=True))[rows, places]
+        states = self.model(pad_sequence(sequences, batch_first=True))[rows, places]
         guided = states if cues.guides is None else states + cues.guides.index_select(0, photos)
         found = policy.log_probs(self.model.logits(guided), targets, steps)
         return TeacherForced(found, states=states.detach().float())
@@ -104,7 +103,7 @@ class CausalDecoder(Decoder[CausalState]):
             cues=self.cues(batch),
             rows=list(map(_Row, _turns(batch))),
             layers=(),
-            seen=batch.mask[:, :0],
+            attention_mask=batch.mask[:, :0],
             last=torch.zeros(len(batch), self.model.state_width, device=batch.mask.device),
         )
 
@@ -124,13 +123,15 @@ class CausalDecoder(Decoder[CausalState]):
         if state.is_cued:
             state = replace(state, is_cued=False)
         else:
-            seen = pad(state.seen, (0, 1), value=True)
-            states, layers = self.model.read_on(
-                self.model.embed(tokens[:, None]), state.layers, seen
+            attention_mask = pad(state.attention_mask, (0, 1), value=True)
+            states, layers = self.model.forward_cached(
+                self.model.embed(tokens[:, None]), state.layers, attention_mask
             )
             pairs = zip(state.rows, tokens.tolist(), strict=True)
             rows = [row._replace(read=(*row.read, token)) for row, token in pairs]
-            state = replace(state, rows=rows, layers=layers, seen=seen, last=states[:, 0])
+            state = replace(
+                state, rows=rows, layers=layers, attention_mask=attention_mask, last=states[:, 0]
+            )
         guided = state.last
         if state.cues.guides is not None:
             guided = (
@@ -142,7 +143,7 @@ class CausalDecoder(Decoder[CausalState]):
         return self._taken(state, rows.tolist())
 
     def join(self, states: Sequence[CausalState]) -> CausalState:
-        longest = max(state.seen.shape[1] for state in states)
+        longest = max(state.attention_mask.shape[1] for state in states)
 
         def joined(parts: Sequence[Tensor]) -> Tensor:
             return torch.cat([pad(part, (0, 0, longest - part.shape[2], 0)) for part in parts])
@@ -152,36 +153,40 @@ class CausalDecoder(Decoder[CausalState]):
             states[0],
             rows=[row for state in states for row in state.rows],
             layers=[(joined([k for k, _ in p]), joined([v for _, v in p])) for p in by_layer],
-            seen=torch.cat([pad(s.seen, (longest - s.seen.shape[1], 0)) for s in states]),
+            attention_mask=torch.cat(
+                [pad(s.attention_mask, (longest - s.attention_mask.shape[1], 0)) for s in states]
+            ),
             last=torch.cat([state.last for state in states]),
         )
 
     def _cued(self, state: CausalState) -> CausalState:
         cues = [state.cues.embed(row.turns[state.position]) for row in state.rows]
-        lengths = torch.tensor([len(cue) for cue in cues], device=state.seen.device)
+        lengths = torch.tensor([len(cue) for cue in cues], device=state.attention_mask.device)
         if not lengths.any():
             return state
         is_real = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
-        seen = torch.cat([state.seen, is_real], dim=1)
-        states, layers = self.model.read_on(
-            pad_sequence(cues, batch_first=True), state.layers, seen
+        attention_mask = torch.cat([state.attention_mask, is_real], dim=1)
+        states, layers = self.model.forward_cached(
+            pad_sequence(cues, batch_first=True), state.layers, attention_mask
         )
         ends = states[torch.arange(len(cues)), lengths - 1]
         last = torch.where(lengths[:, None] > 0, ends, state.last)
-        return replace(state, layers=layers, seen=seen, last=last)
+        return replace(state, layers=layers, attention_mask=attention_mask, last=last)
 
     def _taken(self, state: CausalState, rows: list[int]) -> CausalState:
         if rows == list(range(len(state.rows))):
             return state
-        index = torch.tensor(rows, device=state.seen.device)
-        seen = state.seen[index]
+        index = torch.tensor(rows, device=state.attention_mask.device)
+        attention_mask = state.attention_mask[index]
         # Rows that ended earlier may have left columns that no one needs.
-        kept = slice(int(seen.any(dim=0).int().argmax()) if seen.numel() else 0, None)
+        kept = slice(
+            int(attention_mask.any(dim=0).int().argmax()) if attention_mask.numel() else 0, None
+        )
         return replace(
             state,
             rows=[state.rows[row] for row in rows],
             layers=[(k[:, :, kept][index], v[:, :, kept][index]) for k, v in state.layers],
-            seen=seen[:, kept],
+            attention_mask=attention_mask[:, kept],
             last=state.last[index],
         )
 

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 from storyctl.api import StoryctlError
-
-from .causal import Turn
+from storyctl_plugins.decoders.pretrained.causal import Turn
 
 _MARK = "\ue000"
 

@@ -1,6 +1,5 @@
 """A frozen language model under LoRA adapters, driven by embeddings."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from storyctl.api import StoryctlError
+from storyctl_plugins.decoders.pretrained.lora import add_adapters
+from storyctl_plugins.decoders.pretrained.model_choice import PretrainedOptions
 
-from .model_choice import PretrainedOptions
-
-Layers = Sequence[tuple[Tensor, Tensor]]
+KVCache = Sequence[tuple[Tensor, Tensor]]
 """Each layer's keys and values [N, head, T, width]."""
+
+_LENGTH_STEP = 8
 
 
 class LanguageModel(nn.Module):
@@ -29,7 +30,7 @@ class LanguageModel(nn.Module):
         )
         self._most_tokens = min(filter(None, limits), default=torch.inf)
         if options.rank:
-            _add_adapters(self.body, options)
+            add_adapters(self.body, rank=options.rank, alpha=options.alpha)
         self.register_state_dict_post_hook(_drop_frozen)
         self.register_load_state_dict_post_hook(_excuse_frozen)
 
@@ -53,16 +54,21 @@ class LanguageModel(nn.Module):
         scale = getattr(self._config, "logit_scale", 1) / getattr(self._config, "logits_scaling", 1)
         return logits if scale == 1 else logits * scale
 
-    def read(self, embedded: Tensor) -> Tensor:
+    def forward(self, embedded: Tensor) -> Tensor:
         """The states [N, T, D] of whole sequences. Padding goes on the right, out of sight."""
-        self._require_room(embedded.shape[1])
-        return self.body(inputs_embeds=embedded, use_cache=False).last_hidden_state
+        self._require_room(length := embedded.shape[1])
+        if embedded.dtype == torch.bfloat16 and length + _LENGTH_STEP <= self._most_tokens:
+            # oneDNN compiles its bfloat16 products anew for each length that it meets.
+            embedded = nn.functional.pad(embedded, (0, 0, 0, -length % _LENGTH_STEP))
+        return self.body(inputs_embeds=embedded, use_cache=False).last_hidden_state[:, :length]
 
-    def read_on(self, embedded: Tensor, layers: Layers, seen: Tensor) -> tuple[Tensor, Layers]:
-        """`seen` marks the real tokens among those of `layers` and then of `embedded`."""
+    def forward_cached(
+        self, embedded: Tensor, layers: KVCache, attention_mask: Tensor
+    ) -> tuple[Tensor, KVCache]:
+        """`attention_mask` marks the real tokens among those of `layers` and then of `embedded`."""
         from transformers import DynamicCache
 
-        self._require_room(seen.shape[1])
+        self._require_room(attention_mask.shape[1])
         cache = DynamicCache()
         for number, (keys, values) in enumerate(layers):
             # Updating with the tensors themselves would copy them.
@@ -71,8 +77,8 @@ class LanguageModel(nn.Module):
             layer.keys, layer.values = keys, values
         states = self.body(
             inputs_embeds=embedded,
-            attention_mask=seen,
-            position_ids=(seen.cumsum(dim=1) - 1).clamp(min=0)[:, -embedded.shape[1] :],
+            attention_mask=attention_mask,
+            position_ids=(attention_mask.cumsum(dim=1) - 1).clamp(min=0)[:, -embedded.shape[1] :],
             cache=cache,
             use_cache=True,
         ).last_hidden_state
@@ -82,9 +88,11 @@ class LanguageModel(nn.Module):
     @torch.no_grad()
     def require_same(self, embedded: Tensor, expected: Tensor) -> None:
         """Refuse a model whose own logits [T, V] for `embedded` [T, D] differ from ours."""
-        seen = torch.ones(1, len(embedded), dtype=torch.bool, device=embedded.device)
-        layers = self.read_on(embedded[None, :-1], (), seen[:, :-1])[1]
-        found = self.logits(self.read_on(embedded[None, -1:], layers, seen)[0][0, -1])
+        attention_mask = torch.ones(1, len(embedded), dtype=torch.bool, device=embedded.device)
+        layers = self.forward_cached(embedded[None, :-1], (), attention_mask[:, :-1])[1]
+        found = self.logits(
+            self.forward_cached(embedded[None, -1:], layers, attention_mask)[0][0, -1]
+        )
         tolerance = 1e-3 if embedded.dtype == torch.float32 else 0.1
         if not (found - expected[-1]).norm() <= tolerance * expected[-1].float().norm():
             raise StoryctlError(
@@ -98,20 +106,6 @@ class LanguageModel(nn.Module):
                 f"A story has outgrown the {self._most_tokens:,} tokens that {self._name} reads.",
                 hint="Use fewer photos in one story, or a model with a longer context.",
             )
-
-
-def _add_adapters(body: nn.Module, options: PretrainedOptions) -> None:
-    from peft import LoraConfig, inject_adapter_in_model
-    from transformers.pytorch_utils import Conv1D
-
-    targets = [name for name, m in body.named_modules() if isinstance(m, nn.Linear | Conv1D)]
-    config = LoraConfig(r=options.rank, lora_alpha=options.alpha, target_modules=targets)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "fan_in_fan_out")
-        inject_adapter_in_model(config, body)
-    for weight in body.parameters():
-        if weight.requires_grad:
-            weight.data = weight.data.float()
 
 
 def _drop_frozen(module: nn.Module, state: dict[str, Tensor], prefix: str, _: Any) -> None:

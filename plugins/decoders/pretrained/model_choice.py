@@ -8,11 +8,15 @@ import psutil
 import torch
 from pydantic import Field
 
-from storyctl.api import Options, StoryctlError
-from storyctl.files.models import ModelSource, find_model
-from storyctl.nn.device import best_device
-from storyctl.nn.pretrained import loading
-from storyctl.storage.stamps import stamp_of
+from storyctl.api import (
+    ModelSource,
+    Options,
+    StoryctlError,
+    best_device,
+    find_model,
+    loading_model,
+    stamp_of,
+)
 
 _HEADROOM = 1.2
 _JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -58,7 +62,7 @@ def source_of(options: PretrainedOptions) -> ModelSource:
 
 def loading_decoder(source: ModelSource, role: str) -> AbstractContextManager[None]:
     hint = "Choose another model. One with code of its own needs --trust-remote-code."
-    return loading(source.name, role, hint=hint)
+    return loading_model(source.name, role, hint=hint)
 
 
 def weights_type() -> torch.dtype:

@@ -17,15 +17,25 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from storyctl.api import DESCRIPTIONS, Batch, DecoderContext, Photo, Tokenizer
-from storyctl.files.models import TOKENIZER
-from storyctl.options import LISTED
-from storyctl.scoring.preparation import tidy
-
-from .causal import CausalDecoder, Cue, Cues
-from .model_choice import PretrainedOptions, pinned, source_of, weights_type
-from .pieces import Pieces
-from .text_model import load_text_model, text_tokenizer
+from storyctl.api import (
+    DESCRIPTIONS,
+    LISTED,
+    TOKENIZER_FILES,
+    Batch,
+    DecoderContext,
+    Photo,
+    Tokenizer,
+    tidy,
+)
+from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
+from storyctl_plugins.decoders.pretrained.model_choice import (
+    PretrainedOptions,
+    pinned,
+    source_of,
+    weights_type,
+)
+from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
+from storyctl_plugins.decoders.pretrained.text_model import load_text_model, text_tokenizer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT = "Tell the story of these photos."
@@ -54,7 +64,7 @@ class Narrator(CausalDecoder):
 
     Options = NarratorOptions
     options: NarratorOptions
-    tokenizer: Pieces
+    tokenizer: HFTokenizer
     streams = (DESCRIPTIONS,)
     sampling_options: ClassVar[Sequence[str]] = (
         *("prompt", "next_prompt", "tone"),
@@ -81,14 +91,14 @@ class Narrator(CausalDecoder):
 
     @classmethod
     def check(cls, options: NarratorOptions) -> None:
-        source_of(options).fetched(TOKENIZER, code=options.trust_remote_code)
+        source_of(options).fetched(TOKENIZER_FILES, code=options.trust_remote_code)
 
     @classmethod
     def fit_tokenizer(cls, options: NarratorOptions, sentences: Iterable[str]) -> Tokenizer:
         inner, size = text_tokenizer(options)
         # A language model already ends a line after a sentence, so it need not learn to.
         line_break = inner.encode("\n", add_special_tokens=False)
-        return Pieces(
+        return HFTokenizer(
             inner,
             end=line_break[0] if len(line_break) == 1 else inner.eos_token_id,
             size=size,
@@ -107,7 +117,7 @@ class Narrator(CausalDecoder):
         start = self.tokenizer.inner.bos_token_id
         self._opening = [] if start is None else [start]
 
-    def cues(self, batch: Batch) -> Cues:
+    def cues(self, batch: Batch) -> PromptEmbeddings:
         descriptions = list(map(self._description, batch.photos))
 
         @cache
@@ -115,7 +125,7 @@ class Narrator(CausalDecoder):
             tokens = self._tokens(self._cue_text(cue, descriptions))
             return self.model.embed(tokens if cue.place else self._opening + tokens)
 
-        return Cues(embed)
+        return PromptEmbeddings(embed)
 
     def _cue_text(self, cue: Cue, descriptions: Sequence[str]) -> str:
         options = self.options

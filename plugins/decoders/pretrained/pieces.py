@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from storyctl.api import Tokenizer
-from storyctl.scoring.preparation import tidy
-from storyctl.scoring.tokenizers.abbreviations import is_abbreviation
-from storyctl.scoring.tokenizers.prose import as_prose
+from storyctl.api import Tokenizer, as_prose, is_abbreviation, tidy
 
 _CLOSING = re.compile(r"""[.!?。！？]["'”’)]*$""")
 _LAST_MARKS = tuple(".!?。！？\"'”’)")
@@ -16,7 +13,7 @@ _LAST_MARKS = tuple(".!?。！？\"'”’)")
 _NOT_PROSE = r"\x00-\x1f*#`"
 
 
-class Pieces(Tokenizer):
+class HFTokenizer(Tokenizer):
     """`gap` is what the model expects before a sentence's first word. `size` counts its logits.
 
     Tokens that hold any of the characters in `unwritten` are banned, and so are those that spell

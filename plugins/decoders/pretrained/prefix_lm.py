@@ -8,13 +8,16 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from storyctl.api import Batch, DecoderContext, Tokenizer
-from storyctl.files.models import TOKENIZER
-
-from .causal import CausalDecoder, Cue, Cues
-from .model_choice import PretrainedOptions, pinned, source_of, weights_type
-from .pieces import Pieces
-from .text_model import PROBE, load_text_model, text_tokenizer
+from storyctl.api import TOKENIZER_FILES, Batch, DecoderContext, Tokenizer
+from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
+from storyctl_plugins.decoders.pretrained.model_choice import (
+    PretrainedOptions,
+    pinned,
+    source_of,
+    weights_type,
+)
+from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
+from storyctl_plugins.decoders.pretrained.text_model import PROBE, load_text_model, text_tokenizer
 
 DEFAULT_MODEL = "openai-community/gpt2"
 _BATCHES_FOR_STATISTICS = 32
@@ -51,12 +54,12 @@ class PrefixLm(CausalDecoder):
 
     @classmethod
     def check(cls, options: PrefixLmOptions) -> None:
-        source_of(options).fetched(TOKENIZER, code=options.trust_remote_code)
+        source_of(options).fetched(TOKENIZER_FILES, code=options.trust_remote_code)
 
     @classmethod
     def fit_tokenizer(cls, options: PrefixLmOptions, sentences: Iterable[str]) -> Tokenizer:
         inner, size = text_tokenizer(options)
-        return Pieces(
+        return HFTokenizer(
             inner, end=inner.eos_token_id, size=size, gap=" ", max_tokens=options.max_tokens
         )
 
@@ -85,7 +88,7 @@ class PrefixLm(CausalDecoder):
         # A feature that hardly varies in these photos must not be blown up in others.
         self.feature_deviation[:] = deviations.clamp(min=float(deviations.mean()) / 4 or 1)
 
-    def cues(self, batch: Batch) -> Cues:
+    def cues(self, batch: Batch) -> PromptEmbeddings:
         features = (batch.streams["visual"].mean() - self.feature_mean) / self.feature_deviation
         mapped, opening = self.mapping(features), self.model.embed([self._opening])
         prefixes = (self.to_prefix(mapped) * self._embedding_size).to(opening.dtype)
@@ -94,4 +97,6 @@ class PrefixLm(CausalDecoder):
         def embed(cue: Cue) -> Tensor:
             return by_photo[cue.photo] if cue.place else torch.cat([opening, by_photo[cue.photo]])
 
-        return Cues(embed, self.to_guide(mapped).float() * _GUIDE_SCALE if self.to_guide else None)
+        return PromptEmbeddings(
+            embed, self.to_guide(mapped).float() * _GUIDE_SCALE if self.to_guide else None
+        )

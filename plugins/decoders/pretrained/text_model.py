@@ -4,13 +4,14 @@ from typing import Any
 
 import torch
 
-from storyctl.api import Tokenizer, note
-from storyctl.files.models import TOKENIZER
-from storyctl.files.text import read_json
-from storyctl.nn.pretrained import load_frozen
-
-from .language_model import LanguageModel
-from .model_choice import PretrainedOptions, loading_decoder, require_usable, source_of
+from storyctl.api import TOKENIZER_FILES, Tokenizer, load_frozen, note, read_json
+from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
+from storyctl_plugins.decoders.pretrained.model_choice import (
+    PretrainedOptions,
+    loading_decoder,
+    require_usable,
+    source_of,
+)
 
 _ROLE = "a causal language model"
 PROBE = "We went for a walk."
@@ -23,7 +24,9 @@ def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
     source, trust = source_of(options), options.trust_remote_code
     with loading_decoder(source, _ROLE):
         config = require_usable(source, _model_class(options), trust_remote_code=trust)
-        inner = AutoTokenizer.from_pretrained(source.fetched(TOKENIZER), trust_remote_code=trust)
+        inner = AutoTokenizer.from_pretrained(
+            source.fetched(TOKENIZER_FILES), trust_remote_code=trust
+        )
         if inner.eos_token_id is None:
             raise ValueError("its tokenizer has no end token")
     return inner, config.get_text_config().vocab_size

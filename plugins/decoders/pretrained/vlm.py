@@ -9,24 +9,24 @@ import torch
 from torch import Tensor
 
 from storyctl.api import (
+    PROCESSOR_FILES,
+    TOKENIZER_FILES,
     BadPhotoError,
     Batch,
     DecoderContext,
     Photo,
+    PhotoCache,
     StoryctlError,
     Tokenizer,
+    best_device,
+    load_frozen,
     note,
     open_photo,
 )
-from storyctl.files.models import PROCESSOR, TOKENIZER
-from storyctl.nn.device import best_device
-from storyctl.nn.photo_cache import PhotoCache
-from storyctl.nn.pretrained import load_frozen
-
-from .causal import CausalDecoder, Cues, Turn
-from .chat import Chat
-from .language_model import LanguageModel
-from .model_choice import (
+from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
+from storyctl_plugins.decoders.pretrained.chat import Chat
+from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
+from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     loading_decoder,
     pinned,
@@ -34,7 +34,7 @@ from .model_choice import (
     source_of,
     weights_type,
 )
-from .pieces import Pieces
+from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
 
 # On a CPU even the smallest takes seconds a photo. On a GPU the largest of its family is quick.
 DEFAULT_MODELS = {
@@ -108,7 +108,7 @@ class Vlm(CausalDecoder):
 
     @classmethod
     def check(cls, options: VlmOptions) -> None:
-        source_of(options).fetched(TOKENIZER, PROCESSOR, code=options.trust_remote_code)
+        source_of(options).fetched(TOKENIZER_FILES, PROCESSOR_FILES, code=options.trust_remote_code)
 
     @classmethod
     def fit_tokenizer(cls, options: VlmOptions, sentences: Iterable[str]) -> Tokenizer:
@@ -118,7 +118,7 @@ class Vlm(CausalDecoder):
         with loading_decoder(source, _ROLE):
             config = require_usable(source, Model, trust_remote_code=options.trust_remote_code)
             chat = Chat(processor := _processor(options))
-            return Pieces(
+            return HFTokenizer(
                 processor.tokenizer,
                 end=chat.end_token(processor.tokenizer.eos_token_id),
                 size=config.get_text_config().vocab_size,
@@ -147,7 +147,7 @@ class Vlm(CausalDecoder):
             options.model_dump(include={"model", "revision", "tiles"}) | {"type": str(dtype)}
         )
 
-    def cues(self, batch: Batch) -> Cues:
+    def cues(self, batch: Batch) -> PromptEmbeddings:
         @cache
         def embed(photo: int, turn: Turn) -> Tensor:
             # A paragraph's sentences follow one another within one answer.
@@ -156,7 +156,7 @@ class Vlm(CausalDecoder):
             before, after = map(self.model.embed, self._around[turn])
             return torch.cat([before, self._embedded(batch.photos[photo]).to(before), after])
 
-        return Cues(lambda cue: embed(cue.photo, cue.turn))
+        return PromptEmbeddings(lambda cue: embed(cue.photo, cue.turn))
 
     def _embedded(self, photo: Photo) -> Tensor:
         try:
@@ -203,7 +203,7 @@ class Vlm(CausalDecoder):
 def _processor(options: VlmOptions) -> Any:
     from transformers import AutoProcessor
 
-    folder = source_of(options).fetched(TOKENIZER, PROCESSOR, weights=False)
+    folder = source_of(options).fetched(TOKENIZER_FILES, PROCESSOR_FILES, weights=False)
     processor = AutoProcessor.from_pretrained(folder, trust_remote_code=options.trust_remote_code)
     for switch in ("do_image_splitting", "crop_to_patches"):
         if hasattr(processor.image_processor, switch):

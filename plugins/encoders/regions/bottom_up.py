@@ -16,12 +16,11 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
+    files_below,
 )
-from storyctl.files.photo_search import walk
-
-from .bottom_up_files import NpzFiles, TsvFiles
-from .imports import REMAKE, photo_key, unknown_recipe
-from .padding import Regions, padded
+from storyctl_plugins.encoders.regions.bottom_up_files import NpzFiles, TsvFiles
+from storyctl_plugins.encoders.regions.imports import REMAKE, photo_key, unknown_recipe
+from storyctl_plugins.encoders.regions.padding import Regions, padded
 
 
 class BottomUpOptions(Options):
@@ -76,7 +75,7 @@ def _tables_in(root: Path) -> list[Path]:
     # The published training set is in parts, named `.tsv.0` and `.tsv.1`.
     return [
         Path(folder, name)
-        for folder, names in walk(root)
+        for folder, names in files_below(root)
         for name in names
         if name.rstrip(".0123456789").lower().endswith(".tsv") and not name.startswith(".")
     ]

@@ -10,12 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import BOXES, BadPhotoError, StoryctlError, open_photo
-from storyctl.files.photo_search import walk
-from storyctl.files.text import cannot_read
-
-from .imports import REMAKE, photo_key, storable
-from .padding import Regions
+from storyctl.api import BOXES, BadPhotoError, StoryctlError, cannot_read, files_below, open_photo
+from storyctl_plugins.encoders.regions.imports import REMAKE, photo_key, storable
+from storyctl_plugins.encoders.regions.padding import Regions
 
 _COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 _MOST_BYTES_A_PHOTO = 2**26
@@ -82,7 +79,7 @@ class NpzFiles:
     def __init__(self, root: Path) -> None:
         self.places = {
             photo_key(name.removesuffix(".npz")): f"{folder}/{name}"
-            for folder, names in walk(root)
+            for folder, names in files_below(root)
             for name in names
             if name.endswith(".npz") and not name.startswith(".")
         }

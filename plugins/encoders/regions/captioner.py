@@ -5,12 +5,16 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from storyctl.files.models import PROCESSOR, TOKENIZER, ModelSource
-from storyctl.nn.device import best_device
-from storyctl.nn.pretrained import load_frozen, loading
-
-from ..weights import weights_digest
-from .detector import crops_of
+from storyctl.api import (
+    PROCESSOR_FILES,
+    TOKENIZER_FILES,
+    ModelSource,
+    best_device,
+    load_frozen,
+    loading_model,
+)
+from storyctl_plugins.encoders.regions.detector import crops_of
+from storyctl_plugins.encoders.weights import weights_digest
 
 _PROMPT = "Say in a few words what this shows."
 # DenseCap's phrases have the same limit.
@@ -22,9 +26,9 @@ class Captioner:
     def __init__(self, source: ModelSource) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        folder = source.fetched(PROCESSOR, TOKENIZER)
+        folder = source.fetched(PROCESSOR_FILES, TOKENIZER_FILES)
         hint = "Name an image-to-text model as encoder.captioner."
-        with loading(source.name, "a captioner", hint=hint):
+        with loading_model(source.name, "a captioner", hint=hint):
             self._processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
             self._model = load_frozen(AutoModelForImageTextToText, source)
             self.digest = weights_digest(self._model.state_dict())

@@ -17,17 +17,21 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
+    find_model,
     note,
 )
-from storyctl.files.models import find_model
-
-from .densecap_file import DenseCapFile
-from .densecap_phrases import LONGER_SIDE, TEXT_ENCODER, DenseCapPhrases, corners
-from .imports import photo_key, unknown_recipe
-from .padding import Regions, padded
+from storyctl_plugins.encoders.regions.densecap_file import DenseCapFile
+from storyctl_plugins.encoders.regions.densecap_phrases import (
+    LONGER_SIDE,
+    TEXT_ENCODER,
+    DenseCapPhrases,
+    corners,
+)
+from storyctl_plugins.encoders.regions.imports import photo_key, unknown_recipe
+from storyctl_plugins.encoders.regions.padding import Regions, padded
 
 if TYPE_CHECKING:
-    from .text_encoder import TextEncoder
+    from storyctl_plugins.encoders.regions.text_encoder import TextEncoder
 
 _ROWS_IN_FINGERPRINT = 4
 
@@ -75,7 +79,7 @@ class DenseCapImporter(Encoder):
         self._phrases = options.results and DenseCapPhrases(options.results, options.image_size)
         self._text: TextEncoder | None = None
         if self._phrases and "states" not in self._parts:
-            from . import text_encoder
+            from storyctl_plugins.encoders.regions import text_encoder
 
             self._text = text_encoder.TextEncoder(find_model(options.text_encoder))
             note(f"Language features: {options.text_encoder} over DenseCap's phrases.")

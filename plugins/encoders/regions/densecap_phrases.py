@@ -14,12 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import BadPhotoError, Photo, StoryctlError
-from storyctl.errors import first_line
-from storyctl.files.fields import Fields
-from storyctl.files.json_stream import streamed_json
-
-from .imports import photo_key
+from storyctl.api import BadPhotoError, Fields, Photo, StoryctlError, first_line
+from storyctl_plugins.encoders.regions.imports import photo_key
+from storyctl_plugins.encoders.regions.json_stream import streamed_json
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 LONGER_SIDE = 720

@@ -14,20 +14,24 @@ from storyctl.api import (
     BOXES,
     Encoder,
     Features,
+    ModelSource,
     Options,
     Photo,
     StoryctlError,
     StreamShape,
+    find_model,
     note,
     open_photo,
 )
-from storyctl.files.models import ModelSource, find_model
-
-from ..text_encoder import TextEncoder
-from .captioner import Captioner
-from .densecap_phrases import TEXT_ENCODER, DenseCapPhrases, Described
-from .detector import Detector
-from .padding import padded
+from storyctl_plugins.encoders.regions.captioner import Captioner
+from storyctl_plugins.encoders.regions.densecap_phrases import (
+    TEXT_ENCODER,
+    DenseCapPhrases,
+    Described,
+)
+from storyctl_plugins.encoders.regions.detector import Detector
+from storyctl_plugins.encoders.regions.padding import padded
+from storyctl_plugins.encoders.text_encoder import TextEncoder
 
 
 class RegionsOptions(Options):

@@ -10,12 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from storyctl.files.models import PROCESSOR, ModelSource
-from storyctl.nn.device import best_device
-from storyctl.nn.pretrained import load_frozen, loading
-
-from ..folded_resnet import FoldedResNet
-from ..weights import weights_digest
+from storyctl.api import PROCESSOR_FILES, ModelSource, best_device, load_frozen, loading_model
+from storyctl_plugins.encoders.folded_resnet import FoldedResNet
+from storyctl_plugins.encoders.weights import weights_digest
 
 _LONGEST_OVER_SHORTEST = 1333 / 800
 _SMALLEST_CROP = 8
@@ -34,9 +31,9 @@ class Detector:
     def __init__(self, source: ModelSource, size: int | None) -> None:
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-        folder = source.fetched(PROCESSOR)
+        folder = source.fetched(PROCESSOR_FILES)
         hint = "Name a DETR-like encoder.detector, such as facebook/detr-resnet-50."
-        with loading(source.name, "a detector", hint=hint):
+        with loading_model(source.name, "a detector", hint=hint):
             self._processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
             self._model = model = load_frozen(AutoModelForObjectDetection, source)
             self.architecture = model.config.model_type

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import StoryctlError
-from storyctl.files.photo_search import PHOTO_SUFFIXES
+from storyctl.api import PHOTO_SUFFIXES, StoryctlError
 
 REMAKE = "Copy the file again, or make it anew. What is already stored is kept."
 

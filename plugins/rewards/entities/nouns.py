@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import ClassVar
 
-from storyctl.api import Story, StoryctlError, progress, warn
-from storyctl.files.cache import cache_folder
-from storyctl.storage.manifest import Manifest
+from storyctl.api import Manifest, Story, StoryctlError, cache_folder, progress, warn
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
 from storyctl_plugins.rewards.overlap import Words, words_of
 

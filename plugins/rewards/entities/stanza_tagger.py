@@ -10,9 +10,7 @@ from urllib.request import urlopen
 import stanza
 from stanza.resources import common
 
-from storyctl.api import StoryctlError, note
-from storyctl.errors import first_line
-from storyctl.files.downloads import before_downloading
+from storyctl.api import StoryctlError, before_downloading, first_line, note
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
 from storyctl_plugins.rewards.overlap import Words
 

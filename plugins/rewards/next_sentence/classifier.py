@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from storyctl.api import StoryctlError
-from storyctl.errors import first_line
-from storyctl.files.hub import quiet_transformers
-from storyctl.files.models import WEIGHTS
-from storyctl.nn.products import speed_up_linears
+from storyctl.api import (
+    WEIGHTS_FILE,
+    StoryctlError,
+    first_line,
+    quiet_transformers,
+    speed_up_linears,
+)
 from storyctl_plugins.rewards.next_sentence.pairs import Pair
 
 _MOST_TOKENS_AT_ONCE = 2048
@@ -20,7 +22,7 @@ _MOST_PADDING = 96
 
 
 def weights_digest(folder: Path) -> str:
-    with (folder / WEIGHTS).open("rb") as file:
+    with (folder / WEIGHTS_FILE).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
@@ -65,7 +67,7 @@ class PairClassifier(nn.Module):
             self.model.save_pretrained(folder)
             self._tokenizer.save_pretrained(folder)
         # safetensors makes a private file, which would keep colleagues out.
-        (folder / WEIGHTS).chmod((folder / "config.json").stat().st_mode)
+        (folder / WEIGHTS_FILE).chmod((folder / "config.json").stat().st_mode)
 
     def _padded(self, rows: list[list[int]], name: str) -> Tensor:
         filler = (self._tokenizer.pad_token_id or 0) if name == "input_ids" else 0

@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from math import ceil
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -12,19 +13,24 @@ from typing import Annotated, ClassVar
 import torch
 from filelock import FileLock, Timeout
 from pydantic import Field
+from torch import Tensor
 
-from storyctl.api import Options, RewardContext, Story, StoryctlError, note
-from storyctl.errors import counted
-from storyctl.files.atomic import cannot_write, publishing, sole_writer
-from storyctl.files.cache import cache_folder
-from storyctl.options import LISTED
-from storyctl.storage.manifest import Manifest
-from storyctl.storage.runs import TrainingFolder
-from storyctl.training.loop import StageLoop
-from storyctl.training.objective import Lesson, Objective, Outcome, Tally
-from storyctl.training.settings import StageOptions, TrainOptions
-from storyctl.training.stage import Stage
-from storyctl.training.stepper import make_accelerator
+from storyctl.api import (
+    LISTED,
+    Manifest,
+    Options,
+    RewardContext,
+    StageOptions,
+    Story,
+    StoryctlError,
+    atomic_path,
+    cache_folder,
+    cannot_write,
+    counted,
+    fit_module,
+    lock_folder,
+    note,
+)
 from storyctl_plugins.rewards.next_sentence.classifier import PairClassifier, weights_digest
 from storyctl_plugins.rewards.next_sentence.pairs import Negative, Pair, balanced_pairs
 
@@ -58,22 +64,11 @@ class Fitted(Manifest):
     accuracy: float | None
 
 
-class _Classification(Objective):
-    def __init__(self, classifier: PairClassifier) -> None:
-        super().__init__()
-        self.classifier = classifier
-
-    @property
-    def product(self) -> PairClassifier:
-        return self.classifier
-
-    def learn(self, batch: Sequence[Pair], pairs: Sequence[Pair], lesson: Lesson) -> Outcome:
-        logits = self.classifier(pairs)
-        labels = torch.tensor([pair.label for pair in pairs], device=logits.device)
-        loss, right = torch.nn.functional.cross_entropy(logits, labels), logits.argmax(1) == labels
-        totals = {"loss": loss.item() * len(pairs), "accuracy": float(right.sum())}
-        tallies = {name: Tally(total, len(pairs)) for name, total in totals.items()}
-        return Outcome(loss * (len(pairs) / lesson.counts["items"]), tallies)
+def _loss(classifier: PairClassifier, pairs: Sequence[Pair]) -> tuple[Tensor, dict[str, float]]:
+    logits = classifier(pairs)
+    labels = torch.tensor([pair.label for pair in pairs], device=logits.device)
+    accuracy = int((logits.argmax(1) == labels).sum()) / len(pairs)
+    return torch.nn.functional.cross_entropy(logits, labels), {"accuracy": accuracy}
 
 
 def fit(name: str, base: Path, options: FitOptions, context: RewardContext, folder: Path) -> None:
@@ -98,17 +93,22 @@ def fit(name: str, base: Path, options: FitOptions, context: RewardContext, fold
         else:
             note(f"Coherence: fitting {name} on {counted(len(training), 'pair')} of sentences.")
             classifier = PairClassifier(base, max_pieces=options.max_pieces)
-            stage = _stage(classifier, training, validation, options, steps)
-            record = StageLoop(
-                stage, TrainingFolder(work), make_accelerator(), TrainOptions()
-            ).run()
-            with publishing(work / "model") as temporary:
+            accuracy = fit_module(
+                classifier,
+                partial(_loss, classifier),
+                training=training,
+                validation=validation,
+                options=_schedule(classifier, len(training), options, steps),
+                folder=work,
+                section="reward.coherence",
+            )
+            with atomic_path(work / "model") as temporary:
                 classifier.save(temporary)
                 Fitted(
-                    base=name, key=key, pairs=len(training), steps=steps, accuracy=record.best_value
+                    base=name, key=key, pairs=len(training), steps=steps, accuracy=accuracy
                 ).write(temporary / RECORD)
         shutil.rmtree(work / "checkpoints", ignore_errors=True)
-        with publishing(folder) as temporary:
+        with atomic_path(folder) as temporary:
             shutil.copytree(work / "model", temporary)
 
 
@@ -130,35 +130,23 @@ def _pairs(context: RewardContext, kinds: Sequence[Negative]) -> tuple[list[Pair
     return training, validation[::stride] + validation[1::stride]
 
 
-def _stage(
-    classifier: PairClassifier,
-    training: list[Pair],
-    validation: list[Pair],
-    options: FitOptions,
-    steps: int,
-) -> Stage:
-    epoch = ceil(len(training) / options.batch_size)
-    return Stage(
-        name="coherence",
-        section="reward.coherence",
-        objective=_Classification(classifier),
-        options=StageOptions(
-            batch_size=options.batch_size,
-            rate=options.rate or (_RATE_WITH_A_HEAD if classifier.has_head else _RATE_WITHOUT),
-            decay=1,
-            warm_up=0.1,
-            anneal=True,
-            amsgrad=False,
-            weight_decay=0.01,
-            clip=1,
-            epochs=options.epochs,
-            steps=steps,
-            validate_every=max(1, min(epoch, ceil(steps / _FEWEST_VALIDATIONS))),
-            select="accuracy",
-        ),
-        training=training,
-        validation=validation,
-        load=list,
+def _schedule(
+    classifier: PairClassifier, pairs: int, options: FitOptions, steps: int
+) -> StageOptions:
+    epoch = ceil(pairs / options.batch_size)
+    return StageOptions(
+        batch_size=options.batch_size,
+        rate=options.rate or (_RATE_WITH_A_HEAD if classifier.has_head else _RATE_WITHOUT),
+        decay=1,
+        warm_up=0.1,
+        anneal=True,
+        amsgrad=False,
+        weight_decay=0.01,
+        clip=1,
+        epochs=options.epochs,
+        steps=steps,
+        validate_every=max(1, min(epoch, ceil(steps / _FEWEST_VALIDATIONS))),
+        select="accuracy",
     )
 
 
@@ -175,7 +163,7 @@ def _alone_in(work: Path) -> Iterator[None]:
     except OSError as error:
         raise cannot_write(work, error) from error
     try:
-        with sole_writer(work):
+        with lock_folder(work):
             yield
     finally:
         queue.release()

@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 
 from storyctl.errors import StoryctlError
-from storyctl.files.atomic import publishing
+from storyctl.files.atomic import atomic_path
 from storyctl.files.cache import cache_folder
 from storyctl.reporting import warn
 
@@ -33,7 +33,7 @@ def read_cached(name: str) -> memoryview | None:
 def write_cached(name: str, content: memoryview) -> None:
     """Store `content` if the folder allows. Of jobs that race, any may win."""
     try:
-        with publishing(_path(name)) as temporary, temporary.open("wb") as file:
+        with atomic_path(_path(name)) as temporary, temporary.open("wb") as file:
             file.write(content)
             file.write(_checksum(content))
     except (StoryctlError, OSError):

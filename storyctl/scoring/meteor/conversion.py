@@ -7,19 +7,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from storyctl.errors import StoryctlError, first_line
 from storyctl.reporting import progress
 from storyctl.scoring.meteor.hashes import hash_lines, hash_words
 from storyctl.scoring.meteor.layout import BUCKET_BITS, MAX_SYNSETS
-from storyctl.scoring.meteor.tables import Integers
 from storyctl.scoring.reference.installation import REINSTALL_HINT
 
 _BLOCK_BYTES = 2**20
 _MEGABYTE = 2**20
 
 
-def convert(jar: Path, paraphrases: Path) -> list[Integers]:
+def convert(jar: Path, paraphrases: Path) -> list[NDArray[np.int64]]:
     """The arrays behind the fields of `Tables`, in their order."""
     try:
         with zipfile.ZipFile(jar) as archive:
@@ -32,7 +32,7 @@ def convert(jar: Path, paraphrases: Path) -> list[Integers]:
         ) from error
 
 
-def _word_lists(archive: zipfile.ZipFile) -> list[Integers]:
+def _word_lists(archive: zipfile.ZipFile) -> list[NDArray[np.int64]]:
     lines = _lines(archive, "nonbreaking/english.prefixes")
     prefixes = [line.split() for line in lines if line.strip() and not line.startswith("#")]
     return [
@@ -42,7 +42,7 @@ def _word_lists(archive: zipfile.ZipFile) -> list[Integers]:
     ]
 
 
-def _synonyms(archive: zipfile.ZipFile) -> list[Integers]:
+def _synonyms(archive: zipfile.ZipFile) -> list[NDArray[np.int64]]:
     own = dict(_line_pairs(archive, "synonym/english.synsets"))
     inherited: dict[str, list[str]] = {}
     for base, forms in _line_pairs(archive, "synonym/english.exceptions"):
@@ -60,7 +60,7 @@ def _synonyms(archive: zipfile.ZipFile) -> list[Integers]:
     ]
 
 
-def _paraphrases(path: Path) -> list[Integers]:
+def _paraphrases(path: Path) -> list[NDArray[np.int64]]:
     phrases, starts, paraphrases = [], [], []
     entries = 0
     previous = np.int64(0)
@@ -79,7 +79,7 @@ def _paraphrases(path: Path) -> list[Integers]:
     return [keys, ranges, first_rows, filters, np.concatenate(paraphrases)]
 
 
-def _entries(path: Path) -> Iterator[Integers]:
+def _entries(path: Path) -> Iterator[NDArray[np.int64]]:
     """The hashes of each phrase and its paraphrase, in blocks of [N, 2]."""
     megabytes = path.stat().st_size // _MEGABYTE
     with (
@@ -96,7 +96,9 @@ def _entries(path: Path) -> Iterator[Integers]:
             shown = packed.tell() // _MEGABYTE
 
 
-def _directory(hashes: Integers, starts: Integers) -> tuple[Integers, Integers]:
+def _directory(
+    hashes: NDArray[np.int64], starts: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The fields of a `Directory`, given where each key's values start and where the last stop."""
     keys, order = np.unique(hashes, return_index=True)
     if len(keys) < len(hashes):
@@ -113,5 +115,5 @@ def _line_pairs(archive: zipfile.ZipFile, name: str) -> Iterable[tuple[str, str]
     return zip(lines[::2], lines[1::2], strict=True)
 
 
-def _code_points(words: Iterable[str]) -> Integers:
+def _code_points(words: Iterable[str]) -> NDArray[np.int64]:
     return np.array([*map(ord, " ".join(words))], np.int64)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from storyctl.scoring.reference.installation import PTB_JAR, packaged
 from storyctl.scoring.reference.java import java_job
-from storyctl.scoring.tokenizers.ptb import PUNCTUATION
+from storyctl.text.ptb import PUNCTUATION
 
 # The jar looks across line ends, so a text's tokens would depend on the next text, and a tag
 # with an open quote would swallow lines. This line, with both quotes in it, stops either.

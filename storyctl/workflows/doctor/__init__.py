@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from storyctl.files.downloads import downloads_allowed
+from storyctl.hub.downloads import downloads_allowed
 from storyctl.reporting import progress, quietly
 from storyctl.workflows.doctor.checks import Check, Finding
 from storyctl.workflows.doctor.installation import installation_checks

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache, partial
 from itertools import combinations
 
+from storyctl.data.dataset import Dataset
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.photos import faults_of
 from storyctl.records import Photo, Story
 from storyctl.storage.stamps import stamp_of
-from storyctl.workflows.dataset import Dataset
 from storyctl.workflows.doctor.checks import Check
 
 _MOST_BAD_PHOTOS = 200

@@ -10,6 +10,7 @@ from storyctl import registry
 from storyctl.contracts.reward import RewardContext
 from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files.cache import cache_folder
+from storyctl.rewards.mix import choose_rewards
 from storyctl.scoring.reference.installation import (
     METEOR_JAR,
     METEOR_PARAPHRASES,
@@ -19,7 +20,6 @@ from storyctl.scoring.reference.installation import (
 )
 from storyctl.scoring.reference.java import INSTALL_HINT, java_job
 from storyctl.scoring.reference.spice_jar import CORENLP_HINT, corenlp_jars, spice_entry_point
-from storyctl.scoring.reward_mix import choose_rewards
 from storyctl.workflows.doctor.checks import Check
 
 JAVA_TIMEOUT = 15.0

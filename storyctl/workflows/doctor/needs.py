@@ -8,17 +8,17 @@ from typing import Any
 from storyctl import registry
 from storyctl.config import Config
 from storyctl.contracts.reward import RewardContext
+from storyctl.evaluation.metric_selection import choose_metrics
+from storyctl.features.encoding import build_encoder
 from storyctl.records import Story
 from storyctl.reporting import quietly
-from storyctl.scoring.reward_mix import choose_rewards
+from storyctl.rewards.mix import choose_rewards
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.training.settings import TrainOptions
 from storyctl.workflows.doctor.checks import Check
-from storyctl.workflows.encoding import build_encoder
+from storyctl.workflows.experiment.recipe import TableOptions
 from storyctl.workflows.extract import DEFAULT_ENCODER
-from storyctl.workflows.method import DEFAULT_DECODER, choose_method
-from storyctl.workflows.metric_choice import choose_metrics
-from storyctl.workflows.recipe import TableOptions
+from storyctl.workflows.train.setup import DEFAULT_DECODER, choose_setup
 
 # A reward may choose its model by whether there are enough stories to fit it on.
 _MANY_STORIES = [Story(id="", sentences=("We left.", "We came back."))] * 100_000
@@ -52,11 +52,11 @@ def _encoder(name: str, options: Mapping[str, Any]) -> str:
 
 
 def _system(config: Config) -> str:
-    method = choose_method(config, config.options("train", TrainOptions), None)
-    decoder = method.decoder
-    with registry.blamed("decoder", decoder.name):
+    setup = choose_setup(config, config.options("train", TrainOptions), None)
+    decoder = setup.decoder
+    with registry.plugin_errors("decoder", decoder.name):
         decoder.kind.check(decoder.options)
-    typed = [term.name for term in method.terms] + list(_reranking(config))
+    typed = [term.name for term in setup.terms] + list(_reranking(config))
     fitting = RewardContext(stories=_MANY_STORIES, folder=Path())
     for term in choose_rewards(typed, config.section("reward")):
         term.check(fitting)
@@ -64,10 +64,10 @@ def _system(config: Config) -> str:
         for term in choose_rewards(typed, config.section("reward")):
             if getattr(term.reward.options, "model", None) is None:
                 term.check(RewardContext(stories=(), folder=Path()))
-        for select in {stage.select for stage in method.stages.values()} - {"loss", "reward"}:
-            _metric(select, method.metric_options)
+        for select in {stage.select for stage in setup.stages.values()} - {"loss", "reward"}:
+            _metric(select, setup.metric_options)
     model = getattr(decoder.options, "model", None)
-    return method.description + (f", on {model}" if model else "")
+    return setup.description + (f", on {model}" if model else "")
 
 
 def _reranking(config: Config) -> Sequence[str]:

@@ -7,7 +7,7 @@ import pytest
 
 from storyctl.scoring.reference import java_ptb
 from storyctl.scoring.reference.installation import SPICE_JAR, packaged
-from storyctl.scoring.tokenizers.ptb import LONGEST_TOKEN, ptb_tokens
+from storyctl.text.ptb import LONGEST_TOKEN, ptb_tokens
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storyctl.scoring.tokenizers.sentences import split_sentences
+from storyctl.text.sentences import split_sentences
 
 
 @pytest.mark.parametrize(

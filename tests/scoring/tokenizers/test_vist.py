@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storyctl.scoring.tokenizers.vist import vist_tokens
+from storyctl.text.vist import vist_tokens
 
 PROSE_AND_TOKENS = [
     ("We had a great time.", "we had a great time ."),

@@ -1,0 +1,1 @@
+"""Datasets and the user's own photos, opened as stories."""

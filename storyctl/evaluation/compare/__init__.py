@@ -1,0 +1,1 @@
+"""The parts of a comparison: its systems, rows, uncertainty and results."""

@@ -1,0 +1,64 @@
+"""Which rows of a comparison get intervals and tests, and which p-values are corrected together."""
+
+from collections.abc import Sequence
+
+from storyctl.evaluation.compare.rows import Entry
+from storyctl.evaluation.scorer import Scored
+from storyctl.reporting import warn
+from storyctl.scoring.measurement import number
+from storyctl.scoring.resampling import holm
+from storyctl.scoring.significance import Estimate, Plan, estimate
+
+_FEW_ALBUMS = 30
+
+
+def estimates(entries: Sequence[Entry], scored: list[list[Scored]], plan: Plan) -> list[Estimate]:
+    # The human control has fewer references, so it is not paired with the others.
+    rows = list(zip(entries, scored, strict=True))
+    paired = iter(_paired([seeds for entry, seeds in rows if not entry.references], plan))
+    return [
+        _paired([seeds], plan)[0] if entry.references else next(paired) for entry, seeds in rows
+    ]
+
+
+def corrected_p_values(
+    entries: Sequence[Entry], found: Sequence[Estimate], plan: Plan
+) -> list[dict[str, float]]:
+    """Controls form families of their own, so that asking for them moves no system's p-value."""
+    corrected = [dict(each.p_values) for each in found]
+    families: dict[tuple[bool, str], list[tuple[dict[str, float], str]]] = {}
+    for entry, p_values in zip(entries, corrected, strict=True):
+        for score, p in p_values.items():
+            if plan.correction != "none" and number(p) is not None:
+                family = (entry.control is None, score if plan.correction == "holm" else "")
+                families.setdefault(family, []).append((p_values, score))
+    for members in families.values():
+        adjusted = holm([p_values[score] for p_values, score in members])
+        for (p_values, score), p in zip(members, adjusted, strict=True):
+            p_values[score] = p
+    return corrected
+
+
+def mention_limits(albums: int, plan: Plan, *, is_reference_engine: bool) -> None:
+    if is_reference_engine:
+        warn("pycocoevalcap's scores cannot be resampled. The native engine gives intervals.")
+    elif albums < 2:
+        warn("Intervals and tests need at least two albums.")
+    elif albums < _FEW_ALBUMS:
+        figures = "intervals and p-values" if plan.test == "bootstrap" else "intervals"
+        warn(f"With only {albums} albums, the bootstrap's {figures} are too confident.")
+
+
+def _paired(systems: list[list[Scored]], plan: Plan) -> list[Estimate]:
+    unusable = {
+        name
+        for seeds in systems
+        for result in seeds
+        for name, found in result.measurements.items()
+        if found is None or found.rows is None
+    }
+    measurements = [
+        [{n: m for n, m in r.measurements.items() if m and n not in unusable} for r in seeds]
+        for seeds in systems
+    ]
+    return estimate(measurements, plan)

@@ -1,0 +1,131 @@
+"""Opening predictions and references: files of any format, runs, datasets, or Python objects."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from storyctl.errors import StoryctlError
+from storyctl.formats.columns import Role
+from storyctl.formats.detect import parse_stories, read_document
+from storyctl.formats.records import keyed_records, stories_from_records
+from storyctl.formats.story_file import StoryFile
+from storyctl.records import Story
+from storyctl.storage.predictions import Predictions, StoredStory
+from storyctl.storage.runs import PREDICTIONS_FILE, Run
+
+Source = str | PathLike[str] | Iterable[Story] | Mapping[Any, str | Sequence[str]]
+"""A path, `Story` records, or `{id: text}`. In place of a text, a list holds a prediction's
+sentences, or an item's several references."""
+
+
+NO_REFERENCES = "no references"
+
+
+class ScoresGivenError(StoryctlError):
+    """The file is the output of `score --json`."""
+
+    def __init__(self, path: Path, signature: str) -> None:
+        super().__init__(
+            f"{path} holds scores, not stories.",
+            hint="Name the predictions file that they came from.",
+        )
+        self.signature = signature
+
+
+def open_predictions(source: Source, *, name: str = "the predictions") -> StoryFile:
+    if not isinstance(source, str | PathLike):
+        return _in_memory(source, name, "predictions")
+    path = Path(source)
+    if path.is_dir() and not (path / PREDICTIONS_FILE).is_file():
+        raise StoryctlError(
+            f"{path} is a folder with no {PREDICTIONS_FILE} in it.",
+            hint="Name a predictions file, or a run that has finished training.",
+        )
+    file = _open(path / PREDICTIONS_FILE if path.is_dir() else path, "predictions")
+    _refuse_lists_of_stories(file)
+    return file
+
+
+def open_references(source: Source) -> StoryFile:
+    if not isinstance(source, str | PathLike):
+        return _in_memory(source, "the references", "references")
+    path = Path(source)
+    if Run.exists(path):
+        return _open(path / PREDICTIONS_FILE, "references")
+    if not path.is_dir():
+        return _open(path, "references")
+    from storyctl.data.dataset import open_dataset
+
+    dataset = open_dataset(path)
+    return StoryFile(
+        name=str(path), format="a dataset", stories=dataset.stories, protocol=dataset.protocol
+    )
+
+
+def embedded_references(file: StoryFile) -> StoryFile:
+    if not file.references:
+        raise StoryctlError(
+            f"There are no references in {file.name}.",
+            hint="Add --references FILE, naming the human stories to score against.",
+        )
+    return StoryFile(
+        name=file.name, format=file.format, stories=file.references, protocol=file.protocol
+    )
+
+
+def blank_references(files: Sequence[StoryFile]) -> StoryFile:
+    """Stand-ins that give the first file's stories their items, for metrics that need no more."""
+    stories = [replace(story, sentences=("",)) for story in files[0].stories]
+    by_album = files[0].albums_may_repeat or files[0].protocol == "vist-album"
+    protocol = "vist-album" if by_album else "vist-sequence"
+    return StoryFile(name=files[0].name, format=NO_REFERENCES, stories=stories, protocol=protocol)
+
+
+def _open(path: Path, role: Role) -> StoryFile:
+    document = read_document(path)
+    if not isinstance(document, dict):
+        return parse_stories(document, path, role)
+    if isinstance(document.get("signature"), str) and isinstance(document.get("scores"), dict):
+        raise ScoresGivenError(path, document["signature"])
+    if not str(document.get("format")).startswith("storyctl-"):
+        return parse_stories(document, path, role)
+    stored = Predictions.parse(document, path)
+    file = StoryFile(
+        name=str(path),
+        format="storyctl predictions",
+        stories=list(map(StoredStory.story, stored.stories)),
+        references=list(map(StoredStory.story, stored.references)),
+        protocol=stored.protocol,
+        source=stored.source,
+    )
+    return file if role == "predictions" else embedded_references(file)
+
+
+def _in_memory(source: Iterable[Story] | Mapping[Any, Any], name: str, role: Role) -> StoryFile:
+    if isinstance(source, Mapping):
+        stories = stories_from_records(keyed_records(source, name), role)
+    else:
+        stories = list(source)
+    if not all(isinstance(story, Story) for story in stories):
+        raise StoryctlError(
+            f"Cannot use {name} without ids.",
+            hint="Pass a path, a dictionary from id to text, or a list of Story records.",
+        )
+    return StoryFile(name=name, format="Python objects", stories=stories)
+
+
+def _refuse_lists_of_stories(file: StoryFile) -> None:
+    """`{id: [texts]}` is read as sentences, so swapped arguments would join whole stories."""
+    if file.format != "id-to-text JSON":
+        return
+    from storyctl.text.preparation import sentences_of
+
+    sample = [s.sentences for s in file.stories[:50] if len(s.sentences) > 1]
+    alike = sum(all(len(sentences_of(part)) > 2 for part in parts) for parts in sample)
+    if alike > len(file.stories[:50]) / 2:
+        raise StoryctlError(
+            f"{file.name} has several whole stories for each id, as references do.",
+            hint="Name the predictions first, and the human stories after --references.",
+        )

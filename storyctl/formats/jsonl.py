@@ -1,0 +1,65 @@
+"""The plain dataset format: JSON Lines, one human text a line."""
+
+import posixpath
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from storyctl.errors import StoryctlError, counted
+from storyctl.formats.fields import Fields, canonical_split
+from storyctl.records import Photo, Story
+
+
+def parse_story_lines(
+    lines: Iterable[tuple[int, Any]], path: Path, *, photo: Callable[[str], Photo] = Photo
+) -> list[Story]:
+    """Turn numbered records into stories. A photo's id is its path as written, tidied."""
+    stories = []
+    first_seen: dict[str, int] = {}
+    for number, record in lines:
+        story = _story(Fields(record, f"{path}, line {number}"), photo)
+        if (earlier := first_seen.setdefault(story.id, number)) != number:
+            raise StoryctlError(
+                f"{path}, line {number}: the id {story.id} is already used on line {earlier}.",
+                hint="Give every text its own id.",
+            )
+        stories.append(story)
+    return stories
+
+
+def _story(fields: Fields, photo: Callable[[str], Photo]) -> Story:
+    story_id, sentences = fields.id("id"), fields.texts("sentences")
+    names = [] if fields.get("photos") is None else fields.texts("photos")
+    if not sentences:
+        raise fields.fault("sentences", "a list of at least one sentence")
+    if not all(name.strip() and "\0" not in name for name in names):
+        raise fields.fault("photos", "a list of paths, relative to this file")
+    if len(names) > 1 and len(names) != len(sentences):
+        raise StoryctlError(
+            f"{fields.place}: {counted(len(names), 'photo')} "
+            f"but {counted(len(sentences), 'sentence')}.",
+            hint="A story has one sentence a photo; a paragraph has exactly one photo.",
+        )
+    photos = (photo(posixpath.normpath(name.strip().replace("\\", "/"))) for name in names)
+    split = fields.optional_id("split")
+    return Story(
+        id=story_id,
+        album=fields.optional_id("album"),
+        split=canonical_split(split) if split else None,
+        photos=described(tuple(photos), fields),
+        sentences=tuple(sentences),
+    )
+
+
+def described(photos: tuple[Photo, ...], fields: Fields) -> tuple[Photo, ...]:
+    """The photos with the record's `descriptions`. A blank or null one counts as not given."""
+    texts = fields.get("descriptions")
+    if not texts or not photos:
+        return photos
+    texts = [texts] if isinstance(texts, str) else texts
+    is_texts = isinstance(texts, list) and all(isinstance(text, str | None) for text in texts)
+    if not is_texts or len(texts) != len(photos):
+        raise fields.fault("descriptions", f"a list of {counted(len(photos), 'text')}, one a photo")
+    pairs = zip(photos, texts, strict=True)
+    return tuple(replace(photo, description=(text or "").strip() or None) for photo, text in pairs)

@@ -1,0 +1,1 @@
+"""Writing stories with any generator: requests, reranking and descriptions."""

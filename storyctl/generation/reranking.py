@@ -1,0 +1,76 @@
+"""Choosing among sampled stories by a mix of rewards."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from storyctl.contracts.metric import Floats
+from storyctl.contracts.reward import RewardContext
+from storyctl.errors import StoryctlError
+from storyctl.nn.learned_reward import LearnedReward
+from storyctl.records import Story
+from storyctl.reporting import warn
+from storyctl.rewards.examples import Examples, shortened
+from storyctl.rewards.mix import choose_rewards, standardised_sum
+from storyctl.search.settings import SearchOptions
+
+
+class Reranker:
+    """Each reward is standardised among a story's candidates before its weight applies."""
+
+    def __init__(
+        self, options: SearchOptions, settings: Mapping[str, Any], subjects: Sequence[Story]
+    ) -> None:
+        self._terms = choose_rewards(options.rerank, settings)
+        self._by_sentence = options.rerank_by == "sentence"
+        humans = [story for story in subjects if story.sentences]
+        self._examples = Examples(humans)
+        self._peeking = [term.name for term in self._terms if term.reward.needs_references]
+        is_learned = any(isinstance(term.reward, LearnedReward) for term in self._terms)
+        if is_learned or (self._peeking and not humans):
+            raise StoryctlError(
+                f"Cannot rerank by {', '.join(self._peeking)} without human stories or training.",
+                hint="Use grounding, coherence or expressiveness.",
+            )
+        if self._peeking:
+            warn(f"Reranking by {', '.join(self._peeking)} reads the references: it is an oracle.")
+        for term in self._terms:
+            term.check(RewardContext(stories=humans))
+            term.prepare(RewardContext(stories=humans))
+
+    def record(self) -> dict[str, Any]:
+        rewards = {
+            term.name: {"weight": term.weight}
+            | {k: str(v) for k, v in term.reward.signature().items()}
+            for term in self._terms
+        }
+        return {"rewards": rewards, "used_references": bool(self._peeking)}
+
+    def winners(self, prompts: Sequence[Story], texts: Sequence[Sequence[str]]) -> list[int]:
+        """For each candidate, the place of the best of those that answer the same prompt."""
+        groups = np.unique([prompt.id for prompt in prompts], return_inverse=True)[1]
+        values = self._values(prompts, texts, last_only=self._by_sentence)
+        merits = standardised_sum(self._terms, values, groups)
+        best: dict[int, int] = {}
+        for place in np.argsort(-merits, kind="stable").tolist():
+            best.setdefault(groups[place], place)
+        return [best[group] for group in groups]
+
+    def scores(
+        self, prompts: Sequence[Story], texts: Sequence[Sequence[str]]
+    ) -> list[dict[str, float]]:
+        """Each story's mean of each reward, times 100."""
+        values = self._values(prompts, texts, last_only=False)
+        return [{n: 100 * float(v[row]) for n, v in values.items()} for row in range(len(texts))]
+
+    def _values(
+        self, prompts: Sequence[Story], texts: Sequence[Sequence[str]], *, last_only: bool
+    ) -> dict[str, Floats]:
+        counts = np.array([len(text) for text in texts])
+        examples = list(map(shortened, map(self._examples.for_photos, prompts), map(len, texts)))
+        values = {term.name: term.values(examples, texts) for term in self._terms}
+        if last_only:
+            return {name: found[counts.cumsum() - 1] for name, found in values.items()}
+        starts = counts.cumsum() - counts
+        return {name: np.add.reduceat(found, starts) / counts for name, found in values.items()}

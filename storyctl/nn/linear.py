@@ -1,0 +1,126 @@
+"""Matrix products on the fastest library that torch has for the device."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+_ONEDNN_OPERATORS = (
+    "_linear_pointwise",
+    "_reorder_linear_weight",
+    "_convolution_pointwise",
+    "_convolution_pointwise_",
+    "_reorder_convolution_weight",
+)
+
+
+def uses_onednn(tensor: Tensor) -> bool:
+    """Whether to call oneDNN directly. `torch.backends.mkldnn.enabled = False` turns it off."""
+    on_cpu = tensor.device.type == "cpu" and tensor.dtype == torch.float32
+    return on_cpu and bool(torch.backends.mkldnn.enabled) and _has_onednn()
+
+
+@cache
+def _has_onednn() -> bool:
+    # These are the operators that torch.compile emits. They are not public, so they are looked for.
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return (
+        is_x86
+        and torch.backends.mkldnn.is_available()
+        and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_OPERATORS)
+    )
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """The precision of products inside the current autocast region, if there is one."""
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+class PackedMatmul:
+    """Multiplies rows [N, K] by one `matrix` [K, M], outside autograd.
+
+    Products run in `precision` and return in the matrix's own type. `packed_for` is the usual N
+    of a matrix that is worth laying out once in the form that the processor wants.
+    """
+
+    def __init__(
+        self, matrix: Tensor, precision: torch.dtype | None, *, packed_for: int | None = None
+    ) -> None:
+        self._result_type = matrix.dtype
+        self._precision = precision or matrix.dtype
+        # torch.mm goes to MKL, which runs at as little as half this speed on AMD processors.
+        self._onednn = uses_onednn(matrix) and self._precision == torch.float32
+        self._transposed = matrix.detach().to(self._precision).t()
+        if self._onednn and packed_for:
+            self._transposed = torch.ops.mkldnn._reorder_linear_weight(self._transposed, packed_for)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        rows = rows.detach().to(self._precision)
+        if self._onednn:
+            return torch.ops.mkldnn._linear_pointwise(rows, self._transposed, None, "none", [], "")
+        return (rows @ self._transposed.t()).to(self._result_type)
+
+
+class Affine(nn.Module):
+    """`rows @ weight + bias` for rows [N, K]. The caller initialises the parameters.
+
+    The weight is [K, M], the transpose of `nn.Linear`'s, so that its gradient needs no copy of
+    the wide side.
+    """
+
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(inputs, outputs))
+        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+
+    @classmethod
+    def xavier(cls, inputs: int, outputs: int, *, bias: bool = True) -> "Affine":
+        """With Xavier-uniform weights and a zero bias."""
+        layer = cls(inputs, outputs, bias=bias)
+        nn.init.xavier_uniform_(layer.weight)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+        return layer
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if uses_onednn(self.weight) and autocast_dtype(rows) is None:
+            product = _Product.apply(rows, self.weight)
+        else:
+            product = (rows @ self.weight).to(self.weight.dtype)
+        return product if self.bias is None else product + self.bias
+
+
+def speed_up_linears(model: nn.Module) -> None:
+    """Send the products of a pretrained model's `nn.Linear` layers the same way as `Affine`'s."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = _Linear
+
+
+class _Linear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not uses_onednn(self.weight) or autocast_dtype(inputs):
+            return super().forward(inputs)
+        product = _Product.apply(inputs.reshape(-1, self.in_features), self.weight.t())
+        product = product if self.bias is None else product.add_(self.bias)
+        return product.reshape(*inputs.shape[:-1], -1)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrix: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, matrix)
+        return PackedMatmul(matrix, None)(rows)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        rows, matrix = ctx.saved_tensors
+        for_rows, for_matrix = ctx.needs_input_grad
+        return (
+            PackedMatmul(matrix.t(), None)(gradient) if for_rows else None,
+            PackedMatmul(gradient.contiguous(), None)(rows.t()) if for_matrix else None,
+        )

@@ -1,0 +1,1 @@
+"""What the core gives to rewards: examples, and the weighted mix."""

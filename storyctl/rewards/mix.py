@@ -1,0 +1,101 @@
+"""Several rewards, weighted and summed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from storyctl import registry
+from storyctl.contracts.metric import Floats
+from storyctl.contracts.reward import CombinedReward, Example, Reward, RewardContext
+from storyctl.errors import StoryctlError
+from storyctl.options import parse_options
+
+_LEAST_DEVIATION = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightedReward:
+    name: str
+    weight: float
+    reward: Reward
+
+    def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> Floats:
+        """Unweighted, and checked against the contract."""
+        with registry.plugin_errors("reward", self.name):
+            values = np.asarray(self.reward.values(examples, stories), dtype=np.float64)
+            count = sum(map(len, stories))
+            if values.shape != (count,) or not np.isfinite(values).all():
+                raise ValueError(f"it must give {count:,} finite values, one a sentence")
+        return values
+
+    def check(self, context: RewardContext) -> None:
+        with registry.plugin_errors("reward", self.name):
+            self.reward.check(context)
+
+    def prepare(self, context: RewardContext) -> None:
+        with registry.plugin_errors("reward", self.name):
+            self.reward.prepare(context)
+
+
+def standardised_sum(
+    terms: Sequence[WeightedReward], values: Mapping[str, Floats], groups: Any
+) -> Floats:
+    """Each term's standard score within the numbered `groups`, weighted and summed.
+
+    So no reward counts for more by having a wider range. One that a group agrees on counts nothing.
+    """
+    sizes, total = np.bincount(groups), np.zeros(len(groups))
+    for term in terms:
+        centred = values[term.name] - (np.bincount(groups, values[term.name]) / sizes)[groups]
+        deviations = np.sqrt(np.bincount(groups, centred**2) / sizes)
+        total += term.weight * centred / (deviations[groups] + _LEAST_DEVIATION)
+    return total
+
+
+def choose_rewards(
+    names: Sequence[str], options: Mapping[str, Any], *, section: str = "reward"
+) -> list[WeightedReward]:
+    """Each of `names` is `NAME` or `NAME=WEIGHT`. The weights of a repeated reward add up."""
+    terms: dict[str, WeightedReward] = {}
+
+    def add(name: str, factor: float) -> None:
+        kind = _reward_class(name)
+        settings = parse_options(kind.Options, options.get(name, {}), section=f"{section}.{name}")
+        weight = factor * getattr(settings, "weight", 1.0)
+        if issubclass(kind, CombinedReward):
+            for part in kind.parts:
+                add(part, weight)
+        elif name in terms:
+            terms[name] = replace(terms[name], weight=terms[name].weight + weight)
+        else:
+            with registry.plugin_errors("reward", name):
+                terms[name] = WeightedReward(name=name, weight=weight, reward=kind(settings))
+
+    for typed in (part for name in names for part in name.split(",") if part.strip()):
+        add(*name_and_weight(typed))
+    return list(terms.values())
+
+
+def _reward_class(name: str) -> type[Reward | CombinedReward]:
+    kind = registry.load("reward", name)
+    if not (isinstance(kind, type) and issubclass(kind, Reward | CombinedReward)):
+        raise StoryctlError(
+            f"The reward {name} is not a subclass of storyctl.api.Reward.",
+            hint="Report this to its author.",
+        )
+    return kind
+
+
+def name_and_weight(typed: str) -> tuple[str, float]:
+    name, equals, text = typed.partition("=")
+    try:
+        weight = float(text) if equals else 1.0
+    except ValueError:
+        weight = np.nan
+    if not np.isfinite(weight):
+        raise StoryctlError(
+            f"Cannot read the reward {typed}.", hint="Write NAME or NAME=WEIGHT, as in cider=0.5."
+        )
+    return name.strip(), weight

@@ -1,0 +1,40 @@
+"""The protocol that a pair of files calls for, where they make it plain."""
+
+from collections.abc import Sequence
+
+from storyctl.errors import StoryctlError
+from storyctl.formats.story_file import COCO_FORMAT, StoryFile
+from storyctl.records import Story
+
+
+def infer_protocol(predictions: StoryFile, references: StoryFile) -> tuple[str, str]:
+    """The protocol's name, and the reason for it."""
+    stories = references.stories
+    has_photos = all(story.photos for story in stories)
+    if predictions.protocol == "vist-challenge" and not has_photos:
+        return "vist-album", "the references name no photo sequences"
+    # COCO's results format is also used for paragraphs, so there the references decide.
+    if predictions.protocol and not (predictions.format == COCO_FORMAT and references.protocol):
+        return predictions.protocol, f"implied by {predictions.name}"
+    if references.protocol:
+        return references.protocol, f"implied by {references.name}"
+    if has_photos and all(len(story.photos) == 1 for story in stories):
+        if all(len(story.sentences) == 1 for story in stories):
+            return "coco", "each reference is one sentence about one photo"
+        return "paragraph", "each reference is several sentences about one photo"
+    if all(story.album for story in stories):
+        return "vist-album", "the references are stories in albums"
+    if has_photos:
+        return "vist-sequence", "the references are stories without albums"
+    if _in_vist_tokens(stories):
+        return "vist-album", "the references are in VIST's tokens"
+    raise StoryctlError(
+        f"Neither {predictions.name} nor {references.name} shows which protocol applies.",
+        hint="Add --protocol vist-album for stories, coco for captions, or paragraph.",
+    )
+
+
+def _in_vist_tokens(stories: Sequence[Story]) -> bool:
+    texts = (story.text.strip() for story in stories)
+    alike = sum(text == text.lower() and text.endswith((" .", " !", " ?")) for text in texts)
+    return alike > len(stories) / 2

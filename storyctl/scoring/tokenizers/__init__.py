@@ -1,1 +1,0 @@
-"""Text to tokens and sentences, in pure Python."""

@@ -1,0 +1,1 @@
+"""English text: tokenisers, sentence splitting and word lists."""

@@ -1,0 +1,60 @@
+"""How each protocol turns a stored text into the string that is scored."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+from storyctl.text.sentences import split_sentences
+
+# `|||` separates texts on their way to the Java scorers.
+_BREAKS = re.compile(r"\r\n|\|\|\||[\x00-\x1f\x7f\x85\u2028\u2029]")
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+
+def verbatim(text: str) -> str:
+    """The text as stored, but for line breaks, tabs and `|||`, which each become a space."""
+    if text.isprintable() and "|||" not in text:
+        return text
+    return _SURROGATES.sub("\ufffd", _BREAKS.sub(" ", text))
+
+
+def tidy(text: str) -> str:
+    """The text with single spaces, composed accents and no invisible characters."""
+    text = verbatim(text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
+
+
+def sentences_of(text: str) -> list[str]:
+    return split_sentences(tidy(text))
+
+
+def _vist(text: str) -> str:
+    from storyctl.text.vist import vist_tokens
+
+    return " ".join(vist_tokens(tidy(text)))
+
+
+def _vist_ascii(text: str) -> str:
+    return " ".join(_vist(text).encode("ascii", "ignore").decode().split())
+
+
+def _paragraph(text: str) -> str:
+    return re.sub(r" \.(?= |$)", ".", _vist(text))
+
+
+def _ptb(text: str) -> str:
+    from storyctl.text.ptb import ptb_tokens
+
+    return " ".join(ptb_tokens(tidy(text)))
+
+
+TOKENISATIONS: dict[str, Callable[[str], str]] = {
+    "vist": _vist,
+    "vist-ascii": _vist_ascii,
+    "paragraph": _paragraph,
+    "ptb": _ptb,
+    "verbatim": verbatim,
+}

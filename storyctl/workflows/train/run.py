@@ -1,0 +1,166 @@
+"""`train`: run the stages, then write the validation split's stories."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import set_seed
+
+from storyctl.config import Config
+from storyctl.errors import StoryctlError
+from storyctl.files.atomic import json_text, lock_folder
+from storyctl.files.text import parse_json, read_text
+from storyctl.generation.story_generator import ModelInfo, Narrator
+from storyctl.nn.batch import Batch
+from storyctl.nn.decoder import Decoder
+from storyctl.processes import current_group, main_only
+from storyctl.reporting import note
+from storyctl.storage.predictions import Predictions
+from storyctl.storage.run_log import RunLog
+from storyctl.storage.runs import Run, StageRecord
+from storyctl.training.checkpoints import load_checkpoint
+from storyctl.training.curves import plot_curves
+from storyctl.training.loop import StageLoop
+from storyctl.training.optimizer_step import make_accelerator
+from storyctl.workflows.train.plan import TrainPlan, plan_training, refuse_other_settings
+from storyctl.workflows.train.stages import StageMaker
+from storyctl.workflows.train.workspace_predictions import publish_predictions
+
+_STORIES_AT_ONCE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    run: Path
+    was_finished: bool
+    stages: list[StageRecord]
+    predictions_file: Path
+    predictions: Predictions
+
+
+def train(config: Config) -> Training:
+    """Begin the run that these settings describe, resume it, or find it finished."""
+    plan = plan_training(config)
+    _refuse_foreign_folder(plan.path)
+    note(f"Run: {plan.path} ({plan.setup.description}, seed {plan.options.seed}).")
+    group = current_group()
+    with lock_folder(plan.path):
+        earlier = Run.open(plan.path) if Run.exists(plan.path) else None
+        group.require_same([plan.manifest.system, plan.options.seed, bool(earlier)], "the run")
+        if earlier:
+            refuse_other_settings(earlier, plan.manifest)
+        if earlier and _is_finished(earlier, plan):
+            run, was_finished = earlier, True
+            text = read_text(run.predictions_file)
+        else:
+            run, was_finished = Run(plan.path, plan.manifest), False
+            text = json_text(_train(plan, run, earlier).document())
+        predictions_file = publish_predictions(run, text) if group.is_main else Path()
+        run.manifest.finished = True
+        run.save_manifest()
+        predictions_file = group.broadcast(predictions_file)
+    return Training(
+        run=run.path,
+        was_finished=was_finished,
+        stages=run.manifest.stages,
+        predictions_file=predictions_file,
+        predictions=Predictions.parse(parse_json(text, predictions_file), run.predictions_file),
+    )
+
+
+def _refuse_foreign_folder(path: Path) -> None:
+    if not path.exists() or Run.exists(path):
+        return
+    # A run that was killed as it began has only these.
+    ours = ("tokenizer", "encoder")
+    if not path.is_dir() or any(f.name[0] != "." and f.name not in ours for f in path.iterdir()):
+        raise StoryctlError(
+            f"{path} is already there, and it is not a run.", hint="Name a new folder with --run."
+        )
+
+
+def _is_finished(run: Run, plan: TrainPlan) -> bool:
+    """Other limits may let a run go on, and another search writes other stories."""
+    old, new = run.manifest, plan.manifest
+    is_same = (old.limits, old.search) == (new.limits, new.search)
+    return old.finished and is_same and run.predictions_file.is_file()
+
+
+def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
+    accelerator = make_accelerator(plan.options.precision)
+    decoder = _starting_decoder(plan, earlier).to(accelerator.device)
+    narrator = Narrator(decoder, plan.loader, plan.setup.search, ModelInfo.of(run))
+    maker = StageMaker(plan, run, narrator, accelerator.device)
+    with current_group().main_first():
+        maker.check()
+    if earlier is None:
+        _begin(run, plan, decoder)
+    else:
+        run.manifest.stages, run.manifest.rewards = (
+            earlier.manifest.stages,
+            earlier.manifest.rewards,
+        )
+    run.save_manifest()
+    size = sum(weight.numel() for weight in decoder.parameters() if weight.requires_grad)
+    precision = accelerator.mixed_precision.replace("no", "fp32")
+    note(f"Model: {size:,} parameters to train, on {accelerator.device.type} in {precision}.")
+
+    stages = run.manifest.stages
+    for number, record in enumerate(stages):
+        # Once a stage has begun, other limits cannot reopen the one that it started from.
+        if any(run.checkpoint(later.name, "last").exists() for later in stages[number + 1 :]):
+            note(f"Stage {record.name} is over, after {record.steps:,} steps.")
+            load_checkpoint(run.checkpoint(record.name, "best"), decoder)
+            continue
+        stages[number] = StageLoop(maker.make(record.name), run, accelerator, plan.options).run()
+        accelerator.free_memory()
+        run.save_manifest()
+    if current_group().is_main:
+        plot_curves(RunLog(run.log_file).events(), run.curves_file)
+    note(f"Writing the validation stories ({plan.setup.search.description}).")
+    split = run.manifest.data.validation_split
+    narration = narrator.write(plan.validation)
+    subject = {"split": split, "data": run.manifest.data.path}
+    return narrator.predictions(plan.validation, narration, subject, protocol=plan.protocol)
+
+
+@main_only
+def _begin(run: Run, plan: TrainPlan, decoder: Decoder[Any]) -> None:
+    run.tokenizer_folder.mkdir(exist_ok=True)
+    decoder.tokenizer.save(run.tokenizer_folder)
+    if plan.store:
+        plan.store.encoder.share_files(plan.store.path, run.path)
+
+
+def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
+    choice = plan.setup.decoder
+    if source := earlier or plan.parent:
+        tokenizer = choice.tokenizer_of(source)
+    else:
+        sentences = (sentence for story in plan.training for sentence in story.sentences)
+        tokenizer = choice.kind.fit_tokenizer(choice.options, sentences)
+    set_seed(plan.options.seed % 2**32)
+    decoder = choice.build(tokenizer, plan.manifest.encoder, (plan.store or plan).path)
+    if not any(weight.requires_grad for weight in decoder.parameters()):
+        raise StoryctlError(
+            f"The decoder {choice.name} has no weights to train.", hint="Raise decoder.rank."
+        )
+    if choice.fusion:
+        note(f"Fusion: {choice.fusion.name} over {' and '.join(decoder.streams)}.")
+    if plan.parent:
+        weights = plan.parent.best_checkpoint()
+        step = load_checkpoint(weights, decoder).step
+        note(f"Warm start: the vocabulary of {plan.parent.path}, and its weights at step {step:,}.")
+    else:
+        decoder.fit_features(_shuffled_batches(plan, decoder))
+    return decoder
+
+
+def _shuffled_batches(plan: TrainPlan, decoder: Decoder[Any]) -> Iterator[Batch]:
+    order = np.random.default_rng(plan.options.seed).permutation(len(plan.training))
+    for start in range(0, len(order), _STORIES_AT_ONCE):
+        stories = [plan.training[index] for index in order[start : start + _STORIES_AT_ONCE]]
+        yield plan.loader.batch(stories, decoder.streams, torch.device("cpu"))

@@ -19,14 +19,13 @@ import torch
 from plain_hierarchical import plain_loss
 from product_times import DEVICE, best_times, print_against_products
 
-from storyctl.api import Batch, DecoderContext, Features, StreamShape, Vocabulary
+from storyctl.api import Batch, DecoderContext, Features, ObjectiveContext, StreamShape, Vocabulary
 from storyctl.data.dataset import open_dataset
 from storyctl.generation.decoder_loading import FusionChoice
 from storyctl.text.vist import vist_tokens
-from storyctl.training.likelihood import MaximumLikelihood
 from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
-from storyctl.training.settings import MleOptions
 from storyctl_plugins.decoders.hierarchical import Hierarchical, HierarchicalOptions
+from storyctl_plugins.objectives.mle import MaximumLikelihood, MleOptions
 
 PARAGRAPHS, SENTENCES, REGIONS, WORDS, HIDDEN = 64, 6, 50, 7600, 512
 SHAPES = {"visual": StreamShape(REGIONS, 4096), "language": StreamShape(REGIONS, 512)}
@@ -60,8 +59,8 @@ def main() -> None:
         tokenizer=vocabulary, streams=SHAPES, fusion=lambda width: fusion.build(SHAPES, width)
     )
     decoder = Hierarchical(HierarchicalOptions(stop_weight=0), context)
-    objective = MaximumLikelihood(decoder, by_token=True)
     options = MleOptions(**Hierarchical.defaults["mle"])
+    objective = MaximumLikelihood(options, ObjectiveContext(decoder=decoder, stories=stories))
     stepper = OptimizerStep(make_accelerator("fp32"), objective, options)
     sentences = [[[*vocabulary.encode(s), vocabulary.end] for s in t.sentences] for t in stories]
 

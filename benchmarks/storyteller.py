@@ -27,6 +27,7 @@ from storyctl.api import (
     Batch,
     DecoderContext,
     Features,
+    ObjectiveContext,
     Photo,
     RewardContext,
     Story,
@@ -40,11 +41,10 @@ from storyctl.rewards.mix import choose_rewards
 from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
 from storyctl.text.vist import vist_tokens
-from storyctl.training.likelihood import MaximumLikelihood
 from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
-from storyctl.training.policy_gradient import PolicyGradient
-from storyctl.training.settings import RlOptions, StageOptions
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
+from storyctl_plugins.objectives.mle import MaximumLikelihood, MleOptions
+from storyctl_plugins.objectives.reinforce import Reinforce, ReinforceOptions
 
 STORIES, SENTENCES, FEATURES, WORDS, EMBEDDING, HIDDEN = 64, 5, 2048, 12_977, 300, 512
 
@@ -88,12 +88,12 @@ def main() -> None:
 
 
 def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeats: int) -> None:
-    tokenizer, options = decoder.tokenizer, StageOptions()
+    tokenizer, options = decoder.tokenizer, MleOptions()
     sentences = [[[*tokenizer.encode(s), tokenizer.end] for s in t.sentences] for t in stories]
     photos = batch.streams["visual"].mean()[batch.photo_rows]
     plain = PlainManagerWorker(FEATURES, WORDS, EMBEDDING, HIDDEN, decoder.options.dropout)
     plain.to(DEVICE).load_state_dict(in_plain_layout(decoder.state_dict()), strict=False)
-    objective = MaximumLikelihood(decoder)
+    objective = MaximumLikelihood(options, ObjectiveContext(decoder=decoder, stories=stories))
 
     ours = objective.eval()(batch, stories).loss
     theirs = plain.eval()(photos, sentences, tokenizer.start)
@@ -134,14 +134,14 @@ def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeat
 
 
 def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int) -> None:
-    options = RlOptions(max_length=_mean_length(decoder, every))
+    options = ReinforceOptions(max_length=_mean_length(decoder, every))
     stories = every[: options.USUAL_BATCH]
     features = batch.streams["visual"].values[: len(stories) * SENTENCES].cpu().numpy()
     batch = Batch.of(stories, {"visual": Features(features)}, DEVICE)
     terms = choose_rewards(["relevance", "expressiveness"], {"relevance": {"tagger": "textblob"}})
     for term in terms:
         term.prepare(RewardContext(stories=every))
-    objective = PolicyGradient(decoder, terms, Examples(every), options)
+    objective = Reinforce(options, ObjectiveContext(decoder=decoder, stories=every, rewards=terms))
     stepper = OptimizerStep(make_accelerator("fp32"), objective, options)
     decoder.goals = decoder.tokens = 0
     stepper.step([(batch, stories)], options.rate)

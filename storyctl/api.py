@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from storyctl.formats.jsonl import parse_story_lines
     from storyctl.formats.stanford import with_splits
     from storyctl.formats.vist import parse_vist
+    from storyctl.generation.decoder_generator import DecoderGenerator, RunGenerator
+    from storyctl.generation.generator import Generation, Generator, Request, StepwiseGenerator
     from storyctl.hookspecs import PluginSpec, hookimpl
     from storyctl.hub.downloads import before_downloading
     from storyctl.hub.fetch import (
@@ -74,6 +76,7 @@ if TYPE_CHECKING:
     from storyctl.nn.packing import pack_sentences, pack_sequences
     from storyctl.nn.photo_cache import PhotoCache
     from storyctl.nn.policy import PLAIN, Policy
+    from storyctl.nn.precision import has_bf16
     from storyctl.nn.pretrained import load_frozen, loading_model
     from storyctl.nn.recurrent_decoder import RowDecoder, RowState
     from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
@@ -81,24 +84,36 @@ if TYPE_CHECKING:
     from storyctl.records import Photo, Story
     from storyctl.reporting import note, progress, warn
     from storyctl.rewards.examples import Examples, album_of, photos_by_sentence
+    from storyctl.rewards.mix import WeightedReward, standardised_sum
     from storyctl.scoring.bleu import bleu_scores, bleu_statistics
     from storyctl.scoring.cider import cider_scores, require_documents
     from storyctl.scoring.meteor import meteor_scorer
     from storyctl.scoring.ngrams import MAX_ORDER, NgramTable, ngrams_of
     from storyctl.scoring.protocols import PROTOCOLS
     from storyctl.scoring.reference import spice
+    from storyctl.search.settings import SearchOptions
     from storyctl.storage.features import StoredFeatures
     from storyctl.storage.manifest import Manifest
+    from storyctl.storage.predictions import Predictions
     from storyctl.storage.stamps import stamp_of
     from storyctl.text.abbreviations import is_abbreviation
     from storyctl.text.preparation import sentences_of, tidy
     from storyctl.text.prose import as_prose
     from storyctl.text.stop_words import STOP_WORDS
     from storyctl.text.vist import vist_tokens
+    from storyctl.training.collapse import text_stats
     from storyctl.training.fitting import fit_module
-    from storyctl.training.settings import StageOptions
+    from storyctl.training.loss import LossOutput, MeanStat, PreparedBatch
+    from storyctl.training.objective import Objective, ObjectiveContext
+    from storyctl.training.rollouts import Rollout, Sampler, weighted_sum, without_dropout
+    from storyctl.training.settings import RlOptions, StageName, StageOptions
     from storyctl.workflows.compare import compare
+    from storyctl.workflows.extract import Extraction, extract
+    from storyctl.workflows.sample import sample
     from storyctl.workflows.score import ScoreResult, score
+    from storyctl.workflows.storyteller import Storyteller, load
+    from storyctl.workflows.train.command import train
+    from storyctl.workflows.train.run import Training
 
 _HOMES = {
     "Corpus": "contracts.corpus",
@@ -149,6 +164,12 @@ _HOMES = {
     "parse_story_lines": "formats.jsonl",
     "with_splits": "formats.stanford",
     "parse_vist": "formats.vist",
+    "DecoderGenerator": "generation.decoder_generator",
+    "RunGenerator": "generation.decoder_generator",
+    "Generation": "generation.generator",
+    "Generator": "generation.generator",
+    "Request": "generation.generator",
+    "StepwiseGenerator": "generation.generator",
     "PluginSpec": "hookspecs",
     "hookimpl": "hookspecs",
     "before_downloading": "hub.downloads",
@@ -189,6 +210,7 @@ _HOMES = {
     "PhotoCache": "nn.photo_cache",
     "PLAIN": "nn.policy",
     "Policy": "nn.policy",
+    "has_bf16": "nn.precision",
     "load_frozen": "nn.pretrained",
     "loading_model": "nn.pretrained",
     "RowDecoder": "nn.recurrent_decoder",
@@ -206,6 +228,8 @@ _HOMES = {
     "Examples": "rewards.examples",
     "album_of": "rewards.examples",
     "photos_by_sentence": "rewards.examples",
+    "WeightedReward": "rewards.mix",
+    "standardised_sum": "rewards.mix",
     "bleu_scores": "scoring.bleu",
     "bleu_statistics": "scoring.bleu",
     "cider_scores": "scoring.cider",
@@ -216,8 +240,10 @@ _HOMES = {
     "ngrams_of": "scoring.ngrams",
     "PROTOCOLS": "scoring.protocols",
     "spice": "scoring.reference",
+    "SearchOptions": "search.settings",
     "StoredFeatures": "storage.features",
     "Manifest": "storage.manifest",
+    "Predictions": "storage.predictions",
     "stamp_of": "storage.stamps",
     "is_abbreviation": "text.abbreviations",
     "sentences_of": "text.preparation",
@@ -225,11 +251,30 @@ _HOMES = {
     "as_prose": "text.prose",
     "STOP_WORDS": "text.stop_words",
     "vist_tokens": "text.vist",
+    "text_stats": "training.collapse",
     "fit_module": "training.fitting",
+    "LossOutput": "training.loss",
+    "MeanStat": "training.loss",
+    "PreparedBatch": "training.loss",
+    "Objective": "training.objective",
+    "ObjectiveContext": "training.objective",
+    "Rollout": "training.rollouts",
+    "Sampler": "training.rollouts",
+    "weighted_sum": "training.rollouts",
+    "without_dropout": "training.rollouts",
+    "RlOptions": "training.settings",
+    "StageName": "training.settings",
     "StageOptions": "training.settings",
     "compare": "workflows.compare",
+    "Extraction": "workflows.extract",
+    "extract": "workflows.extract",
+    "sample": "workflows.sample",
     "ScoreResult": "workflows.score",
     "score": "workflows.score",
+    "Storyteller": "workflows.storyteller",
+    "load": "workflows.storyteller",
+    "train": "workflows.train.command",
+    "Training": "workflows.train.run",
 }
 
 __all__ = [
@@ -252,9 +297,11 @@ __all__ = [
     "Corpus",
     "Decoder",
     "DecoderContext",
+    "DecoderGenerator",
     "Encoder",
     "Example",
     "Examples",
+    "Extraction",
     "Features",
     "Fields",
     "Floats",
@@ -262,12 +309,18 @@ __all__ = [
     "Fusion",
     "FusionContext",
     "FusionOptions",
+    "Generation",
+    "Generator",
     "Item",
     "LearnedReward",
+    "LossOutput",
     "Manifest",
+    "MeanStat",
     "Metric",
     "ModelSource",
     "NgramTable",
+    "Objective",
+    "ObjectiveContext",
     "Options",
     "PackedMatmul",
     "Passage",
@@ -276,26 +329,39 @@ __all__ = [
     "PhotoFinder",
     "PluginSpec",
     "Policy",
+    "Predictions",
+    "PreparedBatch",
     "Reader",
     "ReferenceDocuments",
+    "Request",
     "Reward",
     "RewardContext",
     "RewardOptions",
+    "RlOptions",
+    "Rollout",
     "RowDecoder",
     "RowState",
+    "RunGenerator",
+    "Sampler",
     "ScoreResult",
+    "SearchOptions",
     "Sentences",
+    "StageName",
     "StageOptions",
+    "StepwiseGenerator",
     "StoredFeatures",
     "Story",
     "StoryctlError",
+    "Storyteller",
     "Stream",
     "StreamShape",
     "TeacherForced",
     "Tokenizer",
+    "Training",
     "UndefinedScoreError",
     "Vocabulary",
     "VocabularyOptions",
+    "WeightedReward",
     "added_option",
     "album_of",
     "as_prose",
@@ -313,14 +379,17 @@ __all__ = [
     "cider_scores",
     "compare",
     "counted",
+    "extract",
     "files_below",
     "find_model",
     "first_line",
     "fit_module",
+    "has_bf16",
     "hookimpl",
     "hub_file",
     "is_abbreviation",
     "is_local",
+    "load",
     "load_frozen",
     "loading_model",
     "lock_folder",
@@ -348,20 +417,26 @@ __all__ = [
     "require_documents",
     "require_hub",
     "revision_of",
+    "sample",
     "score",
     "sentences_of",
     "speed_up_linears",
     "spice",
     "split_lines",
     "stamp_of",
+    "standardised_sum",
     "story_means",
     "target_log_probs",
+    "text_stats",
     "tidy",
+    "train",
     "unicode_encoding",
     "uses_onednn",
     "vist_tokens",
     "warn",
+    "weighted_sum",
     "with_splits",
+    "without_dropout",
 ]
 
 

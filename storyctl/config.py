@@ -11,12 +11,16 @@ from storyctl.errors import StoryctlError
 from storyctl.files.text import read_text, split_lines
 from storyctl.options import OptionsT, parse_options
 from storyctl.reporting import note
+from storyctl.workspace import PathLike
 
 WORKSPACE_FILE = Path("storyctl.toml")
 SECTIONS = (
     *("data", "encoder", "fusion", "decoder", "train"),
-    *("mle", "rl", "reward", "search", "metric"),
+    *("mle", "rl", "reward", "search", "metric", "generator", "describer"),
 )
+
+Assignments = Sequence[str] | Mapping[str, Any]
+"""What `--set` takes: `section.key=value` texts, or a dictionary from `section.key` to values."""
 
 
 class Config:
@@ -58,15 +62,32 @@ class Config:
 
 
 def load_config(
-    file: Path | None = None, assignments: Sequence[str] = (), *, ignoring: Sequence[str] = ()
+    file: PathLike | None = None, assignments: Sequence[str] = (), *, ignoring: Sequence[str] = ()
 ) -> Config:
     """Read the workspace's file if there is one, then `file`, then `KEY=VALUE` assignments."""
     sections: dict[str, Any] = {}
-    for path in [WORKSPACE_FILE] * WORKSPACE_FILE.is_file() + ([file] if file else []):
+    for path in [WORKSPACE_FILE] * WORKSPACE_FILE.is_file() + ([Path(file)] if file else []):
         found = {name: part for name, part in read_toml(path).items() if name not in ignoring}
         _merge(sections, checked_sections(found, str(path)))
         note(f"Settings: {path}.")
     return Config(sections).with_assignments(assignments)
+
+
+def settings_from(
+    file: PathLike | None,
+    assignments: Assignments | None,
+    flags: Mapping[str, Any],
+    *,
+    ignoring: Sequence[str] = (),
+) -> Config:
+    """The settings of one command: its files, then `--set`, then its other flags."""
+    if isinstance(assignments, Mapping):
+        given = Config().with_flags(assignments)._sections
+        config = load_config(file, ignoring=ignoring).overlaid(checked_sections(given, "set"))
+    else:
+        typed = [assignments] if isinstance(assignments, str) else assignments or ()
+        config = load_config(file, typed, ignoring=ignoring)
+    return config.with_flags(flags)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pluggy
 
 ENTRY_POINT_GROUP = "storyctl"
-KINDS = ("reader", "encoder", "fusion", "decoder", "reward", "metric")
+KINDS = ("reader", "encoder", "fusion", "decoder", "generator", "objective", "reward", "metric")
 
 hookimpl = pluggy.HookimplMarker(ENTRY_POINT_GROUP)
 _hookspec = pluggy.HookspecMarker(ENTRY_POINT_GROUP)
@@ -14,11 +14,15 @@ _hookspec = pluggy.HookspecMarker(ENTRY_POINT_GROUP)
 
 @dataclass(frozen=True)
 class PluginSpec:
-    """A plugin on offer. `target` is `module:Class`, imported only once the plugin is chosen."""
+    """A plugin on offer. `target` is `module:Class`, imported only once the plugin is chosen.
+
+    `default_for` lists the jobs that it gets when the user names no plugin. Built-ins come first.
+    """
 
     name: str
     summary: str
     target: str
+    default_for: tuple[str, ...] = ()
 
 
 @_hookspec
@@ -39,6 +43,16 @@ def storyctl_fusions() -> Iterable[PluginSpec] | None:
 @_hookspec
 def storyctl_decoders() -> Iterable[PluginSpec] | None:
     """Offer `Decoder` classes, which write sentences from features."""
+
+
+@_hookspec
+def storyctl_generators() -> Iterable[PluginSpec] | None:
+    """Offer `Generator` classes, which write text about photos by any means."""
+
+
+@_hookspec
+def storyctl_objectives() -> Iterable[PluginSpec] | None:
+    """Offer `Objective` classes, which say what a stage of training minimises."""
 
 
 @_hookspec

@@ -1,4 +1,4 @@
-"""Finds plugins in entry points and files, each on its own so that a broken one breaks no other."""
+"""The plugins of entry points and files, each loaded alone so that a broken one breaks no other."""
 
 import gc
 import hashlib
@@ -13,7 +13,7 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pluggy
 
@@ -25,6 +25,8 @@ BUILT_IN = "storyctl"
 _FILES_VARIABLE = "STORYCTL_PLUGINS"
 _files: list[Path] = []
 
+Base = TypeVar("Base")
+
 
 @dataclass(frozen=True, kw_only=True)
 class PluginEntry:
@@ -35,6 +37,7 @@ class PluginEntry:
     distribution: str
     summary: str = ""
     target: str = ""
+    default_for: tuple[str, ...] = ()
     error: str | None = None
 
 
@@ -68,6 +71,26 @@ def discover() -> tuple[PluginEntry, ...]:
 
 def available(kind: str) -> list[PluginEntry]:
     return [entry for entry in discover() if entry.kind == kind and entry.error is None]
+
+
+def default_name(kind: str, job: str) -> str:
+    """The name of the plugin that does `job` when the user names none."""
+    for entry in available(kind):
+        if job in entry.default_for:
+            return entry.name
+    raise StoryctlError(
+        f"No default {kind} is installed.", hint="Install storyctl again, with `pip install .`."
+    )
+
+
+def load_subclass(kind: str, name: str, base: type[Base]) -> type[Base]:
+    """Import the class of the chosen plugin, which must be built on `base`."""
+    if not (isinstance(found := load(kind, name), type) and issubclass(found, base)):
+        raise StoryctlError(
+            f"The {kind} {name} is not a subclass of storyctl.api.{base.__name__}.",
+            hint="Report this to its author.",
+        )
+    return found
 
 
 def load(kind: str, name: str) -> Any:
@@ -170,7 +193,7 @@ def _entries_of(name: str, distribution: str, load: Callable[[], object]) -> lis
 
 def _checked(spec: object) -> PluginSpec:
     if isinstance(spec, PluginSpec):
-        is_text = all(isinstance(value, str) for value in vars(spec).values())
+        is_text = all(isinstance(value, str) for value in (spec.name, spec.summary, spec.target))
         if is_text and ":" in spec.target:
             return spec
     raise TypeError(f"expected PluginSpec(name, summary, 'module:Class'), got {spec!r}")

@@ -2,11 +2,20 @@
 
 from PIL import Image
 from storyctl_example.dot import DotAttention
+from storyctl_example.focal import Focal
 from storyctl_example.gru import Gru
 from storyctl_example.palette import Palette
+from storyctl_example.template import Template
 from storyctl_example.variety import Variety
 
-from storyctl.testing import check_decoder, check_encoder, check_fusion, check_reward
+from storyctl.testing import (
+    check_decoder,
+    check_encoder,
+    check_fusion,
+    check_generator,
+    check_objective,
+    check_reward,
+)
 
 
 def test_the_encoder(tmp_path):
@@ -25,3 +34,11 @@ def test_the_decoder():
 
 def test_the_reward():
     check_reward(Variety)
+
+
+def test_the_generator():
+    check_generator(Template)
+
+
+def test_the_objective():
+    check_objective(Focal, gamma=2)

@@ -10,6 +10,7 @@ def storyctl_decoders() -> list[PluginSpec]:
             "manager-worker",
             "One LSTM sets a goal for each photo, and another writes it (Hu et al. 2020)",
             f"{__name__}.manager_worker:ManagerWorker",
+            default_for=("train",),
         ),
         PluginSpec(
             "hierarchical",

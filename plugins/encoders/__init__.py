@@ -1,5 +1,7 @@
 """The built-in encoders."""
 
+from dataclasses import replace
+
 from storyctl.api import PluginSpec, hookimpl
 
 _ENCODERS = (
@@ -27,6 +29,5 @@ _ENCODERS = (
 
 @hookimpl
 def storyctl_encoders() -> list[PluginSpec]:
-    return [
-        PluginSpec(name, summary, f"{__name__}.{target}") for name, summary, target in _ENCODERS
-    ]
+    default, *others = [PluginSpec(n, summary, f"{__name__}.{t}") for n, summary, t in _ENCODERS]
+    return [replace(default, default_for=("extract",)), *others]

@@ -52,7 +52,7 @@ class DescriptionsEncoder(Encoder):
     def encode(self, loaded: Sequence[str]) -> Mapping[str, Features]:
         return {"language": Features(self._encoder(loaded)[:, None])}
 
-    def pinned_options(self) -> Options:
+    def pinned_options(self) -> DescriptionsOptions:
         return self.options.model_copy(update={"text_encoder_revision": self._source.revision})
 
     def local_files(self) -> Mapping[str, Path]:

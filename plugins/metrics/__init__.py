@@ -30,6 +30,11 @@ _METRICS = (
         "Share of sentences that repeat one in their story",
         "diagnostics:RepeatedSentences",
     ),
+    (
+        "stock-sentences",
+        "Share of sentences that the system also wrote for another album",
+        "diagnostics:StockSentences",
+    ),
     ("distinct-stories", "Distinct stories as a share of all", "diagnostics:DistinctStories"),
 )
 

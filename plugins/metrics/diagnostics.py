@@ -1,6 +1,6 @@
 """Plain counts that show what overlap scores hide: short, repetitive or identical stories."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from storyctl.api import MAX_ORDER, Corpus, Floats, Metric, NgramTable
 
 
 class Length(Metric):
+    """The mean number of tokens in a story."""
+
     scale = 1.0
     whole_stories = True
     needs_references = False
@@ -58,6 +60,8 @@ class RepeatedSentences(Metric):
 
 
 class DistinctStories(Metric):
+    """The number of different stories, as a share of all."""
+
     whole_stories = True
     needs_references = False
     resamplable = False
@@ -66,3 +70,26 @@ class DistinctStories(Metric):
         stories = [tuple(text.split()) for text in corpus.predictions]
         uses = Counter(stories)
         return [1 / uses[story] if story else 0 for story in stories]
+
+
+class StockSentences(Metric):
+    """The share of a system's sentences that it also wrote, word for word, for another album."""
+
+    whole_stories = True
+    needs_references = False
+    resamplable = False
+
+    def statistics(self, corpus: Corpus) -> list[tuple[int, int]]:
+        stories = [
+            [words for text in item.prediction.sentences if (words := tuple(text.split()))]
+            for item in corpus.items
+        ]
+        albums: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        for item, sentences in zip(corpus.items, stories, strict=True):
+            album = item.references[0].story.album or item.prediction.story.album or item.id
+            for sentence in sentences:
+                albums[sentence].add(album)
+        return [(sum(len(albums[s]) > 1 for s in story), len(story)) for story in stories]
+
+    def aggregate(self, totals: Floats, count: Floats) -> Floats:
+        return totals[..., 0] / totals[..., 1].clip(1)

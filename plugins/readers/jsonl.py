@@ -37,7 +37,7 @@ class JsonLinesReader(Reader):
         def photo(name: str) -> Photo:
             return Photo(name, finder.find(folder / name))
 
-        return parse_story_lines(read_json_lines(file), file, photo=photo)
+        return parse_story_lines(read_json_lines(file), file, photo=photo, may_be_untold=True)
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -38,18 +38,16 @@ def extract(
     as_json: AsJson = False,
 ) -> None:
     """Turn a dataset's photos into stored features. Repeat the command to resume it."""
-    from storyctl.config import load_config
     from storyctl.workflows.extract import extract as extract_features
 
-    flags = {
-        "data.path": data,
-        "encoder.name": encoder,
-        "encoder.backbone": backbone,
-        "encoder.weights": weights,
-    }
-    # A recipe's shared settings name its encoder.
-    settings = load_config(config, assignments or (), ignoring=("systems", "tables"))
-    result = extract_features(settings.with_flags(flags))
+    result = extract_features(
+        data=data,
+        backbone=backbone,
+        weights=weights,
+        encoder=encoder,
+        config=config,
+        set=assignments,
+    )
     _warn_of_bad_photos(result)
     if as_json:
         show_json(asdict(result))

@@ -15,7 +15,7 @@ def plugins(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """List the installed readers, encoders, fusion modes, decoders, rewards and metrics."""
+    """List the installed plugins of every kind."""
     from rich.table import Table
 
     from storyctl import registry

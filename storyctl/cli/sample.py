@@ -17,9 +17,6 @@ from storyctl.cli.flags import (
     TrustRemoteCode,
 )
 from storyctl.cli.stories import show_stories
-from storyctl.errors import StoryctlError, counted
-from storyctl.processes import current_group
-from storyctl.reporting import note
 from storyctl.scoring import defaults
 
 _SHOWN_BESIDE_A_FILE = 3
@@ -41,11 +38,21 @@ def sample(
     model: Annotated[
         str | None,
         _option(
-            "HUB_NAME", "A pretrained image-text model, or `default`. Used if there is no run."
+            "HUB_NAME",
+            "A pretrained image-text model, or `default` for our storyteller.",
         ),
+    ] = None,
+    generator: Annotated[
+        str | None, _option("NAME", "A generator plugin, which writes in place of a run.")
     ] = None,
     prompt: Annotated[str | None, _option("TEXT", "What to ask a pretrained model for.")] = None,
     tone: Annotated[str | None, _option("TEXT", "Its tone, such as funny or wistful.")] = None,
+    describe: Annotated[
+        list[str] | None, _option("PHOTO=TEXT", "Say yourself what a photo shows. Repeat for more.")
+    ] = None,
+    descriptions: Annotated[
+        Path | None, _option("FILE", "Use the descriptions in these saved, edited predictions.")
+    ] = None,
     trust_remote_code: TrustRemoteCode = False,
     data: Data = None,
     split: Annotated[str | None, _option("NAME", "Default: test, or else val")] = None,
@@ -81,57 +88,42 @@ def sample(
     as_json: AsJson = False,
 ) -> None:
     """Write stories with a pretrained model or a trained run. Either brings its own search."""
-    from storyctl.config import load_config
+    from storyctl.workflows.sample import sample as write_stories
 
-    if photos and (data or split or features):
-        raise StoryctlError(
-            "Photos cannot be named together with --data, --split or --features.",
-            hint="Write about either your own photos or a dataset's split.",
-        )
-    if run and model:
-        raise StoryctlError("Both --run and --model name a writer.", hint="Leave out one of them.")
-    decoder = {"prompt": prompt, "tone": tone, "trust_remote_code": trust_remote_code or None}
-    search = {
-        "samples": samples,
-        "rerank": rerank or None,
-        "method": "greedy" if greedy else None,
-        "beam": beam,
-        "temperature": temperature,
-        "top_k": top_k,
-        "top_p": top_p,
-        "seed": seed,
-        "min_length": min_length,
-        "max_length": max_length,
-        "length_penalty": length_penalty,
-        "block_ngrams": block_ngrams,
-        "sentences": sentences,
-    }
-    flags = {"data.path": data} | {f"search.{key}": value for key, value in search.items()}
-    flags |= {f"decoder.{key}": value for key, value in decoder.items()}
-    settings = load_config(config, assignments or ()).with_flags(flags)
-
-    from storyctl.workflows.sample import sample as write_predictions
-
-    predictions = write_predictions(
-        settings,
-        photos=photos or (),
-        run_path=run,
+    predictions = write_stories(
+        photos,
+        run=run,
         model=model,
+        generator=generator,
+        prompt=prompt,
+        tone=tone,
+        describe=describe,
+        descriptions=descriptions,
+        trust_remote_code=trust_remote_code,
+        data=data,
         split=split,
         features=features,
+        output=output,
+        html=html,
+        html_stories=html_stories,
+        samples=samples,
+        rerank=rerank,
+        greedy=greedy,
+        beam=beam,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        seed=seed,
+        min_length=min_length,
+        max_length=max_length,
+        length_penalty=length_penalty,
+        block_ngrams=block_ngrams,
+        sentences=sentences,
         attention=attention,
+        config=config,
+        set=assignments,
     )
-    if not current_group().is_main:
-        return
-    if output:
-        predictions.write(output)
     if as_json:
         show_json(predictions.document())
     else:
         show_stories(predictions.stories[: _SHOWN_BESIDE_A_FILE if output else None])
-    if output:
-        note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")
-    if html:
-        from storyctl.workflows.html_report import illustrate_predictions
-
-        illustrate_predictions(html, predictions, most=html_stories)

@@ -48,11 +48,13 @@ def train(
         ),
     ] = None,
     objective: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For RL: reinforce (the default) or grpo.")
+        str | None, typer.Option(metavar="NAME", help="An objective plugin, such as grpo.")
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(metavar="HUB_NAME", help="The pretrained model of `vlm` or `prefix-lm`."),
+        typer.Option(
+            metavar="HUB_NAME", help="The pretrained model of `narrator`, `vlm` or `prefix-lm`."
+        ),
     ] = None,
     trust_remote_code: TrustRemoteCode = False,
     features: FeatureFolder = None,
@@ -70,27 +72,24 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a decoder on stored features. Repeat the command to resume it."""
-    from storyctl.config import load_config
+    from storyctl.workflows.train.command import train as train_run
 
-    flags = {
-        "data.path": data,
-        "decoder.name": decoder,
-        "decoder.model": model,
-        "decoder.trust_remote_code": trust_remote_code or None,
-        "rl.objective": objective,
-        "fusion.name": fusion,
-        "rl.rewards": rewards or None,
-        "train.features": features,
-        "train.run": run,
-        "train.warm_start": warm_start,
-        "train.steps": steps,
-        "train.seed": seed,
-    }
-    settings = load_config(config, assignments or ()).with_flags(flags)
-
-    from storyctl.workflows.train.run import train as train_run
-
-    result = train_run(settings)
+    result = train_run(
+        data=data,
+        decoder=decoder,
+        fusion=fusion,
+        reward=rewards,
+        objective=objective,
+        model=model,
+        trust_remote_code=trust_remote_code,
+        features=features,
+        run=run,
+        from_=warm_start,
+        steps=steps,
+        seed=seed,
+        config=config,
+        set=assignments,
+    )
     if not as_json:
         _show_result(result)
         return

@@ -25,6 +25,8 @@ class DataOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
+    """A dataset's stories, each with its split. `protocol` is the one that its reader names."""
+
     path: Path
     protocol: str | None
     stories: list[Story]

@@ -14,7 +14,7 @@ from storyctl.storage.features import FeatureStore, Location
 
 
 class FeatureLoader:
-    """Knows where each photo's features are, and reads them a batch at a time."""
+    """An index of where each photo's features are, which reads them a batch at a time."""
 
     def __init__(self) -> None:
         self._places: dict[Photo, tuple[FeatureStore, Location]] = {}

@@ -17,23 +17,17 @@ from storyctl.features.encoding import build_encoder, encode_into
 
 @contextmanager
 def loader_for(
-    photos: list[Photo], stores: Sequence[FeatureStore], run: Run | None
+    photos: list[Photo], stores: Sequence[FeatureStore], run: Run
 ) -> Iterator[tuple[FeatureLoader, dict[Photo, str]]]:
     """Stored features where there are some, and the run's own encoder for the rest."""
     loader = FeatureLoader()
-    if run and run.manifest.encoder.reads_descriptions and not run.manifest.encoder.streams:
-        loader.add_described(photos)
-        yield loader, {}
-        return
-    if run is None or not run.manifest.encoder.streams:
-        yield loader, loader.add_files(photos)
-        return
     bad: dict[Photo, str] = {}
     for store in stores:
         absent = loader.add(store, photos)
         if len(absent) < len(photos):
             note(f"Features: {store.path} ({store.encoder.description}).")
-        known = store.manifest.bad_photos
+        # A photo that once had no description may have one now.
+        known = {} if store.encoder.reads_descriptions else store.manifest.bad_photos
         bad |= {photo: known[photo.id] for photo in absent if photo.id in known}
         photos = [photo for photo in absent if photo not in bad]
     if not photos:

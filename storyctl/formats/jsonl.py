@@ -12,13 +12,20 @@ from storyctl.records import Photo, Story
 
 
 def parse_story_lines(
-    lines: Iterable[tuple[int, Any]], path: Path, *, photo: Callable[[str], Photo] = Photo
+    lines: Iterable[tuple[int, Any]],
+    path: Path,
+    *,
+    photo: Callable[[str], Photo] = Photo,
+    may_be_untold: bool = False,
 ) -> list[Story]:
-    """Turn numbered records into stories. A photo's id is its path as written, tidied."""
+    """Turn numbered records into stories. A photo's id is its path as written, tidied.
+
+    With `may_be_untold`, a record that has descriptions needs no sentences.
+    """
     stories = []
     first_seen: dict[str, int] = {}
     for number, record in lines:
-        story = _story(Fields(record, f"{path}, line {number}"), photo)
+        story = _story(Fields(record, f"{path}, line {number}"), photo, may_be_untold)
         if (earlier := first_seen.setdefault(story.id, number)) != number:
             raise StoryctlError(
                 f"{path}, line {number}: the id {story.id} is already used on line {earlier}.",
@@ -28,14 +35,15 @@ def parse_story_lines(
     return stories
 
 
-def _story(fields: Fields, photo: Callable[[str], Photo]) -> Story:
-    story_id, sentences = fields.id("id"), fields.texts("sentences")
+def _story(fields: Fields, photo: Callable[[str], Photo], may_be_untold: bool) -> Story:
+    is_untold = may_be_untold and fields.get("descriptions") and not fields.get("sentences")
+    story_id, sentences = fields.id("id"), [] if is_untold else fields.texts("sentences")
     names = [] if fields.get("photos") is None else fields.texts("photos")
-    if not sentences:
+    if not (sentences or is_untold):
         raise fields.fault("sentences", "a list of at least one sentence")
     if not all(name.strip() and "\0" not in name for name in names):
         raise fields.fault("photos", "a list of paths, relative to this file")
-    if len(names) > 1 and len(names) != len(sentences):
+    if sentences and len(names) > 1 and len(names) != len(sentences):
         raise StoryctlError(
             f"{fields.place}: {counted(len(names), 'photo')} "
             f"but {counted(len(sentences), 'sentence')}.",
@@ -47,12 +55,12 @@ def _story(fields: Fields, photo: Callable[[str], Photo]) -> Story:
         id=story_id,
         album=fields.optional_id("album"),
         split=canonical_split(split) if split else None,
-        photos=described(tuple(photos), fields),
+        photos=_described(tuple(photos), fields),
         sentences=tuple(sentences),
     )
 
 
-def described(photos: tuple[Photo, ...], fields: Fields) -> tuple[Photo, ...]:
+def _described(photos: tuple[Photo, ...], fields: Fields) -> tuple[Photo, ...]:
     """The photos with the record's `descriptions`. A blank or null one counts as not given."""
     texts = fields.get("descriptions")
     if not texts or not photos:

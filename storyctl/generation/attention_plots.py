@@ -5,7 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from storyctl.contracts.encoder import BOXES
 from storyctl.errors import BadPhotoError, StoryctlError, counted, name_some
 from storyctl.files.atomic import atomic_path
 from storyctl.files.photos import open_photo
-from storyctl.generation.story_generator import Narration, Narrator, Written
+from storyctl.generation.decoder_generator import DecoderGenerator, TokenGeneration
+from storyctl.generation.story_generator import Answer, GeneratedStories
 from storyctl.records import Photo
 from storyctl.reporting import note, progress, warn
 from storyctl.storage.runs import Run
@@ -33,13 +34,14 @@ def require_attention(run: Run | None) -> None:
         )
 
 
-def draw_attention(narrator: Narrator, narration: Narration, folder: Path) -> None:
+def draw_attention(generator: Any, generated: GeneratedStories, folder: Path) -> None:
+    """`generator` is the `RunGenerator` that wrote the stories."""
     taken: set[str] = set()
     undrawn = []
-    with progress("Drawing attention", len(narration.written)) as task:
-        for name, written in narration.written.items():
+    with progress("Drawing attention", len(generated.answers)) as task:
+        for name, answer in generated.answers.items():
             try:
-                figure = _figure(narrator, written)
+                figure = _figure(generator, answer)
             except BadPhotoError:
                 undrawn.append(name)
                 continue
@@ -54,13 +56,13 @@ def draw_attention(narrator: Narrator, narration: Narration, folder: Path) -> No
 
 
 @torch.no_grad()
-def _figure(narrator: Narrator, written: Written) -> Any:
+def _figure(generator: DecoderGenerator, answer: Answer) -> Any:
     from matplotlib.figure import Figure
 
-    decoder, count = narrator.decoder, len(written.sentences)
-    device = next(decoder.parameters()).device
-    batch = narrator.loader.batch([written.prompt], [*decoder.streams, BOXES], device)
-    whole = [(*sentence, decoder.tokenizer.end) for sentence in written.sentences]
+    tokens = cast(TokenGeneration, answer.generation).tokens
+    decoder, count = generator.decoder, len(tokens)
+    batch = generator.batch([answer.request], BOXES)
+    whole = [(*sentence, decoder.tokenizer.end) for sentence in tokens]
     if (attention := decoder(batch, [whole]).attention) is None:
         raise StoryctlError(
             "This run's fusion does not say which regions it used.", hint="Leave out --attention."
@@ -70,7 +72,7 @@ def _figure(narrator: Narrator, written: Written) -> Any:
         raise BadPhotoError("it has no boxes")
     columns, rows = min(count, _COLUMNS), -(-count // _COLUMNS)
     figure = Figure(figsize=(4 * columns, 4.2 * rows), layout="constrained")
-    for place, sentence in enumerate(written.sentences):
+    for place, sentence in enumerate(tokens):
         axes, row = figure.add_subplot(rows, columns, place + 1), int(batch.photo_rows[0, place])
         weights = (attention[0, place] * boxes.mask[row]).cpu().numpy()
         _draw(axes, batch.photos[row], boxes.values[row].cpu().numpy(), weights)

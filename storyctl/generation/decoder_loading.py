@@ -20,7 +20,7 @@ _USUALLY_FUSED = ("visual", "language")
 
 
 class FusionChoice:
-    """`settings` holds the fusion's `name` and its options."""
+    """A fusion's class with its options. `settings` holds its `name` and those options."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         options = dict(settings)
@@ -117,18 +117,22 @@ def stored_options(run: Run) -> dict[str, Any]:
     return {k: v for k, v in run.manifest.decoder_options.items() if k != "trust_remote_code"}
 
 
-def load_decoder(run: Run, changes: Mapping[str, Any] | None = None) -> Decoder[Any]:
-    """The run's decoder with its best weights, on the CPU. Only sampling options are changed."""
+def choice_of_run(run: Run, changes: Mapping[str, Any]) -> DecoderChoice:
+    """The run's decoder. Of `changes`, only its sampling options apply."""
     manifest = run.manifest
     allowed = registry.load("decoder", manifest.decoder).sampling_options
-    changed = {key: value for key, value in (changes or {}).items() if key in allowed}
-    if unheard := {"prompt", "tone"} & (changes or {}).keys() - changed.keys():
+    changed = {key: value for key, value in changes.items() if key in allowed}
+    if unheard := {"prompt", "tone"} & changes.keys() - changed.keys():
         raise StoryctlError(
             f"The decoder {manifest.decoder} of {run.path} takes no {unheard.pop()}.",
             hint="Leave it out, or write with a pretrained model: --model default.",
         )
-    choice = DecoderChoice(manifest.decoder, stored_options(run) | changed, manifest.fusion)
+    return DecoderChoice(manifest.decoder, stored_options(run) | changed, manifest.fusion)
+
+
+def load_decoder(run: Run, choice: DecoderChoice) -> Decoder[Any]:
+    """The run's decoder with its best weights, on the CPU."""
     weights = run.best_checkpoint()
-    decoder = choice.build(choice.tokenizer_of(run), manifest.encoder, run.path)
+    decoder = choice.build(choice.tokenizer_of(run), run.manifest.encoder, run.path)
     load_checkpoint(weights, decoder)
     return decoder

@@ -17,14 +17,14 @@ from storyctl.search.settings import SearchOptions
 
 
 class Reranker:
-    """Each reward is standardised among a story's candidates before its weight applies."""
+    """The judge among a story's candidates, which standardises each reward before weighing it."""
 
     def __init__(
-        self, options: SearchOptions, settings: Mapping[str, Any], subjects: Sequence[Story]
+        self, options: SearchOptions, settings: Mapping[str, Any], inputs: Sequence[Story]
     ) -> None:
         self._terms = choose_rewards(options.rerank, settings)
         self._by_sentence = options.rerank_by == "sentence"
-        humans = [story for story in subjects if story.sentences]
+        humans = [story for story in inputs if story.sentences]
         self._examples = Examples(humans)
         self._peeking = [term.name for term in self._terms if term.reward.needs_references]
         is_learned = any(isinstance(term.reward, LearnedReward) for term in self._terms)

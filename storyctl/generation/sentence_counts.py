@@ -9,7 +9,10 @@ from storyctl.search.settings import SearchOptions
 
 @dataclass(frozen=True)
 class SentenceCounts:
-    """`usual` is the count when nothing else decides, such as the training paragraphs' median."""
+    """The rule for how many sentences a text gets.
+
+    `usual` is the count when nothing else decides, such as the training paragraphs' median.
+    """
 
     options: SearchOptions
     has_stop_head: bool

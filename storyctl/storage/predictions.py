@@ -4,24 +4,29 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from storyctl.options import added_option
 from storyctl.records import Photo, Story
 from storyctl.storage.manifest import Manifest
 
 
 class StoredStory(BaseModel):
+    """One story. It has `descriptions`, one for each photo, if it was written from them."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: str
     album: str | None = None
     photos: list[str] = Field(default_factory=list)
+    descriptions: list[str | None] | None = added_option(None)
     sentences: list[str]
 
     @classmethod
-    def of(cls, story: Story) -> Self:
+    def of(cls, story: Story, *, described: bool = False) -> Self:
         return cls(
             id=story.id,
             album=story.album,
             photos=list(story.photo_ids),
+            descriptions=[photo.description for photo in story.photos] if described else None,
             sentences=list(story.sentences),
         )
 
@@ -35,8 +40,9 @@ class StoredStory(BaseModel):
 
 
 class Predictions(Manifest):
-    """One story for each distinct photo sequence, under the lowest id among its human stories.
+    """The stories that a model wrote, as `sample` returns and saves them.
 
+    There is one for each distinct photo sequence, under the lowest id among its human stories.
     `references` holds every human story of the split. `protocol` is the one that the dataset's
     reader names, if any. `source` records the run, the split and the search settings.
     """

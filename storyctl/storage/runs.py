@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from storyctl.errors import StoryctlError
+from storyctl.options import added_option
 from storyctl.processes import main_only
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.manifest import Manifest
@@ -18,7 +19,7 @@ Ending = Literal["steps", "epochs", "patience", "collapse"]
 
 
 class DataRecord(BaseModel):
-    """`held_out` lists the albums that stand in for a missing validation split."""
+    """A run's dataset. `held_out` lists the albums that stand in for a validation split."""
 
     path: str
     reader: str | None = None
@@ -29,7 +30,7 @@ class DataRecord(BaseModel):
 
 
 class StageRecord(BaseModel):
-    """`ending` is None until the stage is over."""
+    """How a stage went. `ending` is None until it is over."""
 
     name: str
     ending: Ending | None = None
@@ -40,9 +41,10 @@ class StageRecord(BaseModel):
 
 
 class RunManifest(Manifest):
-    """`settings` is all that decides the weights. Runs that differ only in seed share `system`.
+    """The contents of `run.json`.
 
-    `fusion` holds its `name` and its options, if there is one.
+    `settings` is all that decides the weights. Runs that differ only in seed share `system`.
+    `fusion` holds its `name` and its options, and `describer` the settings of that section.
     `rewards` holds what each reward chose once it ran, such as its tagger or its model.
     """
 
@@ -62,11 +64,12 @@ class RunManifest(Manifest):
     limits: dict[str, int | None]
     stages: list[StageRecord]
     rewards: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    describer: dict[str, Any] = added_option({})
     finished: bool = False
 
 
 class TrainingFolder:
-    """Where the training loop keeps its log and checkpoints."""
+    """A folder where the training loop keeps its log and checkpoints."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.log_file = path, path / "log.jsonl"
@@ -76,6 +79,8 @@ class TrainingFolder:
 
 
 class Run(TrainingFolder):
+    """A run's folder, with its manifest."""
+
     def __init__(self, path: Path, manifest: RunManifest) -> None:
         super().__init__(path)
         self.manifest = manifest

@@ -21,7 +21,10 @@ _HEADER_KEY = "storyctl"
 
 
 class Checkpoint(Manifest):
-    """The best weights carry their validation `value`; the last, all that resuming needs."""
+    """A checkpoint's header.
+
+    The best weights carry their validation `value`, and the last all that resuming needs.
+    """
 
     FORMAT: ClassVar[str] = "storyctl-checkpoint"
     VERSION: ClassVar[int] = 1

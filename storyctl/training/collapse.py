@@ -39,7 +39,9 @@ def signs_of_collapse(
     shortest, longest = sorted([first["length"], human_length])
     is_wrong = {
         "length": not shortest / 2 <= now["length"] <= longest * 2,
-        "entropy": not first["entropy"] / 10 <= now["entropy"] <= first["entropy"] * 2 + 1,
+        # Not every objective measures the entropy.
+        "entropy": "entropy" in now
+        and not first["entropy"] / 10 <= now["entropy"] <= first["entropy"] * 2 + 1,
         "repeats": now["repeats"] > first["repeats"] + _RISE_IN_SHARE,
         "bad-endings": now["bad-endings"] > first["bad-endings"] + _RISE_IN_SHARE,
         # A reward alone may move far from the human sentences and still write well.

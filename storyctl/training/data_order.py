@@ -16,6 +16,8 @@ _FEWEST_STEPS_AN_EPOCH = 16
 
 
 class DataOrder:
+    """The shuffled batches of a stage, and the seed of each step."""
+
     def __init__(self, items: Sequence[Any], options: StageOptions, seed: int) -> None:
         # A small dataset would otherwise be validated, and given up on, every few steps.
         fitting = max(_SMALLEST_BATCH, len(items) // _FEWEST_STEPS_AN_EPOCH)

@@ -35,6 +35,8 @@ _MOST_COLLAPSES = 2
 
 
 class StageLoop:
+    """The loop of one stage: steps, validations, checkpoints and the log."""
+
     def __init__(
         self, stage: Stage, folder: TrainingFolder, accelerator: Accelerator, options: TrainOptions
     ) -> None:
@@ -154,11 +156,15 @@ class StageLoop:
     def _validate(self) -> None:
         stage, schedule = self._stage, self._schedule
         values, stories = self._validation_values()
-        value = values[stage.options.select]
+        if (value := values.get(stage.options.select)) is None:
+            raise StoryctlError(
+                f"The objective of the {stage.name} stage reports no {stage.options.select}.",
+                hint=f"Set {stage.name}.select to a metric, or report this to its author.",
+            )
         if not isfinite(value):
             raise self._diverged()
         schedule.first_values = schedule.first_values or dict(values)
-        signs = stage.guard(schedule.first_values, values) if stage.guard else []
+        signs = stage.signs_of_collapse(schedule.first_values, values)
         sign = -1 if stage.options.select == "loss" else 1
         best = self._best
         is_better = best is None or best.value is None or sign * value > sign * best.value
@@ -202,7 +208,7 @@ class StageLoop:
                 for part in self._parts(items):
                     means.add(self._optimizer_step.measure(part))
                 task.advance(len(items))
-        values, stories = stage.assess() if stage.assess else Assessment({})
+        values, stories = stage.assess()
         return self._group.broadcast(Assessment({**means.pooled().values(), **values}, stories))
 
     @main_only

@@ -1,4 +1,4 @@
-"""What a stage of training minimises."""
+"""The loss that the training loop minimises, and the means that it reports."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -17,19 +17,28 @@ class MeanStat(NamedTuple):
 
 
 class LossOutput(NamedTuple):
+    """The loss to differentiate, and the named means to log."""
+
     loss: Tensor
     stats: Mapping[str, MeanStat]
 
 
 class PreparedBatch(NamedTuple):
-    """`counts` are what the losses are divided by, and `material` is the objective's own."""
+    """The work on a batch that needs no gradient.
+
+    `counts` are what the losses are divided by, and are summed over all parts and processes before
+    `loss` sees them. `material` is the objective's own.
+    """
 
     counts: Mapping[str, int]
     material: Any = None
 
 
 class Loss(nn.Module, ABC):
-    """A batch may come in parts. Each is prepared, and then given the counts of the whole."""
+    """A module that gives the loss of a batch.
+
+    A batch may come in parts. Each is prepared, and then given the counts of the whole.
+    """
 
     passes = 1
     """The updates that a step makes from one prepared batch."""

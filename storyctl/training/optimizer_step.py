@@ -12,6 +12,7 @@ from accelerate.state import AcceleratorState, is_initialized
 from torch import nn
 
 from storyctl.errors import StoryctlError
+from storyctl.nn.precision import has_bf16
 from storyctl.processes import current_group
 from storyctl.reporting import warn
 from storyctl.training.allocator import keep_freed_memory
@@ -25,21 +26,19 @@ Part = tuple[Any, Sequence[Any]]
 def make_accelerator(precision: str | None = None) -> Accelerator:
     """`auto` is mixed precision on CUDA, and float32 elsewhere. None keeps the process's choice."""
     has_cuda = torch.cuda.is_available()
-    if precision == "bf16" and not has_cuda and not _cpu_has_bf16():
+    if precision == "bf16" and not has_cuda and not has_bf16():
         warn("This processor has no bf16 instructions, so fp32 would be several times faster.")
     if precision is None:
         precision = AcceleratorState().mixed_precision if is_initialized() else "auto"
     if precision == "auto" and has_cuda:
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        precision = "bf16" if has_bf16() else "fp16"
     if precision == "fp16" and not has_cuda:
         raise StoryctlError("train.precision=fp16 needs CUDA.", hint="Use bf16, or leave it unset.")
     mixed = precision if precision in ("bf16", "fp16") else "no"
+    if is_initialized() and AcceleratorState().mixed_precision != mixed:
+        # accelerate keeps one precision for the whole process, and has no public way to change it.
+        AcceleratorState._reset_state()
     return Accelerator(cpu=not has_cuda, mixed_precision=mixed)
-
-
-def _cpu_has_bf16() -> bool:
-    # The probe is not public, and where it is absent there is nothing to warn of.
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)())
 
 
 def broadcast_weights(module: nn.Module) -> None:
@@ -48,6 +47,8 @@ def broadcast_weights(module: nn.Module) -> None:
 
 
 class OptimizerStep:
+    """The optimiser of one stage, which updates the weights from a batch in parts."""
+
     def __init__(self, accelerator: Accelerator, objective: Loss, options: StageOptions) -> None:
         self._accelerator, self._clip = accelerator, options.clip or inf
         objective.to(accelerator.device)

@@ -10,20 +10,24 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from storyctl.contracts.metric import Floats
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder, Sentences, TeacherForced
 from storyctl.nn.policy import Policy
+from storyctl.rewards.mix import WeightedReward
 from storyctl.search.beam import generate
 from storyctl.search.constraints import Constraints
 from storyctl.search.settings import SearchOptions
+from storyctl.training.loss import MeanStat
 from storyctl.training.settings import RlOptions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rollout:
-    """Written stories. `inputs` is the row of the first batch that each answers.
+    """A batch of stories that the decoder wrote.
 
-    `sentences` close with the end token, and `texts` do not.
+    `inputs` is the row of the first batch that each answers. `sentences` close with the end token,
+    and `texts` do not.
     """
 
     batch: Batch
@@ -45,7 +49,7 @@ class Rollout:
 
 
 class Sampler:
-    """Draws and rescores under one policy, without dropout."""
+    """A decoder's sampling policy. It draws rollouts and rescores them, without dropout."""
 
     def __init__(self, decoder: Decoder[Any], options: RlOptions) -> None:
         self._decoder, self._options = decoder, options
@@ -109,8 +113,19 @@ class Sampler:
         return self.rollout_of(batch, inputs, [story.sentences for story in found])
 
 
+def weighted_sum(
+    terms: Sequence[WeightedReward], values: dict[str, Floats]
+) -> tuple[Floats, dict[str, MeanStat]]:
+    """Each sentence's reward, and stats of it and of each term."""
+    total = np.sum([term.weight * values[term.name] for term in terms], axis=0)
+    # A metric that selects the weights may share a reward's name.
+    named = {"reward": total} | {f"reward:{name}": found for name, found in values.items()}
+    return total, {name: MeanStat(float(found.sum()), len(found)) for name, found in named.items()}
+
+
 @contextmanager
 def without_dropout(module: nn.Module) -> Iterator[None]:
+    """Keep the module in evaluation mode while the block runs."""
     was_training = module.training
     module.eval()
     try:

@@ -6,9 +6,10 @@ from storyctl.training.settings import StageOptions
 
 
 class Schedule(BaseModel):
-    """What validations have decided. Merits are their values, signed so that higher is better.
+    """The learning rate and the counts that validations have led to.
 
-    `first_values` are those of step 0, and `collapses` counts collapsed validations in a row.
+    Merits are validation values, signed so that higher is better. `first_values` are those of
+    step 0, and `collapses` counts collapsed validations in a row.
     """
 
     rate: float

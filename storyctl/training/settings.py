@@ -8,13 +8,17 @@ from pydantic import Field, ValidationInfo, field_validator
 from storyctl.options import LISTED, Options
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+StageName = Literal["mle", "rl"]
 
 
 class TrainOptions(Options):
+    """The `train` settings. `objective` takes the place of the usual one in its own stage."""
+
     run: Path | None = None
     warm_start: Path | None = None
     features: Path | None = None
-    stages: Annotated[tuple[Literal["mle", "rl"], ...], LISTED] | None = Field(None, min_length=1)
+    stages: Annotated[tuple[StageName, ...], LISTED] | None = Field(None, min_length=1)
+    objective: str | None = None
     split: str = "train"
     validation_split: str = "val"
     max_sentences: int = Field(6, ge=1)
@@ -26,7 +30,9 @@ class TrainOptions(Options):
 
 
 class StageOptions(Options):
-    """Defaults are those of Hu et al. 2020. Those that are None follow the data's size.
+    """The loop's settings for one stage: its batches, optimiser, schedule and limits.
+
+    Defaults are those of Hu et al. 2020. Those that are None follow the data's size.
 
     The rate is multiplied by `decay` whenever a validation fails to beat the one before. With
     `decay_after` it is so only after that many without a new best, whose weights then return.
@@ -57,20 +63,11 @@ class StageOptions(Options):
     keep: Literal["best", "last"] = "best"
 
 
-class MleOptions(StageOptions):
-    """`normalise` names what the batch's negative log-likelihood is divided by."""
-
-    normalise: Literal["sentences", "tokens"] = "sentences"
-
-
 class RlOptions(StageOptions):
-    """The loss is `mle_weight` times the likelihood's plus `rl_weight` times the policy gradient's.
+    """The settings that every objective of the `rl` stage has: its rewards, and how it samples.
 
-    `normalise` divides both by their sentences, both by their tokens, or, as the released code
-    does, only the policy gradient's by its tokens. A learned reward and the decoder each take
-    `turn` updates at a time. `guard` ends a stage that has collapsed. `block_ngrams` acts on the
-    greedy baseline, which stands for the search at test time, and never on samples.
-    `passes`, `ratio_clip` and `kl_weight` are GRPO's.
+    `guard` ends a stage that has collapsed. `block_ngrams` acts on greedy rollouts, which stand for
+    the search at test time, and never on samples.
     """
 
     USUAL_BATCH: ClassVar[int] = 16
@@ -79,41 +76,12 @@ class RlOptions(StageOptions):
     decay: float = Field(0.8, gt=0, le=1)
     select: str = "reward"
     rewards: Annotated[tuple[str, ...], LISTED] = ()
-    objective: Literal["reinforce", "grpo"] = "reinforce"
-    baseline: Literal["mean", "greedy", "critic"] = "mean"
-    samples: int | None = Field(None, ge=1, le=1000)
-    mle_weight: float = Field(1.0, ge=0)
-    rl_weight: float = Field(1.0, ge=0)
-    normalise: Literal["sentences", "tokens", "rl-tokens"] = "sentences"
     temperature: float = Field(1.0, gt=0)
     max_length: int = Field(30, ge=1)
     min_length: int = Field(0, ge=0)
     soft_length: int | None = Field(None, ge=0)
     block_ngrams: int = Field(0, ge=0)
-    passes: int = Field(2, ge=1, le=100)
-    ratio_clip: float = Field(0.2, gt=0, lt=1)
-    kl_weight: float = Field(0.04, ge=0)
-    turn: int = Field(50, ge=1)
     guard: bool = True
-
-    @property
-    def group_size(self) -> int:
-        """H, the stories sampled for each input."""
-        return self.samples or (5 if self.baseline == "mean" else 1)
-
-    @field_validator("baseline")
-    @classmethod
-    def _the_groups_own(cls, baseline: str, info: ValidationInfo) -> str:
-        if baseline != "mean" and info.data.get("objective") == "grpo":
-            raise ValueError("GRPO's baseline is the group's mean")
-        return baseline
-
-    @field_validator("samples")
-    @classmethod
-    def _enough_for_a_mean(cls, samples: int | None, info: ValidationInfo) -> int | None:
-        if samples == 1 and info.data.get("baseline") == "mean":
-            raise ValueError("One sample is its own mean: take more, or set rl.baseline=greedy")
-        return samples
 
     @field_validator("min_length")
     @classmethod
@@ -121,3 +89,7 @@ class RlOptions(StageOptions):
         if length > info.data.get("max_length", length):
             raise ValueError("It must not exceed rl.max_length")
         return length
+
+
+STAGE_OPTIONS: dict[str, type[StageOptions]] = {"mle": StageOptions, "rl": RlOptions}
+"""The stages in their order, each with the base of its objectives' options."""

@@ -1,6 +1,6 @@
-"""All that the loop is told about one stage of training."""
+"""A stage of training, as the loop sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,11 +19,10 @@ class Assessment(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """`load` turns some of the items in `training` or `validation` into the objective's batch.
+    """An objective with its settings and its items. Subclasses load batches and judge the model.
 
-    `assess` adds to a validation's values. `guard` compares step 0's values with later ones, and
-    names the signs of collapse. `section` is where users find `options`, if not under `name`.
-    `first_validation` stands in at step 0, where random weights do not deserve the whole split.
+    `section` is where users find `options`, if not under `name`. `first_validation` stands in for
+    `validation` at step 0, where random weights do not deserve the whole split.
     """
 
     name: str
@@ -31,12 +30,21 @@ class Stage:
     options: StageOptions
     training: Sequence[Any]
     validation: Sequence[Any]
-    load: Callable[[Sequence[Any]], Any] = list
     first_validation: Sequence[Any] | None = None
-    assess: Callable[[], Assessment] | None = None
-    guard: Callable[[Values, Values], list[str]] | None = None
     section: str | None = None
 
     @property
     def rate_setting(self) -> str:
         return f"{self.section or self.name}.rate"
+
+    def load(self, items: Sequence[Any]) -> Any:
+        """The objective's batch for some of the items."""
+        return items
+
+    def assess(self) -> Assessment:
+        """What a validation measures beyond the objective's own stats."""
+        return Assessment({})
+
+    def signs_of_collapse(self, first: Values, now: Values) -> list[str]:
+        """How a validation's values have gone wrong since those of step 0."""
+        return []

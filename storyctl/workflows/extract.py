@@ -4,26 +4,29 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from storyctl.config import Config
+from storyctl import registry
+from storyctl.config import Assignments, Config, settings_from
 from storyctl.contracts.encoder import Encoder
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.encoding import build_encoder, encode_into
 from storyctl.files.atomic import lock_folder
+from storyctl.generation.describer import Describer
 from storyctl.processes import current_group
 from storyctl.records import Photo
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore, store_path
-
-DEFAULT_ENCODER = "backbone"
+from storyctl.workspace import PathLike, in_workspace
 
 
 @dataclass(frozen=True, kw_only=True)
 class BadPhoto:
+    """A photo that cannot be used, with the reason and the ids of the stories that it is in."""
+
     id: str
     path: Path | None
     reason: str
@@ -32,21 +35,52 @@ class BadPhoto:
 
 @dataclass(frozen=True, kw_only=True)
 class Extraction:
+    """The result of `extract`: the store, and the photos that were encoded, found or bad."""
+
     store: Path
     encoded: int
     reused: int
     bad_photos: list[BadPhoto]
 
 
-def extract(config: Config) -> Extraction:
+def extract(
+    *,
+    data: PathLike | None = None,
+    backbone: str | None = None,
+    weights: PathLike | None = None,
+    encoder: str | None = None,
+    config: PathLike | None = None,
+    set: Assignments | None = None,
+    workspace: PathLike | None = None,
+) -> Extraction:
+    """Store features as `storyctl extract` does; the keywords are its flags."""
+    flags = {
+        "data.path": data,
+        "encoder.name": encoder,
+        "encoder.backbone": backbone,
+        "encoder.weights": weights,
+    }
+    with in_workspace(workspace) as root:
+        # A recipe's shared settings name its encoder.
+        result = _extract(settings_from(config, set, flags, ignoring=("systems", "tables")))
+    return replace(result, store=root / result.store)
+
+
+def _extract(config: Config) -> Extraction:
     """Encode the photos that the store lacks. Bad photos are tried again every time."""
     data = config.options("data", DataOptions)
     dataset = open_dataset(data.path or Path("data"), reader_name=data.reader)
     photos = dataset.photos()
     options = config.section("encoder")
-    name = str(options.pop("name", DEFAULT_ENCODER))
+    name = str(options.pop("name", registry.default_name("encoder", "extract")))
     with current_group().main_first():
         encoder = build_encoder(name, options)
+    undescribed: dict[Photo, str] = {}
+    if encoder.reads_descriptions:
+        stories, undescribed = Describer(config.section("describer")).describe(dataset.stories)
+        dataset = replace(dataset, stories=stories)
+        # Two stories may describe one photo differently.
+        photos = list(dict.fromkeys(photo for story in stories for photo in story.photos))
     record = EncoderRecord.of(name, encoder)
     path = store_path(record)
     note(f"Features: {path} ({record.description}).")
@@ -58,7 +92,7 @@ def extract(config: Config) -> Extraction:
             note(f"Resuming: {reused:,} of {counted(len(photos), 'photo')} are already stored.")
         if reused and not (record.imported or record.reads_descriptions):
             _warn_of_unverified(photos, set(missing))
-        reasons = _encode_shares(store, encoder, missing, reused)
+        reasons = _encode_shares(store, encoder, missing, reused) | undescribed
         bad_photos = _with_their_stories(reasons, dataset)
         if len(bad_photos) == len(photos):
             raise _nothing_usable(bad_photos, dataset, imported=record.imported)

@@ -1,7 +1,8 @@
 """What the illustrated page shows of one system's predictions, or of a comparison."""
 
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import islice, zip_longest
 from pathlib import Path
 from statistics import fmean
 
@@ -21,7 +22,9 @@ def illustrate_predictions(path: Path, predictions: Predictions, *, most: int) -
 
     source, stories = predictions.source, list(map(StoredStory.story, predictions.stories))
     locate = PhotoLocator([StoryFile(name="", format="", stories=stories, source=source)], None)
-    author = str(source.get("run") or source["decoder"]["model"])
+    model = source.get("decoder", {}).get("model")
+    generator = f"the generator {source.get('generator')}" + (f", on {model}" if model else "")
+    descriptions = {tuple(story.photos): story.descriptions or () for story in predictions.stories}
     scores = source.get("reranking", {}).get("scores", {})
     humans = {tuple(story.photos): story for story in reversed(predictions.references)}
     by_photos: dict[tuple[str, ...], list[Story]] = {}
@@ -34,8 +37,16 @@ def illustrate_predictions(path: Path, predictions: Predictions, *, most: int) -
             for s in samples
         ]
         tellings += [Telling("human", humans[photos].sentences)] if photos in humans else []
-        shown.append(Illustrated(samples[0].id, list(map(locate, samples[0].photos)), tellings))
-    write_page(path, shown, total=len(by_photos), notes=[f"Written by {author}."])
+        pairs = zip_longest(map(locate, samples[0].photos), descriptions[photos])
+        described = [replace(photo, description=text) for photo, text in pairs]
+        shown.append(Illustrated(samples[0].id, described, tellings))
+    notes = [f"Written by {source.get('run') or generator}."]
+    if any(descriptions.values()):
+        notes.append(
+            "The model read only the small text under each photo. To correct one, add "
+            '--describe "PHOTO=what it shows" to the command.'
+        )
+    write_page(path, shown, total=len(by_photos), notes=notes)
 
 
 def illustrate_comparison(

@@ -1,45 +1,121 @@
 """`sample`: write stories with a run or a pretrained model, about a split or about bare photos."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from storyctl import registry
-from storyctl.config import Config
+from storyctl.config import Assignments, Config, settings_from
+from storyctl.data.corrections import Corrections, with_corrections
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.data.photo_arguments import sequences_from
-from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.features.on_demand import loader_for
-from storyctl.features.store_selection import candidate_stores
+from storyctl.errors import StoryctlError, counted
 from storyctl.formats.fields import canonical_split
-from storyctl.generation.attention_plots import draw_attention, require_attention
-from storyctl.generation.decoder_loading import DecoderChoice, load_decoder
-from storyctl.generation.reranking import Reranker
-from storyctl.generation.story_generator import ModelInfo, Narrator
-from storyctl.nn.decoder import Decoder
-from storyctl.nn.device import best_device
+from storyctl.generation.choice import choose_generator
 from storyctl.processes import current_group
-from storyctl.records import Photo, Story
-from storyctl.reporting import note, warn
-from storyctl.search.settings import search_options
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.records import Story
+from storyctl.reporting import note
+from storyctl.scoring import defaults
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import RUNS_FOLDER, Run
+from storyctl.workflows.storyteller import Storyteller, model_flags, run_generator
 from storyctl.workflows.train.splits import with_hold_out
-
-_PRETRAINED_DECODER = "vlm"
-_PRETRAINED_PARAGRAPH = 4
+from storyctl.workspace import PathLike, as_paths, in_workspace, optional_path
 
 
-class _Subjects(NamedTuple):
-    """`record` says where they are from."""
+class _Inputs(NamedTuple):
+    """The photo sequences to write about. `origin` says where they are from."""
 
     stories: list[Story]
-    record: dict[str, Any]
+    origin: dict[str, Any]
     protocol: str | None = None
 
 
 def sample(
+    photos: PathLike | Sequence[PathLike] | None = None,
+    *,
+    run: PathLike | None = None,
+    model: str | None = None,
+    generator: str | None = None,
+    prompt: str | None = None,
+    tone: str | None = None,
+    describe: Corrections | None = None,
+    descriptions: PathLike | None = None,
+    trust_remote_code: bool = False,
+    data: PathLike | None = None,
+    split: str | None = None,
+    features: PathLike | None = None,
+    output: PathLike | None = None,
+    html: PathLike | None = None,
+    html_stories: int = defaults.HTML_STORIES,
+    samples: int | None = None,
+    rerank: str | Sequence[str] | None = None,
+    greedy: bool = False,
+    beam: int | None = None,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    min_length: int | None = None,
+    max_length: int | None = None,
+    length_penalty: float | None = None,
+    block_ngrams: int | None = None,
+    sentences: int | str | None = None,
+    attention: PathLike | None = None,
+    config: PathLike | None = None,
+    set: Assignments | None = None,
+    workspace: PathLike | None = None,
+) -> Predictions:
+    """Write stories as `storyctl sample` does; the keywords are its flags."""
+    if photos and (data or split or features):
+        raise StoryctlError(
+            "Photos cannot be named together with --data, --split or --features.",
+            hint="Write about either your own photos or a dataset's split.",
+        )
+    if run and (model or generator):
+        raise StoryctlError(
+            f"Both --run and --{'model' if model else 'generator'} name a writer.",
+            hint="Leave out one of them.",
+        )
+    search = {
+        "samples": samples,
+        "rerank": rerank or None,
+        "method": "greedy" if greedy else None,
+        "beam": beam,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "seed": seed,
+        "min_length": min_length,
+        "max_length": max_length,
+        "length_penalty": length_penalty,
+        "block_ngrams": block_ngrams,
+        "sentences": sentences,
+    }
+    flags = {"data.path": data} | {f"search.{key}": value for key, value in search.items()}
+    flags |= model_flags(generator, prompt, tone, trust_remote_code)
+    with in_workspace(workspace):
+        predictions = write_predictions(
+            settings_from(config, set, flags),
+            photos=as_paths(photos),
+            run_path=optional_path(run),
+            model=model,
+            split=split,
+            features=optional_path(features),
+            attention=optional_path(attention),
+            descriptions=optional_path(descriptions),
+            describe=describe,
+        )
+        if output and current_group().is_main:
+            predictions.write(Path(output))
+            note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")
+        if html and current_group().is_main:
+            from storyctl.workflows.html_report import illustrate_predictions
+
+            illustrate_predictions(Path(html), predictions, most=html_stories)
+    return predictions
+
+
+def write_predictions(
     config: Config,
     *,
     photos: Sequence[Path] = (),
@@ -48,35 +124,35 @@ def sample(
     split: str | None = None,
     features: Path | None = None,
     attention: Path | None = None,
+    descriptions: Path | None = None,
+    describe: Corrections | None = None,
 ) -> Predictions:
     """`attention` is a folder for pictures of the regions that each sentence attended to."""
-    run = None if model else _choose_run(run_path, may_lack=bool(photos))
+    is_named = model or (run_path is None and "name" in config.section("generator"))
+    run = None if is_named else _choose_run(run_path, may_lack=bool(photos))
     if attention:
-        require_attention(run)
+        from storyctl.generation import attention_plots
+
+        attention_plots.require_attention(run)
     data = config.options("data", DataOptions)
-    subjects = _own_photos(photos) if photos else _from_dataset(data, split, run)
-    usual = run.manifest.search if run else _pretrained_kind().defaults["search"]
-    options = search_options(config.section("search"), usual)
-    stores = candidate_stores(features, run) if run and not photos else []
-    wanted = list(dict.fromkeys(photo for story in subjects.stories for photo in story.photos))
-    # Whatever may be refused comes before the photos are encoded, or a model is downloaded.
-    trained = load_decoder(run, config.section("decoder")) if run else None
-    rewards = config.section("reward")
-    reranker = Reranker(options, rewards, subjects.stories) if options.rerank else None
-    with loader_for(wanted, stores, run) as (loader, bad):
-        _report_bad_photos(
-            bad, refuse=bool(photos) or len(bad) == len(wanted) or data.bad_photos == "stop"
-        )
-        decoder = trained or _pretrained(model, config.section("decoder"))
-        note(f"Search: {options.description}.")
-        author = _author(run, decoder)
-        narrator = Narrator(decoder.to(best_device()), loader, options, author, reranker)
-        narration = narrator.write(subjects.stories)
+    stories, origin, protocol = _own_photos(photos) if photos else _from_dataset(data, split, run)
+    if run:
+        generator = run_generator(run, config, stores=features or not photos)
+    else:
+        generator = choose_generator(config, model)
+    storyteller = Storyteller(generator, config)
+    with storyteller.writing(
+        with_corrections(stories, descriptions, describe),
+        {},
+        is_strict=bool(photos) or data.bad_photos == "stop",
+        corrected=bool(descriptions or describe),
+        once=True,
+    ) as (writer, inputs):
+        generated = writer.generate(inputs)
         if attention and current_group().is_main:
-            draw_attention(narrator, narration, attention)
-    return narrator.predictions(
-        subjects.stories, narration, subjects.record, protocol=subjects.protocol
-    )
+            attention_plots.draw_attention(generator, generated, attention)
+    origin |= storyteller.describer_record
+    return writer.predictions(inputs, generated, origin, protocol=protocol)
 
 
 def _choose_run(path: Path | None, *, may_lack: bool) -> Run | None:
@@ -90,47 +166,16 @@ def _choose_run(path: Path | None, *, may_lack: bool) -> Run | None:
             )
         path = runs[0]
         note(f"Run: {path}, the latest. --model default uses a pretrained model instead.")
-    run = Run.open(path)
-    if not run.manifest.finished:
-        warn(f"{run.path} has not finished training; these are its best weights so far.")
-    return run
+    return Run.open(path)
 
 
-def _pretrained_kind() -> type[Decoder[Any]]:
-    kind: type[Decoder[Any]] = registry.load("decoder", _PRETRAINED_DECODER)
-    return kind
-
-
-def _pretrained(model: str | None, settings: Mapping[str, Any]) -> Decoder[Any]:
-    # The workspace's settings may be those of a decoder that is trained there.
-    known = set(_pretrained_kind().Options.model_fields)
-    if unused := settings.keys() - known - {"name"}:
-        note(f"A pretrained model has no use for decoder.{', decoder.'.join(sorted(unused))}.")
-    if settings.get("name", _PRETRAINED_DECODER) != _PRETRAINED_DECODER:
-        known -= {"model", "revision"}
-    options = {key: value for key, value in settings.items() if key in known} | {"rank": 0}
-    if model not in (None, "default"):
-        options["model"] = model
-    choice = DecoderChoice(_PRETRAINED_DECODER, options)
-    return choice.build(choice.kind.fit_tokenizer(choice.options, ()), EncoderRecord.none(), Path())
-
-
-def _author(run: Run | None, decoder: Decoder[Any]) -> ModelInfo:
-    author = ModelInfo.of(run) if run else ModelInfo({}, _PRETRAINED_PARAGRAPH)
-    if not decoder.sampling_options:
-        return author
-    return author._replace(
-        source={**author.source, "decoder": decoder.options.model_dump(mode="json")}
-    )
-
-
-def _own_photos(paths: Sequence[Path]) -> _Subjects:
+def _own_photos(paths: Sequence[Path]) -> _Inputs:
     stories = sequences_from(paths)
     files = {p.id: str(p.path.absolute()) for story in stories for p in story.photos if p.path}
-    return _Subjects(stories, {"split": None, "files": files})
+    return _Inputs(stories, {"split": None, "files": files})
 
 
-def _from_dataset(options: DataOptions, split: str | None, run: Run | None) -> _Subjects:
+def _from_dataset(options: DataOptions, split: str | None, run: Run | None) -> _Inputs:
     path, reader = options.path, options.reader
     if path is None and run and Path(run.manifest.data.path).exists():
         path, reader = Path(run.manifest.data.path), reader or run.manifest.data.reader
@@ -140,7 +185,7 @@ def _from_dataset(options: DataOptions, split: str | None, run: Run | None) -> _
         dataset = with_hold_out(dataset, run.manifest.data)
     split = canonical_split(split) if split else _default_split(dataset, run)
     record = {"split": split, "data": str(dataset.path.absolute())}
-    return _Subjects(dataset.split(split), record, dataset.protocol)
+    return _Inputs(dataset.split(split), record, dataset.protocol)
 
 
 def _default_split(dataset: Dataset, run: Run | None) -> str:
@@ -148,14 +193,3 @@ def _default_split(dataset: Dataset, run: Run | None) -> str:
     split = next(name for name in preferred if name in dataset.splits)
     note(f"Split: {split}.")
     return split
-
-
-def _report_bad_photos(bad: dict[Photo, str], *, refuse: bool) -> None:
-    listed = [f"{photo.path or photo.id} ({reason})" for photo, reason in bad.items()]
-    if listed and refuse:
-        raise StoryctlError(
-            f"{counted(len(bad), 'photo')} cannot be used: {name_some(listed)}.",
-            hint="Replace them, or leave them out.",
-        )
-    for entry in listed:
-        warn(f"Bad photo: {entry}.")

@@ -193,6 +193,6 @@ def test_the_example_package_keeps_the_contracts_and_imports_only_the_api(exampl
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and "6 passed" in done.stdout, done.stdout
     source = "".join(file.read_text() for file in example_package.glob("storyctl_example/*.py"))
-    assert source.count("from storyctl") == source.count("from storyctl.api import") == 5
+    assert source.count("from storyctl") == source.count("from storyctl.api import") == 7

@@ -4,11 +4,9 @@ import torch
 from safetensors.torch import load_file
 
 from models.toys import log_events, random_batch, random_manager_worker
-from storyctl.api import Photo, Reward, Story
-from storyctl.rewards.examples import Examples
+from storyctl.api import ObjectiveContext, Photo, Reward, Story
 from storyctl.rewards.mix import WeightedReward, standardised_sum
-from storyctl.training.grpo import Grpo
-from storyctl.training.settings import RlOptions
+from storyctl_plugins.objectives.grpo import Grpo, GrpoOptions
 
 HUMAN = Story(id="1", sentences=("a", "b"), photos=(Photo("0/0"), Photo("0/1")))
 
@@ -27,10 +25,9 @@ def first_step(scale=1.0, **settings):
         random_manager_worker(list("abc")),
         [WeightedReward(name="n", weight=1, reward=Length(scale))],
     )
-    options = RlOptions(
-        objective="grpo", mle_weight=0, normalise="tokens", max_length=5, **settings
-    )
-    objective, batch = Grpo(decoder, terms, Examples([HUMAN]), options).train(), random_batch([2])
+    options = GrpoOptions(mle_weight=0, normalise="tokens", max_length=5, **settings)
+    context = ObjectiveContext(decoder=decoder, stories=[HUMAN], rewards=terms)
+    objective, batch = Grpo(options, context).train(), random_batch([2])
     return objective, batch, objective.prepare(batch, [HUMAN])
 
 

@@ -8,11 +8,9 @@ import pytest
 import torch
 
 from models.toys import random_batch, random_manager_worker
-from storyctl.api import Photo, Reward, Story
-from storyctl.rewards.examples import Examples
+from storyctl.api import ObjectiveContext, Photo, Reward, Story
 from storyctl.rewards.mix import WeightedReward
-from storyctl.training.policy_gradient import PolicyGradient
-from storyctl.training.settings import RlOptions
+from storyctl_plugins.objectives.reinforce import Reinforce, ReinforceOptions
 
 A, B, LIMIT, TEMPERATURE = 3, 4, 2, 0.8
 SENTENCES = [s for length in range(LIMIT + 1) for s in product((A, B), repeat=length)]
@@ -32,8 +30,8 @@ def reward_of(text):
 def objective_with(**options):
     decoder = random_manager_worker(["a", "b"], init_range=0.5).train()
     terms = [WeightedReward(name="arbitrary", weight=1, reward=Arbitrary())]
-    settings = RlOptions(max_length=LIMIT, temperature=TEMPERATURE, **options)
-    return PolicyGradient(decoder, terms, Examples([HUMAN]), settings)
+    settings = ReinforceOptions(max_length=LIMIT, temperature=TEMPERATURE, **options)
+    return Reinforce(settings, ObjectiveContext(decoder=decoder, stories=[HUMAN], rewards=terms))
 
 
 def probabilities(decoder):

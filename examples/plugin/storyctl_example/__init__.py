@@ -21,3 +21,13 @@ def storyctl_decoders() -> list[PluginSpec]:
 @hookimpl
 def storyctl_rewards() -> list[PluginSpec]:
     return [PluginSpec("variety", "The share of new words", "storyctl_example.variety:Variety")]
+
+
+@hookimpl
+def storyctl_generators() -> list[PluginSpec]:
+    return [PluginSpec("template", "Descriptions in a row", "storyctl_example.template:Template")]
+
+
+@hookimpl
+def storyctl_objectives() -> list[PluginSpec]:
+    return [PluginSpec("focal", "The focal loss", "storyctl_example.focal:Focal")]

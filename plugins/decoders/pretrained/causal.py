@@ -57,7 +57,10 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class CausalState:
-    """`last` [N, D] predicts the next token. `attention_mask` [N, T] marks the real tokens in `layers`."""
+    """The search state: a key-value cache, with one row for each story.
+
+    `last` [N, D] predicts the next token. `attention_mask` [N, T] marks the cache's real tokens.
+    """
 
     cues: PromptEmbeddings
     rows: Sequence[_Row]
@@ -69,6 +72,8 @@ class CausalState:
 
 
 class CausalDecoder(Decoder[CausalState]):
+    """The base of decoders that drive a causal language model. Implement `cues`."""
+
     sampling_options: ClassVar[Sequence[str]] = ("trust_remote_code",)
     model: LanguageModel
 

@@ -24,7 +24,7 @@ def answer(text: str) -> dict[str, Any]:
 
 
 class Chat:
-    """Cuts the model's own template into cues. `gap` is what it puts before an answer."""
+    """A model's own chat template, cut into cues. `gap` is what it puts before an answer."""
 
     def __init__(self, processor: Any) -> None:
         if not getattr(processor, "chat_template", None):

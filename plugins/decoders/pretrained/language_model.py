@@ -17,7 +17,7 @@ _LENGTH_STEP = 8
 
 
 class LanguageModel(nn.Module):
-    """Its state dict holds the adapters alone, so a checkpoint takes megabytes."""
+    """A frozen language model with adapters, which alone are saved in checkpoints."""
 
     def __init__(self, whole: Any, options: PretrainedOptions) -> None:
         super().__init__()

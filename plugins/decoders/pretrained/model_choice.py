@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import psutil
 import torch
@@ -12,8 +12,11 @@ from storyctl.api import (
     ModelSource,
     Options,
     StoryctlError,
+    added_option,
     best_device,
     find_model,
+    has_bf16,
+    load_frozen,
     loading_model,
     stamp_of,
 )
@@ -22,10 +25,14 @@ _HEADROOM = 1.2
 _JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
+Dtype = Literal["auto", "fastest", "fp32", "bf16"]
+
 
 class PretrainedOptions(Options):
-    """`rank` is LoRA's, and 0 leaves the model as it is. A sentence keeps `max_tokens`.
+    """The settings that the pretrained decoders share.
 
+    `rank` is LoRA's, and 0 leaves the model as it is. A sentence keeps `max_tokens`. `dtype` is the
+    frozen weights' type: `auto` is bfloat16 on a GPU that has it, and `fastest` on a CPU too.
     `trust_remote_code` is never stored, so that opening someone's run cannot run code.
     """
 
@@ -34,6 +41,7 @@ class PretrainedOptions(Options):
     rank: int = Field(8, ge=0, le=1024)
     alpha: int = Field(16, gt=0)
     max_tokens: int = Field(60, ge=1)
+    dtype: Dtype = added_option("auto")
     trust_remote_code: bool = Field(False, exclude=True)
 
 
@@ -65,15 +73,26 @@ def loading_decoder(source: ModelSource, role: str) -> AbstractContextManager[No
     return loading_model(source.name, role, hint=hint)
 
 
-def weights_type() -> torch.dtype:
-    has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if has_bf16 else torch.float32
+def weights_type(dtype: Dtype) -> torch.dtype:
+    may_halve = dtype == "fastest" or (dtype == "auto" and torch.cuda.is_available())
+    return torch.bfloat16 if dtype == "bf16" or (may_halve and has_bf16()) else torch.float32
 
 
-def require_usable(source: ModelSource, kind: Any, *, trust_remote_code: bool) -> Any:
-    """Return the config, having built the model without any weights. Call it within `loading`."""
+def load_pretrained(kind: Any, options: PretrainedOptions) -> Any:
+    """The frozen model, in the type that the options name. Call it within `loading_decoder`."""
+    dtype, trust = weights_type(options.dtype), options.trust_remote_code
+    whole = load_frozen(kind, source_of(options), dtype=dtype, trust_remote_code=trust)
+    if dtype == torch.bfloat16 and not torch.cuda.is_available():
+        # In bfloat16 a CPU's fused attention is four times slower than plain products.
+        whole.set_attn_implementation("eager")
+    return whole
+
+
+def require_usable(kind: Any, options: PretrainedOptions) -> Any:
+    """The config, once the model has been built without weights. Call it within `loading_decoder`."""
     from transformers import AutoConfig
 
+    source, trust_remote_code = source_of(options), options.trust_remote_code
     if trust_remote_code:
         source.fetched(weights=False, code=True)
     config = AutoConfig.from_pretrained(source.folder, trust_remote_code=trust_remote_code)
@@ -90,12 +109,12 @@ def require_usable(source: ModelSource, kind: Any, *, trust_remote_code: bool) -
         raise ValueError("quantised models are not supported")
     with torch.device("meta"):
         shell = kind.from_config(config, trust_remote_code=trust_remote_code)
-    _require_room(source.name, sum(weight.numel() for weight in shell.parameters()))
+    _require_room(source.name, sum(weight.numel() for weight in shell.parameters()), options.dtype)
     return config
 
 
-def _require_room(name: str, parameters: int) -> None:
-    needed, free = parameters * weights_type().itemsize * _HEADROOM, _free_memory()
+def _require_room(name: str, parameters: int, dtype: Dtype) -> None:
+    needed, free = parameters * weights_type(dtype).itemsize * _HEADROOM, _free_memory()
     if needed > free:
         raise StoryctlError(
             f"{name} is too large: its {parameters / 1e9:.1f} billion weights need about "

@@ -11,9 +11,8 @@ which keeps a small model on the right photo however long the album is:
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -32,7 +31,6 @@ from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     pinned,
     source_of,
-    weights_type,
 )
 from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
 from storyctl_plugins.decoders.pretrained.text_model import load_text_model, text_tokenizer
@@ -47,7 +45,7 @@ class NarratorOptions(PretrainedOptions):
 
     `prompt` follows the album, and `next_prompt` each later photo. A description keeps
     `description_tokens`. With `prose`, human sentences in VIST's token form are learnt as ordinary
-    prose. `dtype` is that of the frozen weights.
+    prose.
     """
 
     prompt: str | None = None
@@ -56,7 +54,6 @@ class NarratorOptions(PretrainedOptions):
     description_tokens: int = Field(40, ge=1)
     prose: bool = True
     banned_words: Annotated[tuple[str, ...], LISTED] = ()
-    dtype: Literal["auto", "fp32", "bf16"] = "auto"
 
 
 class Narrator(CausalDecoder):
@@ -111,8 +108,7 @@ class Narrator(CausalDecoder):
 
     def __init__(self, options: NarratorOptions, context: DecoderContext) -> None:
         super().__init__(options, context)
-        dtypes = {"auto": weights_type(), "fp32": torch.float32, "bf16": torch.bfloat16}
-        self.model = load_text_model(options, self.tokenizer, dtypes[options.dtype])
+        self.model = load_text_model(options, self.tokenizer)
         self.state_width = self.model.state_width
         start = self.tokenizer.inner.bos_token_id
         self._opening = [] if start is None else [start]

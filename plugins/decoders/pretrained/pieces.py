@@ -14,8 +14,9 @@ _NOT_PROSE = r"\x00-\x1f*#`"
 
 
 class HFTokenizer(Tokenizer):
-    """`gap` is what the model expects before a sentence's first word. `size` counts its logits.
+    """A transformers tokenizer as a decoder's.
 
+    `gap` is what the model expects before a sentence's first word. `size` counts its logits.
     Tokens that hold any of the characters in `unwritten` are banned, and so are those that spell
     one of `banned_words`. With `prose`, sentences in VIST's token form are encoded as prose.
     """

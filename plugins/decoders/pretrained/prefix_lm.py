@@ -14,7 +14,6 @@ from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     pinned,
     source_of,
-    weights_type,
 )
 from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
 from storyctl_plugins.decoders.pretrained.text_model import PROBE, load_text_model, text_tokenizer
@@ -26,8 +25,9 @@ _GUIDE_SCALE = 0.25
 
 
 class PrefixLmOptions(PretrainedOptions):
-    """A photo becomes `prefix` embeddings. Its `guide` is added to the states that give its words.
+    """The `prefix-lm` decoder's settings.
 
+    A photo becomes `prefix` embeddings. Its `guide` is added to the states that give its words.
     The guide is a direct path, through which a short training already learns what to mention.
     """
 
@@ -38,6 +38,8 @@ class PrefixLmOptions(PretrainedOptions):
 
 
 class PrefixLm(CausalDecoder):
+    """A decoder that puts each photo's mapped features before its sentence."""
+
     Options = PrefixLmOptions
     options: PrefixLmOptions
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -65,7 +67,7 @@ class PrefixLm(CausalDecoder):
 
     def __init__(self, options: PrefixLmOptions, context: DecoderContext) -> None:
         super().__init__(options, context)
-        self.model = model = load_text_model(options, self.tokenizer, weights_type())
+        self.model = model = load_text_model(options, self.tokenizer)
         opening = model.whole.config.get_text_config().bos_token_id
         self._opening = self.tokenizer.end if opening is None else opening
         self._embedding_size = float(model.embed(self.tokenizer.encode(PROBE)).std())

@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 
-from storyctl.api import TOKENIZER_FILES, Tokenizer, load_frozen, note, read_json
+from storyctl.api import TOKENIZER_FILES, Tokenizer, note, read_json
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
+    load_pretrained,
     loading_decoder,
     require_usable,
     source_of,
@@ -23,7 +24,7 @@ def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
 
     source, trust = source_of(options), options.trust_remote_code
     with loading_decoder(source, _ROLE):
-        config = require_usable(source, _model_class(options), trust_remote_code=trust)
+        config = require_usable(_model_class(options), options)
         inner = AutoTokenizer.from_pretrained(
             source.fetched(TOKENIZER_FILES), trust_remote_code=trust
         )
@@ -32,16 +33,12 @@ def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
     return inner, config.get_text_config().vocab_size
 
 
-def load_text_model(
-    options: PretrainedOptions, tokenizer: Tokenizer, dtype: torch.dtype
-) -> LanguageModel:
+def load_text_model(options: PretrainedOptions, tokenizer: Tokenizer) -> LanguageModel:
     """The frozen model under its adapters, once it has shown that it reads left to right."""
-    source, trust = source_of(options), options.trust_remote_code
+    source = source_of(options)
     with loading_decoder(source, _ROLE):
-        whole = load_frozen(_model_class(options), source, dtype=dtype, trust_remote_code=trust)
-        if dtype == torch.bfloat16 and not torch.cuda.is_available():
-            # In bfloat16 a CPU's fused attention is four times slower than plain products.
-            whole.set_attn_implementation("eager")
+        source.fetched()
+        whole = load_pretrained(_model_class(options), options)
         model, probe = LanguageModel(whole, options), tokenizer.encode(PROBE)
         with torch.no_grad():
             model.require_same(model.embed(probe), whole(torch.tensor([probe])).logits[0])

@@ -19,7 +19,6 @@ from storyctl.api import (
     StoryctlError,
     Tokenizer,
     best_device,
-    load_frozen,
     note,
     open_photo,
 )
@@ -28,6 +27,7 @@ from storyctl_plugins.decoders.pretrained.chat import Chat
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
+    load_pretrained,
     loading_decoder,
     pinned,
     require_usable,
@@ -48,8 +48,9 @@ _PARAGRAPH = "Describe this photo in one paragraph."
 
 
 class VlmOptions(PretrainedOptions):
-    """`prompt` goes with the first photo, and `next_prompt` with each later one.
+    """The `vlm` decoder's settings.
 
+    `prompt` goes with the first photo, and `next_prompt` with each later one.
     `tiles` lets the model cut a photo into parts, which shows more detail at many times the cost.
     """
 
@@ -73,6 +74,8 @@ class _EmbeddedError(Exception):
 
 
 class Vlm(CausalDecoder):
+    """A decoder that shows a chat model one photo in each turn, and takes one sentence."""
+
     Options = VlmOptions
     options: VlmOptions
     streams = ()
@@ -116,7 +119,7 @@ class Vlm(CausalDecoder):
 
         source = source_of(options)
         with loading_decoder(source, _ROLE):
-            config = require_usable(source, Model, trust_remote_code=options.trust_remote_code)
+            config = require_usable(Model, options)
             chat = Chat(processor := _processor(options))
             return HFTokenizer(
                 processor.tokenizer,
@@ -132,16 +135,13 @@ class Vlm(CausalDecoder):
         from transformers import AutoModelForImageTextToText as Model
 
         super().__init__(options, context)
-        source, dtype = source_of(options), weights_type()
+        source, dtype = source_of(options), weights_type(options.dtype)
         with loading_decoder(source, _ROLE):
             self.processor = _processor(options)
             self._chat = Chat(self.processor)
             self._around = self._chat.cues(options.prompts)
             source.fetched()
-            whole = load_frozen(
-                Model, source, dtype=dtype, trust_remote_code=options.trust_remote_code
-            )
-            self.model = LanguageModel(whole, options)
+            self.model = LanguageModel(load_pretrained(Model, options), options)
         self.state_width, self._is_checked = self.model.state_width, False
         self._cache = PhotoCache(
             options.model_dump(include={"model", "revision", "tiles"}) | {"type": str(dtype)}

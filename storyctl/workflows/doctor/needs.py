@@ -7,6 +7,7 @@ from typing import Any
 
 from storyctl import registry
 from storyctl.config import Config
+from storyctl.contracts.encoder import DESCRIPTIONS
 from storyctl.contracts.reward import RewardContext
 from storyctl.evaluation.metric_selection import choose_metrics
 from storyctl.features.encoding import build_encoder
@@ -17,8 +18,7 @@ from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.training.settings import TrainOptions
 from storyctl.workflows.doctor.checks import Check
 from storyctl.workflows.experiment.recipe import TableOptions
-from storyctl.workflows.extract import DEFAULT_ENCODER
-from storyctl.workflows.train.setup import DEFAULT_DECODER, choose_setup
+from storyctl.workflows.train.setup import choose_setup, decoder_name
 
 # A reward may choose its model by whether there are enough stories to fit it on.
 _MANY_STORIES = [Story(id="", sentences=("We left.", "We came back."))] * 100_000
@@ -38,11 +38,12 @@ def needs_checks(systems: Mapping[str, Config], tables: Sequence[TableOptions]) 
 def _encoder_checks(systems: Iterable[Config]) -> Iterator[Check]:
     distinct: list[dict[str, Any]] = []
     for config in systems:
-        decoder = registry.load("decoder", config.section("decoder").get("name", DEFAULT_DECODER))
-        if decoder.streams and (options := config.section("encoder")) not in distinct:
+        decoder = registry.load("decoder", decoder_name(config))
+        reads_features = set(decoder.streams) - {DESCRIPTIONS}
+        if reads_features and (options := config.section("encoder")) not in distinct:
             distinct.append(options)
     for options in distinct:
-        name = str(options.pop("name", DEFAULT_ENCODER))
+        name = str(options.pop("name", registry.default_name("encoder", "extract")))
         yield Check(f"encoder {name}", "extract", partial(_encoder, name, options))
 
 
@@ -64,7 +65,10 @@ def _system(config: Config) -> str:
         for term in choose_rewards(typed, config.section("reward")):
             if getattr(term.reward.options, "model", None) is None:
                 term.check(RewardContext(stories=(), folder=Path()))
-        for select in {stage.select for stage in setup.stages.values()} - {"loss", "reward"}:
+        for select in {stage.options.select for stage in setup.stages.values()} - {
+            "loss",
+            "reward",
+        }:
             _metric(select, setup.metric_options)
     model = getattr(decoder.options, "model", None)
     return setup.description + (f", on {model}" if model else "")

@@ -11,7 +11,7 @@ from storyctl.options import LISTED, Options, parse_options
 
 
 class TableOptions(Options):
-    """As the flags of `compare`. `systems` names the rows, baseline first; the default is all."""
+    """A recipe's table, set like `compare`. `systems` names the rows, baseline first."""
 
     title: str = ""
     systems: Annotated[tuple[str, ...], LISTED] = ()
@@ -22,7 +22,7 @@ class TableOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class System:
-    """`parent` is the system whose weights it starts from."""
+    """One system of a recipe. `parent` is the system whose weights it starts from."""
 
     parent: str | None
     settings: dict[str, Any]
@@ -30,6 +30,8 @@ class System:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """A recipe file: the shared settings, the systems in order, and the tables."""
+
     name: str
     shared: dict[str, Any]
     systems: dict[str, System]

@@ -15,8 +15,8 @@ from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.training.settings import TrainOptions
 from storyctl.workflows.compare import Comparison, compare
 from storyctl.workflows.experiment.recipe import Recipe
-from storyctl.workflows.sample import sample
-from storyctl.workflows.train.run import train
+from storyctl.workflows.sample import write_predictions
+from storyctl.workflows.train.run import run_training
 from storyctl.workflows.train.setup import choose_setup
 
 
@@ -80,9 +80,9 @@ def _run_path(recipe: Recipe, system: str, seed: int) -> Path:
 
 
 def _train_and_write(config: Config, split: str | None) -> Path:
-    run = train(config).run
+    run = run_training(config).run
     features = config.options("train", TrainOptions).features
-    predictions = sample(config, run_path=run, split=split, features=features)
+    predictions = write_predictions(config, run_path=run, split=split, features=features)
     path = run / f"preds-{predictions.source['split']}.json"
     if current_group().is_main:
         predictions.write(path)

@@ -13,6 +13,7 @@ from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.loader import FeatureLoader
 from storyctl.features.store_selection import candidate_stores, complete_store
+from storyctl.generation.describer import Describer, describer_settings
 from storyctl.records import Story
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
@@ -25,7 +26,10 @@ from storyctl.workflows.train.splits import plan_splits, with_hold_out
 
 @dataclass(frozen=True, kw_only=True)
 class TrainPlan:
-    """`validation` is the whole split; `training` and `measurable` lack stories with bad photos."""
+    """All that a run needs, settled and checked.
+
+    `validation` is the whole split. `training` and `measurable` lack the stories with bad photos.
+    """
 
     path: Path
     manifest: RunManifest
@@ -44,9 +48,9 @@ def plan_training(config: Config) -> TrainPlan:
     options = config.options("train", TrainOptions)
     parent = Run.open(options.warm_start) if options.warm_start else None
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
-    setup = choose_setup(config, options, parent)
+    setup, earlier = choose_setup(config, options, parent), parent or begun
     own_input = setup.decoder.own_input()
-    stores = [] if own_input else candidate_stores(options.features, parent or begun)
+    stores = [] if own_input else candidate_stores(options.features, earlier)
     stores = [store for store in stores if setup.decoder.can_read(store.encoder)] or stores
 
     data_options = config.options("data", DataOptions)
@@ -57,6 +61,18 @@ def plan_training(config: Config) -> TrainPlan:
     data = plan_splits(dataset, options, data_options.reader)
     dataset = with_hold_out(dataset, data)
     training, validation = dataset.split(data.train_split), dataset.split(data.validation_split)
+    if untold := [story.id for story in training + validation if not story.sentences]:
+        raise StoryctlError(
+            f"{dataset.path} has no sentences for {name_some(untold)}.",
+            hint='Give them "sentences", or put them in the test split.',
+        )
+    describer = describer_settings(earlier.manifest.describer if earlier else {}, config)
+    if (own_input or (stores[0].encoder if stores else EncoderRecord.none())).reads_descriptions:
+        described = Describer(describer).describe(training + validation)
+        training, validation = (
+            described.stories[: len(training)],
+            described.stories[len(training) :],
+        )
     photos = list(dict.fromkeys(p for story in training + validation for p in story.photos))
     store, loader, encoder = None, FeatureLoader(), own_input or EncoderRecord.none()
     if own_input and own_input.reads_descriptions:
@@ -65,7 +81,7 @@ def plan_training(config: Config) -> TrainPlan:
         for photo, reason in loader.add_files(photos).items():
             warn(f"Bad photo {photo.path or photo.id}: {reason}.")
     else:
-        store, loader = complete_store(stores, photos, dataset.path, parent or begun)
+        store, loader = complete_store(stores, photos, dataset.path, earlier)
         encoder = store.encoder
         setup.decoder.require(setup.decoder.streams_from(encoder), encoder, store.path)
     training = _without_bad_photos(training, "training", loader, dataset, data_options)
@@ -95,6 +111,7 @@ def plan_training(config: Config) -> TrainPlan:
             settings=settings,
             search=search,
             limits=limits,
+            describer={k: v for k, v in describer.items() if k != "trust_remote_code"},
             stages=[StageRecord(name=name) for name in setup.stages],
         ),
         options=options,
@@ -109,16 +126,23 @@ def plan_training(config: Config) -> TrainPlan:
     )
 
 
-def refuse_other_settings(run: Run, planned: RunManifest) -> None:
+def refuse_other_settings(run: Run, plan: TrainPlan) -> None:
     """A run is resumed only by the settings that began it."""
     old, new = (
         dict(_flattened(manifest.settings)) | {"train.seed": manifest.seed}
-        for manifest in (run.manifest, planned)
+        for manifest in (run.manifest, plan.manifest)
     )
+    keys = [key for key in old if key in new]
+    if old["stages"] == new["stages"]:
+        # An option that was added since is not stored while it has its default.
+        chosen = _flattened(plan.setup.settings(plan.options.steps, only_changed=True))
+        keys = list(dict.fromkeys([*old, *dict(chosen)]))
     changes = [
-        "the stories" if key == "data" else f"{key} ({old[key]}, now {new[key]})"
-        for key in old
-        if key in new and old[key] != new[key]
+        "the stories"
+        if key == "data"
+        else f"{key} ({old.get(key, 'unset')}, now {new.get(key, 'unset')})"
+        for key in keys
+        if old.get(key) != new.get(key)
     ]
     if changes:
         raise StoryctlError(

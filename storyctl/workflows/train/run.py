@@ -13,7 +13,8 @@ from storyctl.config import Config
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import json_text, lock_folder
 from storyctl.files.text import parse_json, read_text
-from storyctl.generation.story_generator import ModelInfo, Narrator
+from storyctl.generation.decoder_generator import RunGenerator
+from storyctl.generation.story_generator import StoryGenerator
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder
 from storyctl.processes import current_group, main_only
@@ -26,7 +27,8 @@ from storyctl.training.curves import plot_curves
 from storyctl.training.loop import StageLoop
 from storyctl.training.optimizer_step import make_accelerator
 from storyctl.workflows.train.plan import TrainPlan, plan_training, refuse_other_settings
-from storyctl.workflows.train.stages import StageMaker
+from storyctl.workflows.train.rewards import check_rewards, prepare_rewards
+from storyctl.workflows.train.stages import build_stage
 from storyctl.workflows.train.workspace_predictions import publish_predictions
 
 _STORIES_AT_ONCE = 64
@@ -34,6 +36,8 @@ _STORIES_AT_ONCE = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
+    """The result of `train`: the run's folder, how each stage went, and the validation stories."""
+
     run: Path
     was_finished: bool
     stages: list[StageRecord]
@@ -41,7 +45,7 @@ class Training:
     predictions: Predictions
 
 
-def train(config: Config) -> Training:
+def run_training(config: Config) -> Training:
     """Begin the run that these settings describe, resume it, or find it finished."""
     plan = plan_training(config)
     _refuse_foreign_folder(plan.path)
@@ -51,7 +55,7 @@ def train(config: Config) -> Training:
         earlier = Run.open(plan.path) if Run.exists(plan.path) else None
         group.require_same([plan.manifest.system, plan.options.seed, bool(earlier)], "the run")
         if earlier:
-            refuse_other_settings(earlier, plan.manifest)
+            refuse_other_settings(earlier, plan)
         if earlier and _is_finished(earlier, plan):
             run, was_finished = earlier, True
             text = read_text(run.predictions_file)
@@ -92,10 +96,14 @@ def _is_finished(run: Run, plan: TrainPlan) -> bool:
 def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     accelerator = make_accelerator(plan.options.precision)
     decoder = _starting_decoder(plan, earlier).to(accelerator.device)
-    narrator = Narrator(decoder, plan.loader, plan.setup.search, ModelInfo.of(run))
-    maker = StageMaker(plan, run, narrator, accelerator.device)
+    generator = RunGenerator(run, plan.setup.decoder)
+    generator.use(decoder, plan.loader)
+    bad = {photo for story in plan.validation for photo in story.photos if photo not in plan.loader}
+    writer = StoryGenerator(generator, plan.setup.search, bad)
+    for stage in plan.setup.stages.values():
+        stage.kind.check(stage.options, decoder)
     with current_group().main_first():
-        maker.check()
+        check_rewards(plan, run)
     if earlier is None:
         _begin(run, plan, decoder)
     else:
@@ -115,16 +123,19 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
             note(f"Stage {record.name} is over, after {record.steps:,} steps.")
             load_checkpoint(run.checkpoint(record.name, "best"), decoder)
             continue
-        stages[number] = StageLoop(maker.make(record.name), run, accelerator, plan.options).run()
+        if record.name == "rl":
+            prepare_rewards(plan, run, decoder)
+        built = build_stage(record.name, plan, decoder, writer)
+        stages[number] = StageLoop(built, run, accelerator, plan.options).run()
         accelerator.free_memory()
         run.save_manifest()
     if current_group().is_main:
         plot_curves(RunLog(run.log_file).events(), run.curves_file)
     note(f"Writing the validation stories ({plan.setup.search.description}).")
     split = run.manifest.data.validation_split
-    narration = narrator.write(plan.validation)
-    subject = {"split": split, "data": run.manifest.data.path}
-    return narrator.predictions(plan.validation, narration, subject, protocol=plan.protocol)
+    generated = writer.generate(plan.validation)
+    origin = {"split": split, "data": run.manifest.data.path}
+    return writer.predictions(plan.validation, generated, origin, protocol=plan.protocol)
 
 
 @main_only
@@ -150,6 +161,8 @@ def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
         )
     if choice.fusion:
         note(f"Fusion: {choice.fusion.name} over {' and '.join(decoder.streams)}.")
+    elif plan.manifest.encoder.reads_descriptions and "visual" in decoder.streams:
+        note("The descriptions' language features stand in for visual ones.")
     if plan.parent:
         weights = plan.parent.best_checkpoint()
         step = load_checkpoint(weights, decoder).step

@@ -1,5 +1,6 @@
-"""What to train and how: the decoder, the stages, the rewards and the search."""
+"""What to train and how: the decoder, each stage's objective, the rewards and the search."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,48 +10,65 @@ from storyctl.errors import StoryctlError
 from storyctl.evaluation.metric_selection import choose_metrics
 from storyctl.generation.decoder_loading import DecoderChoice, stored_options
 from storyctl.nn.learned_reward import LearnedReward
-from storyctl.reporting import note
+from storyctl.options import Options, parse_options
+from storyctl.reporting import note, warn
 from storyctl.rewards.mix import WeightedReward, choose_rewards
 from storyctl.search.settings import SELECTION_KEYS, SearchOptions, search_options
 from storyctl.storage.runs import Run
-from storyctl.training.settings import MleOptions, RlOptions, StageOptions, TrainOptions
+from storyctl.training.objective import Objective
+from storyctl.training.settings import STAGE_OPTIONS, StageOptions, TrainOptions
 
-DEFAULT_DECODER = "manager-worker"
-_FOR_GRPO = {"rl": {"baseline": "mean", "mle_weight": 0, "rl_weight": 1, "normalise": "tokens"}}
 _FEW_STORIES = 1000
 _RL_EPOCHS_ON_FEW_STORIES = 3
 _RATE_ON_FEW_STORIES = 2e-3
 
 
 @dataclass(frozen=True, kw_only=True)
+class ObjectiveChoice:
+    """A stage's objective with its options, checked but not yet built."""
+
+    name: str
+    kind: type[Objective]
+    options: StageOptions
+
+    @property
+    def is_usual(self) -> bool:
+        return self.name == registry.default_name("objective", self.kind.stage)
+
+    @property
+    def typed_rewards(self) -> Sequence[str]:
+        return getattr(self.options, "rewards", ())
+
+    def with_options(self, **changes: Any) -> Self:
+        return replace(self, options=self.options.model_copy(update=changes))
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainingSetup:
-    """`stages` holds the options of those that will run, in order."""
+    """The plugins and settings of one run. `stages` holds those that will run, in order."""
 
     decoder: DecoderChoice
-    stages: dict[str, StageOptions]
+    stages: dict[str, ObjectiveChoice]
     terms: list[WeightedReward]
     search: SearchOptions
     metric_options: dict[str, Any]
 
     @property
     def name(self) -> str:
-        rewards = [text.partition("=")[0] for text in self._typed_rewards]
+        stages = self.stages.values()
         fusion = [self.decoder.fusion.name] if self.decoder.fusion else []
-        grpo = ["grpo"] if getattr(self.stages.get("rl"), "objective", "") == "grpo" else []
-        parts = dict.fromkeys([self.decoder.name, *fusion, *grpo, *rewards])
+        objectives = [stage.name for stage in stages if not stage.is_usual]
+        rewards = [text.partition("=")[0] for stage in stages for text in stage.typed_rewards]
+        parts = dict.fromkeys([self.decoder.name, *fusion, *objectives, *rewards])
         return "-".join(parts).replace(",", "-")
 
     @property
     def description(self) -> str:
         mix = " + ".join(t.name if t.weight == 1 else f"{t.weight:g} {t.name}" for t in self.terms)
-        stages = " then ".join(self.stages) + (f" on {mix}" if mix else "")
+        names = (name if stage.is_usual else stage.name for name, stage in self.stages.items())
+        stages = " then ".join(names) + (f" on {mix}" if mix else "")
         fusion = f" with {self.decoder.fusion.name}" if self.decoder.fusion else ""
         return f"decoder {self.decoder.name}{fusion}, {stages}"
-
-    @property
-    def _typed_rewards(self) -> tuple[str, ...]:
-        rl = self.stages.get("rl")
-        return rl.rewards if isinstance(rl, RlOptions) else ()
 
     def fitted_to(self, stories: int, steps: int | None, *, is_warm: bool) -> Self:
         """Change the defaults that do not suit a few stories."""
@@ -59,71 +77,113 @@ class TrainingSetup:
         stages = dict(self.stages)
         mle, rl = stages.get("mle"), stages.get("rl")
         # At the paper's rate, validation stops improving before more than word counts are learnt.
-        if mle and not is_warm and "rate" not in mle.model_fields_set:
-            stages["mle"] = mle.model_copy(update={"rate": _RATE_ON_FEW_STORIES})
+        if mle and not is_warm and "rate" not in mle.options.model_fields_set:
+            stages["mle"] = mle.with_options(rate=_RATE_ON_FEW_STORIES)
             note(f"These are few stories: mle.rate is {_RATE_ON_FEW_STORIES}. Expect poor text.")
         # RL finds nothing more after some epochs, and its steps are dear.
-        if rl and steps is None and not {"epochs", "steps"} & rl.model_fields_set:
-            stages["rl"] = rl.model_copy(update={"epochs": _RL_EPOCHS_ON_FEW_STORIES})
+        if rl and steps is None and not {"epochs", "steps"} & rl.options.model_fields_set:
+            stages["rl"] = rl.with_options(epochs=_RL_EPOCHS_ON_FEW_STORIES)
         return replace(self, stages=stages)
 
     def limits(self, steps: int | None) -> dict[str, int | None]:
-        """Raising these continues a run."""
+        """The settings that may be raised to continue a run."""
         return {"steps": steps} | {
-            f"{name}.{key}": getattr(options, key)
-            for name, options in self.stages.items()
+            f"{name}.{key}": getattr(stage.options, key)
+            for name, stage in self.stages.items()
             for key in ("epochs", "steps")
         }
 
-    def settings(self, steps: int | None) -> dict[str, Any]:
-        """All else that decides the weights."""
+    def settings(self, steps: int | None, *, only_changed: bool = False) -> dict[str, Any]:
+        """All else that decides the weights. A run's identity is their hash, so keep their form."""
+
+        def dump(options: Options, *left_out: str) -> dict[str, Any]:
+            return options.model_dump(
+                mode="json", exclude={*left_out}, exclude_defaults=only_changed
+            )
+
         settings: dict[str, Any] = {
-            "decoder": {"name": self.decoder.name, **self.decoder.options.model_dump(mode="json")},
+            "decoder": {"name": self.decoder.name, **dump(self.decoder.options)},
             "stages": " then ".join(self.stages),
         }
-        if self.decoder.fusion:
-            settings["fusion"] = self.decoder.fusion.settings
-        for name, options in self.stages.items():
-            settings[name] = options.model_dump(mode="json", exclude={"epochs", "steps"})
+        if fusion := self.decoder.fusion:
+            settings["fusion"] = {"name": fusion.name, **dump(fusion.options)}
+        for name, stage in self.stages.items():
+            options = stage.options
+            settings[name] = dump(options, "epochs", "steps")
+            # `mle.objective` is an added option, which stays out of the hash at its default.
+            if name == "rl" or not stage.is_usual:
+                settings[name]["objective"] = stage.name
             if options.anneal or options.warm_up:
                 settings[name]["limits"] = [options.epochs, options.steps, steps]
         for term in self.terms:
-            own = term.reward.options.model_dump(mode="json") | {"weight": term.weight}
+            own = dump(term.reward.options) | {"weight": term.weight}
             settings.setdefault("reward", {})[term.name] = own
         # Search shapes the weights only where what it writes selects them.
-        if "rl" in self.stages or any(stage.select != "loss" for stage in self.stages.values()):
-            settings["search"] = self.search.model_dump(mode="json")
+        if "rl" in self.stages or any(s.options.select != "loss" for s in self.stages.values()):
+            settings["search"] = dump(self.search)
         return settings
 
 
-def choose_setup(given: Config, options: TrainOptions, parent: Run | None) -> TrainingSetup:
-    decoder = _choose_decoder(given, parent)
-    defaults = {name: dict(values) for name, values in decoder.kind.defaults.items()}
-    inherited = parent.manifest.search if parent else defaults.get("search")
-    is_grpo = given.section("rl").get("objective") == "grpo"
-    config = given.over(_FOR_GRPO if is_grpo else {}).over(defaults)
-    searching = {k: v for k, v in given.section("search").items() if k not in SELECTION_KEYS}
-    typed = [name for name in config.options("rl", RlOptions).rewards if name != "none"]
-    _check_reward_settings(given)
-    terms = choose_rewards(typed, config.section("reward"))
-    for term in terms:
-        config = config.over(term.reward.defaults)
-    stages: dict[str, StageOptions] = {
-        "mle": config.options("mle", MleOptions),
-        "rl": config.options("rl", RlOptions),
-    }
+def choose_setup(config: Config, options: TrainOptions, parent: Run | None) -> TrainingSetup:
+    decoder = _choose_decoder(config, parent)
+    if options.objective:
+        stage = _objective_class(options.objective).stage
+        config = config.overlaid({stage: {"objective": options.objective}})
+    defaults = [decoder.kind.defaults]
+    typed = _choose_objective("rl", config, defaults).typed_rewards
+    settings = config.over(decoder.kind.defaults)
+    _check_reward_settings(config)
+    terms = choose_rewards([name for name in typed if name != "none"], settings.section("reward"))
+    defaults += [term.reward.defaults for term in terms]
+    stages = {name: _choose_objective(name, config, defaults) for name in STAGE_OPTIONS}
     names = options.stages or _usual_stages(terms, parent)
     if "rl" in names and not terms:
         raise StoryctlError("The rl stage has no reward.", hint="Add --reward NAME.")
+    for name, choice in stages.items():
+        if name not in names and choice.name == options.objective:
+            remedy = "Add --reward NAME" if not terms else "Add --set train.stages=mle,rl"
+            warn(f"The objective {choice.name} is unused, since no {name} stage runs. {remedy}.")
+    inherited = parent.manifest.search if parent else decoder.kind.defaults.get("search")
+    searching = {k: v for k, v in config.section("search").items() if k not in SELECTION_KEYS}
     setup = TrainingSetup(
         decoder=decoder,
         stages={name: stage for name, stage in stages.items() if name in names},
         terms=terms if "rl" in names else [],
         search=search_options(searching, inherited),
-        metric_options=config.section("metric"),
+        metric_options=settings.section("metric"),
     )
     _check_selection(setup)
     return setup
+
+
+def decoder_name(config: Config, parent: Run | None = None) -> str:
+    usual = parent.manifest.decoder if parent else registry.default_name("decoder", "train")
+    return str(config.section("decoder").get("name", usual))
+
+
+def _objective_class(name: str) -> type[Objective]:
+    return registry.load_subclass("objective", name, Objective)  # type: ignore[type-abstract]
+
+
+def _choose_objective(
+    stage: str, config: Config, defaults: Sequence[Mapping[str, Mapping[str, Any]]]
+) -> ObjectiveChoice:
+    """`defaults` are those of other plugins, strongest first."""
+    given, inherited = config.section(stage), Config()
+    for weaker in defaults:
+        inherited = inherited.over(weaker)
+    usual = inherited.section(stage).get("objective") or registry.default_name("objective", stage)
+    kind = _objective_class(name := str(given.pop("objective", usual)))
+    if kind.stage != stage or not issubclass(kind.Options, STAGE_OPTIONS[stage]):
+        raise StoryctlError(
+            f"The objective {name} does not fit the {stage} stage.",
+            hint=f"Choose it with --objective {name}. Its author must build its options on "
+            f"{STAGE_OPTIONS[kind.stage].__name__}.",
+        )
+    # Other plugins' defaults may be for options that only the usual objective has.
+    known = {k: v for k, v in inherited.section(stage).items() if k in kind.Options.model_fields}
+    options = parse_options(kind.Options, known | dict(kind.defaults) | given, section=stage)
+    return ObjectiveChoice(name=name, kind=kind, options=options)
 
 
 def _usual_stages(terms: list[WeightedReward], parent: Run | None) -> tuple[str, ...]:
@@ -147,19 +207,19 @@ def _check_reward_settings(config: Config) -> None:
 
 def _check_selection(setup: TrainingSetup) -> None:
     for name, stage in setup.stages.items():
-        if (name, stage.select) == ("rl", "reward"):
+        if (name, stage.options.select) == ("rl", "reward"):
             if any(isinstance(term.reward, LearnedReward) for term in setup.terms):
                 raise StoryctlError(
                     "A learned reward changes as it goes, so it cannot select the weights.",
                     hint="Select by a metric, as in --set rl.select=meteor.",
                 )
-        elif stage.select != "loss":
-            choose_metrics([stage.select], {}, defaults=())
+        elif stage.options.select != "loss":
+            choose_metrics([stage.options.select], {}, defaults=())
 
 
 def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
-    given = config.section("decoder")
-    name = str(given.pop("name", parent.manifest.decoder if parent else DEFAULT_DECODER))
+    name, given = decoder_name(config, parent), config.section("decoder")
+    given.pop("name", None)
     fusion = config.section("fusion")
     if parent is None:
         return DecoderChoice(name, given, fusion)

@@ -1,30 +1,27 @@
-"""Turning a plan into the stages that the loop runs."""
+"""The two stages of a decoder's training: `mle` on human stories, and `rl` on rewards."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
-from typing import cast
+from typing import Any
 
-import torch
-from accelerate.utils import set_seed
-
-from storyctl.contracts.reward import RewardContext
+from storyctl import registry
 from storyctl.errors import StoryctlError
-from storyctl.generation.story_generator import Narrator
+from storyctl.generation.story_generator import StoryGenerator
 from storyctl.nn.batch import Batch
+from storyctl.nn.decoder import Decoder
 from storyctl.nn.learned_reward import LearnedReward
 from storyctl.processes import current_group
 from storyctl.records import Story
-from storyctl.reporting import note, quietly
+from storyctl.reporting import quietly
 from storyctl.rewards.examples import Examples
-from storyctl.storage.runs import Run
 from storyctl.training.collapse import signs_of_collapse, text_stats
-from storyctl.training.grpo import Grpo
-from storyctl.training.likelihood import MaximumLikelihood
 from storyctl.training.loss import Means
-from storyctl.training.policy_gradient import PolicyGradient, require_states, weighted_sum
-from storyctl.training.settings import MleOptions, RlOptions
-from storyctl.training.stage import Assessment, Stage
+from storyctl.training.objective import Objective, ObjectiveContext
+from storyctl.training.rollouts import weighted_sum
+from storyctl.training.settings import RlOptions
+from storyctl.training.stage import Assessment, Stage, Values
 from storyctl.workflows.score import score
 from storyctl.workflows.train.plan import TrainPlan
 
@@ -33,118 +30,28 @@ _STORIES_FOR_RANDOM_WEIGHTS = 128
 _STORIES_TO_LOG = 3
 
 
-class StageMaker:
-    def __init__(self, plan: TrainPlan, run: Run, narrator: Narrator, device: torch.device) -> None:
-        self._plan, self._run, self._narrator, self._device = plan, run, narrator, device
-        self._terms, self._decoder = plan.setup.terms, narrator.decoder
+@dataclass(frozen=True, kw_only=True)
+class DecoderStage(Stage):
+    """A stage that trains a decoder, and writes the validation stories if a metric selects."""
 
-    def check(self) -> None:
-        """Fail now on what would otherwise fail after hours of maximum likelihood."""
-        rl = self._plan.setup.stages.get("rl")
-        if isinstance(rl, RlOptions) and rl.baseline == "critic":
-            require_states(self._decoder)
-        for term in self._terms:
-            if isinstance(term.reward, LearnedReward) and self._plan.store is None:
-                raise StoryctlError(
-                    f"The reward {term.name} reads stored features, and this decoder has none.",
-                    hint="Choose another reward.",
-                )
-            term.check(self._context(term.name))
+    objective: Objective
+    plan: TrainPlan
+    writer: StoryGenerator
 
-    def make(self, name: str) -> Stage:
-        return self._rl() if name == "rl" else self._mle()
+    def load(self, items: Sequence[Story]) -> Batch:
+        decoder = self.objective.decoder
+        return self.plan.loader.batch(items, decoder.streams, next(decoder.parameters()).device)
 
-    def _mle(self) -> Stage:
-        plan, options = self._plan, cast(MleOptions, self._plan.setup.stages["mle"])
+    def assess(self) -> Assessment:
+        if self.options.select == "loss":
+            return Assessment({})
+        return Assessment(self._selecting_metric(self._validation_stories()))
 
-        def assess() -> Assessment:
-            written = self._narrator.write(plan.validation).stories
-            return Assessment(self._metric(options.select, written))
+    def _validation_stories(self) -> list[Story]:
+        return self.writer.generate(self.plan.validation).stories
 
-        is_random = not plan.parent and all(w.requires_grad for w in self._decoder.parameters())
-        return Stage(
-            name="mle",
-            objective=MaximumLikelihood(self._decoder, by_token=options.normalise == "tokens"),
-            options=options,
-            training=plan.training,
-            validation=plan.measurable,
-            first_validation=_at_most(plan.measurable, _STORIES_FOR_RANDOM_WEIGHTS)
-            if is_random
-            else None,
-            load=self._load,
-            assess=None if options.select == "loss" else assess,
-        )
-
-    def _rl(self) -> Stage:
-        plan, options = self._plan, cast(RlOptions, self._plan.setup.stages["rl"])
-        self._prepare_rewards()
-        human = text_stats([story.sentences for story in plan.measurable])["length"]
-        # The loss and the entropy are only watched here, and some stories are enough for that.
-        most = len(plan.measurable) if options.select == "loss" else _STORIES_FOR_ENTROPY
-        guard = partial(
-            signs_of_collapse,
-            human_length=human.total / human.size,
-            learns_likelihood=options.mle_weight > 0,
-        )
-        kind = Grpo if options.objective == "grpo" else PolicyGradient
-        return Stage(
-            name="rl",
-            objective=kind(self._decoder, self._terms, Examples(plan.training), options),
-            options=options,
-            training=plan.training,
-            validation=_at_most(plan.measurable, most),
-            load=self._load,
-            assess=partial(self._assess_rewards, Examples(plan.validation), options.select),
-            guard=guard if options.guard else None,
-        )
-
-    def _context(self, reward: str) -> RewardContext:
-        return RewardContext(
-            stories=self._plan.training,
-            validation=self._plan.validation,
-            folder=self._run.rewards_folder / reward,
-            steps=self._plan.options.steps,
-        )
-
-    def _prepare_rewards(self) -> None:
-        run, group = self._run, current_group()
-        with group.main_first():
-            for term in self._terms:
-                term.prepare(self._context(term.name))
-        set_seed(self._plan.options.seed % 2**32)
-        for term in self._terms:
-            if isinstance(term.reward, LearnedReward):
-                term.reward.build(self._decoder, self._plan.manifest.encoder.offered)
-            choices = {key: str(value) for key, value in term.reward.signature().items()}
-            group.require_same(choices, f"the reward {term.name}")
-            before = run.manifest.rewards.get(term.name, choices)
-            if before != choices and run.checkpoint("rl", "last").exists():
-                raise StoryctlError(
-                    f"{run.path} began RL with {term.name} as {_listed(before)}, "
-                    f"and here it is {_listed(choices)}.",
-                    hint=f"Install what it used, or name a new --run with --from {run.path}.",
-                )
-            run.manifest.rewards[term.name] = choices
-            if choices:
-                note(f"Reward {term.name}: {_listed(choices)}.")
-        run.save_manifest()
-
-    def _assess_rewards(self, humans: Examples, select: str) -> Assessment:
-        written = self._narrator.write(self._plan.validation).stories
-        own = current_group().share(written)
-        texts, examples = [s.sentences for s in own], list(map(humans.for_photos, own))
-        means = Means()
-        fixed = [term for term in self._terms if not isinstance(term.reward, LearnedReward)]
-        if fixed and own:
-            means.add(weighted_sum(fixed, {t.name: t.values(examples, texts) for t in fixed})[1])
-        means.add(text_stats(texts))
-        values = means.pooled().values()
-        if select not in ("loss", "reward"):
-            values |= self._metric(select, written)
-        return Assessment(values, [story.text for story in written[:_STORIES_TO_LOG]])
-
-    def _metric(self, name: str, written: list[Story]) -> dict[str, float]:
-        plan = self._plan
+    def _selecting_metric(self, written: list[Story]) -> dict[str, float]:
+        plan, name = self.plan, self.options.select
         with quietly():
             scores = score(
                 written,
@@ -161,13 +68,67 @@ class StageMaker:
             )
         return {name: value}
 
-    def _load(self, stories: Sequence[Story]) -> Batch:
-        return self._plan.loader.batch(stories, self._decoder.streams, self._device)
+
+@dataclass(frozen=True, kw_only=True)
+class RewardStage(DecoderStage):
+    """The `rl` stage, which also rewards the validation stories and watches for collapse."""
+
+    options: RlOptions
+
+    def assess(self) -> Assessment:
+        written = self._validation_stories()
+        own = current_group().share(written)
+        texts, examples = [s.sentences for s in own], list(map(self._humans.for_photos, own))
+        means = Means()
+        fixed = [t for t in self.plan.setup.terms if not isinstance(t.reward, LearnedReward)]
+        if fixed and own:
+            means.add(weighted_sum(fixed, {t.name: t.values(examples, texts) for t in fixed})[1])
+        means.add(text_stats(texts))
+        values = means.pooled().values()
+        if self.options.select not in ("loss", "reward"):
+            values |= self._selecting_metric(written)
+        return Assessment(values, [story.text for story in written[:_STORIES_TO_LOG]])
+
+    def signs_of_collapse(self, first: Values, now: Values) -> list[str]:
+        if not self.options.guard:
+            return []
+        human = text_stats([story.sentences for story in self.plan.measurable])["length"]
+        return signs_of_collapse(
+            first,
+            now,
+            human_length=human.total / human.size,
+            learns_likelihood=self.objective.learns_likelihood,
+        )
+
+    @cached_property
+    def _humans(self) -> Examples:
+        return Examples(self.plan.validation)
+
+
+def build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], writer: StoryGenerator) -> Stage:
+    """The stage `mle`, or `rl` once the rewards are prepared."""
+    choice, validation, first = plan.setup.stages[name], plan.measurable, None
+    rewards = plan.setup.terms if name == "rl" else ()
+    context = ObjectiveContext(decoder=decoder, stories=plan.training, rewards=rewards)
+    with registry.plugin_errors("objective", choice.name):
+        objective = choice.kind(choice.options, context)
+    if name == "rl" and choice.options.select != "loss":
+        # The loss and the entropy are only watched here, and some stories are enough for that.
+        validation = _at_most(validation, _STORIES_FOR_ENTROPY)
+    if name == "mle" and not plan.parent and all(w.requires_grad for w in decoder.parameters()):
+        first = _at_most(validation, _STORIES_FOR_RANDOM_WEIGHTS)
+    kind: type[DecoderStage] = RewardStage if name == "rl" else DecoderStage
+    return kind(
+        name=name,
+        objective=objective,
+        options=choice.options,
+        training=plan.training,
+        validation=validation,
+        first_validation=first,
+        plan=plan,
+        writer=writer,
+    )
 
 
 def _at_most(stories: list[Story], most: int) -> list[Story]:
     return stories[:: ceil(len(stories) / most)]
-
-
-def _listed(choices: dict[str, str]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in choices.items()) or "its defaults"

@@ -1,35 +1,58 @@
 """GRPO (Shao et al. 2024). A group is the samples of one input, at one sentence's position."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
+from pydantic import field_validator
 from torch import Tensor, nn
 
-from storyctl.contracts.metric import Floats
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder, TeacherForced
-from storyctl.records import Story
-from storyctl.rewards.examples import Examples
-from storyctl.rewards.mix import WeightedReward, standardised_sum
-from storyctl.training.loss import LossOutput, MeanStat
-from storyctl.training.policy_gradient import Experience, PolicyGradient
-from storyctl.training.rollouts import Rollout
-from storyctl.training.settings import RlOptions
+from storyctl.api import (
+    Batch,
+    Floats,
+    LossOutput,
+    MeanStat,
+    ObjectiveContext,
+    Rollout,
+    Story,
+    TeacherForced,
+    standardised_sum,
+)
+from storyctl_plugins.objectives.reinforce import Experience, Reinforce, ReinforceOptions
 
 # Keeps the gradient finite on a token that has become far less likely than it was.
 _MOST_LOG_RATIO = 20.0
 
 
-class Grpo(PolicyGradient):
-    def __init__(
-        self,
-        decoder: Decoder[Any],
-        terms: Sequence[WeightedReward],
-        examples: Examples,
-        options: RlOptions,
-    ) -> None:
-        super().__init__(decoder, terms, examples, options)
+class GrpoOptions(ReinforceOptions):
+    """GRPO's settings.
+
+    Each rollout gives `passes` updates, whose probability ratios are clipped at `ratio_clip`.
+    `kl_weight` holds the decoder near the policy that the stage began with.
+    """
+
+    @field_validator("baseline")
+    @classmethod
+    def _the_groups_own(cls, baseline: str) -> str:
+        if baseline != "mean":
+            raise ValueError("GRPO's baseline is the group's mean")
+        return baseline
+
+
+class Grpo(Reinforce):
+    """The clipped policy gradient of rewards that are standardised within each group."""
+
+    Options = GrpoOptions
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "baseline": "mean",
+        "mle_weight": 0,
+        "rl_weight": 1,
+        "normalise": "tokens",
+    }
+
+    def __init__(self, options: GrpoOptions, context: ObjectiveContext) -> None:
+        super().__init__(options, context)
+        decoder = context.decoder
         self.passes = options.passes
         # Only what training changes is copied, so a frozen model under adapters is held once.
         saved = decoder.state_dict().keys()
@@ -47,7 +70,7 @@ class Grpo(PolicyGradient):
     def _policy_loss(
         self, experience: Experience, forced: TeacherForced, advantages: Tensor, chosen: Tensor
     ) -> LossOutput:
-        options, log_probs, tokens = self._options, forced.log_probs, float(chosen.sum())
+        options, log_probs, tokens = self.options, forced.log_probs, float(chosen.sum())
         # On the first pass, the policy is still the one that sampled.
         sampled = experience.kept.setdefault("sampled", log_probs.detach())
         ratios = (log_probs - sampled).clamp(max=_MOST_LOG_RATIO).exp()

@@ -1,44 +1,40 @@
 """Maximum likelihood of the human sentences."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import ClassVar, Literal
 
-from torch import nn
+from storyctl.api import (
+    Batch,
+    LossOutput,
+    MeanStat,
+    Objective,
+    Options,
+    PreparedBatch,
+    Sentences,
+    StageOptions,
+    Story,
+)
 
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder, Sentences
-from storyctl.records import Story
-from storyctl.training.loss import Loss, LossOutput, MeanStat, PreparedBatch
+
+class MleOptions(StageOptions):
+    """The likelihood's settings. `normalise` names what a batch's loss is divided by."""
+
+    normalise: Literal["sentences", "tokens"] = "sentences"
 
 
-class MaximumLikelihood(Loss):
+class MaximumLikelihood(Objective):
     """The human sentences' negative log-likelihood, over the batch's sentences or tokens.
 
     The `loss` that it reports is a token's, which does not depend on sentence length.
     """
 
-    def __init__(self, decoder: Decoder[Any], *, by_token: bool = False) -> None:
-        super().__init__()
-        self.decoder, self._by_token = decoder, by_token
-
-    @property
-    def model(self) -> Decoder[Any]:
-        return self.decoder
-
-    def undecayed_parameters(self) -> set[nn.Parameter]:
-        return set(self.decoder.parameters()) - set(self.decoder.decayed_parameters())
-
-    def begin_step(self, step: int, epoch: float) -> None:
-        self.decoder.begin_step("mle", epoch)
+    Options: ClassVar[type[Options]] = MleOptions
 
     def prepare(self, batch: Batch, stories: Sequence[Story]) -> PreparedBatch:
-        tokenizer = self.decoder.tokenizer
-        sentences = [
-            [[*tokenizer.encode(sentence), tokenizer.end] for sentence in story.sentences]
-            for story in stories
-        ]
+        sentences = self.encode(stories)
         sizes = [len(sentence) for story in sentences for sentence in story]
-        return PreparedBatch({"human": sum(sizes) if self._by_token else len(sizes)}, sentences)
+        by_token = self.options.normalise == "tokens"
+        return PreparedBatch({"human": sum(sizes) if by_token else len(sizes)}, sentences)
 
     def loss(self, batch: Batch, stories: Sequence[Story], prepared: PreparedBatch) -> LossOutput:
         return self.likelihood(batch, prepared.material, prepared.counts["human"])

@@ -2,25 +2,69 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
+from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor, nn
 
-from storyctl.contracts.metric import Floats
-from storyctl.errors import StoryctlError
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder, TeacherForced
-from storyctl.nn.learned_reward import LearnedReward
-from storyctl.records import Story
-from storyctl.rewards.examples import Examples
-from storyctl.rewards.mix import WeightedReward
-from storyctl.training.collapse import text_stats
-from storyctl.training.likelihood import MaximumLikelihood
-from storyctl.training.loss import LossOutput, MeanStat, PreparedBatch
-from storyctl.training.rollouts import Rollout, Sampler, without_dropout
-from storyctl.training.settings import RlOptions
+from storyctl.api import (
+    Batch,
+    Decoder,
+    Examples,
+    Floats,
+    LearnedReward,
+    LossOutput,
+    MeanStat,
+    ObjectiveContext,
+    Options,
+    PreparedBatch,
+    RlOptions,
+    Rollout,
+    Sampler,
+    StageName,
+    Story,
+    StoryctlError,
+    TeacherForced,
+    text_stats,
+    weighted_sum,
+    without_dropout,
+)
+from storyctl_plugins.objectives.mle import MaximumLikelihood
+
+
+class ReinforceOptions(RlOptions):
+    """The policy gradient's settings.
+
+    The loss is `mle_weight` times the likelihood's plus `rl_weight` times the policy gradient's.
+    `normalise` divides both by their sentences, both by their tokens, or, as the released code
+    does, only the policy gradient's by its tokens. A learned reward and the decoder each take
+    `turn` updates at a time.
+    """
+
+    baseline: Literal["mean", "greedy", "critic"] = "mean"
+    samples: int | None = Field(None, ge=1, le=1000)
+    mle_weight: float = Field(1.0, ge=0)
+    rl_weight: float = Field(1.0, ge=0)
+    normalise: Literal["sentences", "tokens", "rl-tokens"] = "sentences"
+    turn: int = Field(50, ge=1)
+    # Only GRPO acts on these. They stay here because every stored RL run has them in its hash.
+    passes: int = Field(2, ge=1, le=100)
+    ratio_clip: float = Field(0.2, gt=0, lt=1)
+    kl_weight: float = Field(0.04, ge=0)
+
+    @property
+    def group_size(self) -> int:
+        """The number of stories sampled for each input."""
+        return self.samples or (5 if self.baseline == "mean" else 1)
+
+    @field_validator("samples")
+    @classmethod
+    def _enough_for_a_mean(cls, samples: int | None, info: ValidationInfo) -> int | None:
+        if samples == 1 and info.data.get("baseline") == "mean":
+            raise ValueError("One sample is its own mean: take more, or set rl.baseline=greedy")
+        return samples
 
 
 @dataclass(frozen=True)
@@ -33,31 +77,37 @@ class Experience:
     kept: dict[str, Tensor] = field(default_factory=dict)
 
 
-class PolicyGradient(MaximumLikelihood):
-    """Each sentence earns its own reward, with no credit from later ones (Hu et al. 2020).
+class Reinforce(MaximumLikelihood):
+    """Maximum likelihood plus the policy gradient of the rewards.
 
-    Outside training it only measures: the loss, the entropy, and how learned rewards judge.
+    Each sentence earns its own reward, with no credit from later ones (Hu et al. 2020). Outside
+    training it only measures: the loss, the entropy, and how learned rewards judge.
     """
 
-    def __init__(
-        self,
-        decoder: Decoder[Any],
-        terms: Sequence[WeightedReward],
-        examples: Examples,
-        options: RlOptions,
-    ) -> None:
-        super().__init__(decoder, by_token=options.normalise == "tokens")
-        self._terms, self._examples, self._options = terms, examples, options
+    Options: ClassVar[type[Options]] = ReinforceOptions
+    options: ReinforceOptions
+    stage: ClassVar[StageName] = "rl"
+
+    def __init__(self, options: ReinforceOptions, context: ObjectiveContext) -> None:
+        super().__init__(options, context)
+        decoder, terms = context.decoder, context.rewards
+        self._terms, self._examples = terms, Examples(context.stories)
+        self.learns_likelihood = options.mle_weight > 0
         self.sampler = Sampler(decoder, options)
         self._learned = {t.name: t.reward for t in terms if isinstance(t.reward, LearnedReward)}
         self.learned_rewards = nn.ModuleList(self._learned.values())
         self.critic = _critic_for(decoder) if options.baseline == "critic" else None
         self._is_rewards_turn, self._seed = False, 0
 
+    @classmethod
+    def check(cls, options: ReinforceOptions, decoder: Decoder[Any]) -> None:
+        if options.baseline == "critic":
+            _state_width(decoder)
+
     def begin_step(self, step: int, epoch: float) -> None:
-        self.decoder.begin_step("rl", epoch)
+        super().begin_step(step, epoch)
         # A learned reward goes first, because at the start it knows nothing.
-        self._is_rewards_turn = bool(self._learned) and step // self._options.turn % 2 == 0
+        self._is_rewards_turn = bool(self._learned) and step // self.options.turn % 2 == 0
         self._seed = int(torch.randint(2**62, ()))
 
     def prepare(self, batch: Batch, stories: Sequence[Story]) -> PreparedBatch:
@@ -66,12 +116,12 @@ class PolicyGradient(MaximumLikelihood):
         if self._is_rewards_turn or not self.training:
             rollout = self.sampler.draw(batch, names, 1, seed)
             return PreparedBatch({**counts, "sampled": len(rollout.lengths)}, (human, rollout))
-        rollout = self.sampler.draw(batch, names, self._options.group_size, seed)
+        rollout = self.sampler.draw(batch, names, self.options.group_size, seed)
         experience = self.experience(batch, stories, rollout)
         return PreparedBatch({**counts, "sampled": self.size_of(rollout)}, (human, experience))
 
     def loss(self, batch: Batch, stories: Sequence[Story], prepared: PreparedBatch) -> LossOutput:
-        options, counts, (human, sampled) = self._options, prepared.counts, prepared.material
+        options, counts, (human, sampled) = self.options, prepared.counts, prepared.material
         if not self.training:
             loss, stats = self.likelihood(batch, human, counts["human"])
             entropy = self._entropy(self.sampler.rescore(sampled).log_probs, sampled)
@@ -87,9 +137,9 @@ class PolicyGradient(MaximumLikelihood):
         return LossOutput(total, {**likely.stats, **stats})
 
     def size_of(self, rollout: Rollout) -> int:
-        """Its part of Z."""
+        """The rollout's share of what the policy gradient is divided by."""
         lengths = rollout.lengths
-        return len(lengths) if self._options.normalise == "sentences" else int(lengths.sum())
+        return len(lengths) if self.options.normalise == "sentences" else int(lengths.sum())
 
     def experience(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Experience:
         values = self._values(stories, rollout)
@@ -119,9 +169,9 @@ class PolicyGradient(MaximumLikelihood):
         self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
     ) -> Floats:
         rewards, slots = weighted_sum(self._terms, values)[0], rollout.slots
-        if self._options.baseline == "mean":
+        if self.options.baseline == "mean":
             return rewards - (np.bincount(slots, rewards) / np.bincount(slots))[slots]
-        if self._options.baseline == "greedy":
+        if self.options.baseline == "greedy":
             greedy = self._values(stories, self.sampler.greedy(batch))
             return rewards - weighted_sum(self._terms, greedy)[0][slots]
         return rewards
@@ -158,17 +208,7 @@ class PolicyGradient(MaximumLikelihood):
         return MeanStat(-float((log_probs.detach() * chosen).sum()), float(chosen.sum()))
 
 
-def weighted_sum(
-    terms: Sequence[WeightedReward], values: dict[str, Floats]
-) -> tuple[Floats, dict[str, MeanStat]]:
-    """Each sentence's reward, and stats of it and of each term."""
-    total = np.sum([term.weight * values[term.name] for term in terms], axis=0)
-    # A metric that selects the weights may share a reward's name.
-    named = {"reward": total} | {f"reward:{name}": found for name, found in values.items()}
-    return total, {name: MeanStat(float(found.sum()), len(found)) for name, found in named.items()}
-
-
-def require_states(decoder: Decoder[Any]) -> int:
+def _state_width(decoder: Decoder[Any]) -> int:
     if decoder.state_width is None:
         raise StoryctlError(
             "rl.baseline=critic reads the decoder's states, and this decoder gives none.",
@@ -178,6 +218,6 @@ def require_states(decoder: Decoder[Any]) -> int:
 
 
 def _critic_for(decoder: Decoder[Any]) -> nn.Linear:
-    critic = nn.Linear(require_states(decoder), 1)
+    critic = nn.Linear(_state_width(decoder), 1)
     nn.init.zeros_(critic.weight)
     return critic

@@ -1,0 +1,36 @@
+"""The default storyteller: a `narrator` run that ships in this package. See its model card."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from storyctl.api import Options, RunGenerator
+from storyctl_plugins.decoders.pretrained.model_choice import Dtype
+
+RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
+
+
+class StorytellerOptions(Options):
+    """The storyteller's settings. `tiles` is the describer's, and the others the narrator's."""
+
+    prompt: str | None = None
+    next_prompt: str | None = None
+    tone: str | None = None
+    dtype: Dtype = "fastest"
+    tiles: bool = False
+
+
+class DefaultStoryteller(RunGenerator):
+    """A generator that has each photo described, and tells a story from the descriptions."""
+
+    Options = StorytellerOptions
+    options: StorytellerOptions
+
+    def __init__(self, options: StorytellerOptions) -> None:
+        super().__init__(RUN, options.model_dump())
+        self.options, self.paragraph_sentences = options, 4
+        self.describer = options.model_dump(include={"dtype", "tiles"}, exclude_defaults=True)
+
+    def record(self) -> dict[str, Any]:
+        # Where the package is installed says nothing about the text.
+        return {key: value for key, value in super().record().items() if key != "run"}

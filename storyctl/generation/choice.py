@@ -1,0 +1,80 @@
+"""Choosing a generator plugin, its options and its search from the user's settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from storyctl import registry
+from storyctl.config import Config
+from storyctl.errors import StoryctlError
+from storyctl.generation.generator import Generator, StepwiseGenerator
+from storyctl.options import parse_options
+from storyctl.reporting import note
+from storyctl.search.settings import SearchOptions, search_options
+
+DEFAULT_MODEL = "default"
+"""What `--model` takes for the default storyteller."""
+
+_NAMING_A_MODEL = frozenset({"model", "revision"})
+_OURS = frozenset({"sentences", "max_sentences", "batch_size", "samples", "rerank"})
+"""The search settings that the core acts on, whatever the generator."""
+
+
+def choose_generator(config: Config, model: str | None) -> Generator:
+    """The generator for `sample` where no run writes.
+
+    It also takes those `decoder` settings that it has options for, such as the prompt.
+    """
+    own, shared = config.section("generator"), config.section("decoder")
+    for_a_model = registry.default_name("generator", "model")
+    # The workspace's settings may be those of another decoder that is trained there.
+    if shared.pop("name", for_a_model) != for_a_model:
+        shared = {key: value for key, value in shared.items() if key not in _NAMING_A_MODEL}
+    if model not in (None, DEFAULT_MODEL):
+        own["model"] = model
+    is_named = _NAMING_A_MODEL & {*own, *shared}
+    name = str(
+        own.pop("name", for_a_model if is_named else registry.default_name("generator", "sample"))
+    )
+    known = generator_class(name).Options.model_fields.keys()
+    for flag in ("model", "prompt", "tone"):
+        if flag not in known and (flag in own or (flag in shared and flag != "model")):
+            raise StoryctlError(
+                f"The generator {name} takes no {flag}.", hint=f"Leave out --{flag}."
+            )
+    if unused := shared.keys() - known:
+        note(f"A pretrained model has no use for decoder.{', decoder.'.join(sorted(unused))}.")
+    return build_generator(name, {k: v for k, v in shared.items() if k in known} | own)
+
+
+def generator_class(name: str) -> type[Generator]:
+    return registry.load_subclass("generator", name, Generator)  # type: ignore[type-abstract]
+
+
+def build_generator(name: str, options: Mapping[str, Any], section: str = "generator") -> Generator:
+    kind = generator_class(name)
+    with registry.plugin_errors("generator", name):
+        generator = kind(parse_options(kind.Options, options, section=section))
+    generator.name = name
+    return generator
+
+
+def search_for(generator: Generator, given: Mapping[str, Any]) -> SearchOptions:
+    """The user's search settings over the generator's own. One that it cannot honour is refused."""
+    search = search_options(given, generator.usual_search)
+    is_stepwise = isinstance(generator, StepwiseGenerator)
+    honoured = {*generator.honours, *_OURS}
+    if is_stepwise or search.rerank_by == "story":
+        honoured.add("rerank_by")
+    if "seed" not in honoured:
+        honoured -= {"samples", "rerank"}
+    if refused := [key for key in given if key not in honoured]:
+        raise StoryctlError(
+            f"The generator {generator.name} cannot honour search.{', search.'.join(refused)}.",
+            hint=f"It takes these search settings: {', '.join(sorted(honoured))}.",
+        )
+    return search if is_stepwise else search.model_copy(update={"rerank_by": "story"})
+
+
+def search_record(generator: Generator, search: SearchOptions) -> dict[str, Any]:
+    """The search settings that had an effect."""
+    return search.model_dump(mode="json", include={*generator.honours, *_OURS, "rerank_by"})

@@ -1,0 +1,124 @@
+"""The describer, which has a generator say in one sentence what each photo shows."""
+
+import gc
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from storyctl import registry
+from storyctl.config import Config
+from storyctl.errors import StoryctlError, counted
+from storyctl.files.photos import faults_of
+from storyctl.generation.choice import build_generator, generator_class, search_for, search_record
+from storyctl.generation.generator import Generator, Request
+from storyctl.generation.running import answers_from, load_generator, unusable_photos
+from storyctl.processes import current_group
+from storyctl.records import Photo, Story
+from storyctl.reporting import note, progress
+from storyctl.storage.descriptions import DescriptionCache
+
+PROMPT = "What is happening in this photo? Answer in one short sentence."
+# People's captions, on which narrators train, do not speak of the photo itself.
+_LEAD_IN = re.compile(
+    r"^(?:in (?:this|the) (?:image|photo|picture),? (?:(?:we|i|you) can see |there (?:is|are) )?"
+    r"|(?:this|the) (?:image|photo|picture) (?:shows|depicts|features|captures|is of) )",
+    re.IGNORECASE,
+)
+
+
+class Described(NamedTuple):
+    """Stories whose photos have descriptions, and the reason for each photo that has none."""
+
+    stories: list[Story]
+    bad: dict[Photo, str]
+
+
+class Describer:
+    """Writes the descriptions that photos lack, and caches them by the photo's content.
+
+    `settings` are those of the `describer` section: `generator`, and that generator's options.
+    Nothing is downloaded or loaded until a photo needs it.
+    """
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._settings, self._is_loaded = dict(settings), False
+        self.record: dict[str, Any] | None = None
+
+    def describe(self, stories: Sequence[Story], *, refuse: bool = False) -> Described:
+        """With `refuse`, a photo that cannot be described is an error before any work."""
+        lacking = list(dict.fromkeys(p for s in stories for p in s.photos if not p.description))
+        faults = faults_of(lacking) if lacking else {}
+        if faults and refuse:
+            raise unusable_photos(faults)
+        texts = self._texts([photo for photo in lacking if photo not in faults])
+        described = {photo: replace(photo, description=text) for photo, text in texts.items()}
+        return Described(
+            [replace(s, photos=tuple(described.get(p, p) for p in s.photos)) for s in stories],
+            {photo: f"it has no description, and {reason}" for photo, reason in faults.items()},
+        )
+
+    def unload(self) -> None:
+        """Free the model's memory. It is loaded again if it is needed again."""
+        vars(self).pop("_generator", None)
+        self._is_loaded = False
+        gc.collect()
+
+    @cached_property
+    def _generator(self) -> Generator:
+        options = dict(self._settings)
+        name = str(options.pop("generator", registry.default_name("generator", "describer")))
+        if "prompt" in generator_class(name).Options.model_fields:
+            options.setdefault("prompt", PROMPT)
+        generator = build_generator(name, options, section="describer")
+        if generator.reads_descriptions:
+            raise StoryctlError(
+                f"The generator {name} reads descriptions, so it cannot write them.",
+                hint="Set describer.generator to one that looks at photos.",
+            )
+        return generator
+
+    def _texts(self, photos: list[Photo]) -> dict[Photo, str]:
+        if not photos:
+            return {}
+        generator, group = self._generator, current_group()
+        search = search_for(generator, {})
+        self.record = {"generator": generator.name, **generator.record()}
+        cache = DescriptionCache(self.record | {"search": search_record(generator, search)})
+        # Processes share the work, so they must agree on what is left of it.
+        texts = group.broadcast({p: text for p in photos if (text := cache.get(p))})
+        new = [photo for photo in photos if photo not in texts]
+        note(
+            f"Descriptions: {counted(len(new), 'photo')} to describe, {len(texts):,} in the cache."
+        )
+        batches, found = group.share_batches(new, search.batch_size), {}
+        if batches and not self._is_loaded:
+            load_generator(generator, "Loading the describer")
+            self._is_loaded = True
+        with progress("Describing photos", sum(map(len, batches))) as task:
+            for batch in batches:
+                requests = [Request(id=photo.id, photos=(photo,), sentences=1) for photo in batch]
+                for photo, answer in zip(
+                    batch, answers_from(generator, requests, search), strict=True
+                ):
+                    found[photo] = _as_caption(answer.sentences[0], photo)
+                    cache.put(photo, found[photo])
+                task.advance(len(batch))
+        return texts | {p: text for share in group.gather(found) for p, text in share.items()}
+
+
+def describer_settings(stored: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """The user's `describer` settings over a run's, which never let a model's own code run."""
+    given = config.section("describer")
+    kept = {} if "generator" in given else stored
+    return {key: value for key, value in kept.items() if key != "trust_remote_code"} | given
+
+
+def _as_caption(answer: str, photo: Photo) -> str:
+    if not (text := _LEAD_IN.sub("", answer.strip())):
+        raise StoryctlError(
+            f"The describer wrote nothing about {photo.path}.",
+            hint="Describe that photo yourself, or set another describer.model.",
+        )
+    return text[0].upper() + text[1:]

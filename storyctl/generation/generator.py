@@ -1,0 +1,97 @@
+"""The contract of a generator, which writes text about photos by any means. It needs no torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from storyctl.files.photos import faults_of
+from storyctl.options import Plugin
+from storyctl.records import Photo
+from storyctl.search.settings import SearchOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One text to write: a sentence for each photo, or a paragraph of `sentences` about one.
+
+    Random draws should depend only on `id` and the search's seed, so that batch mates change
+    nothing. With `may_stop`, the model may end a paragraph sooner.
+    """
+
+    id: str
+    photos: tuple[Photo, ...]
+    sentences: int
+    may_stop: bool = False
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The answer to a request. `cut_short` says that a length limit ended a sentence."""
+
+    sentences: tuple[str, ...]
+    cut_short: bool = False
+
+
+class Generator(Plugin, ABC):
+    """A plugin that turns requests into text, a batch at a time.
+
+    Options come from `--set generator.KEY=VALUE`, and from the flags `--model`, `--prompt` and
+    `--tone` where it has options of those names. Building one must be quick: `load` does the rest.
+    `storyctl.testing.check_generator` tests the contract.
+    """
+
+    honours: ClassVar[Collection[str]] = ()
+    """The `search` settings that it acts on. A user who gives another is told so by name.
+
+    Those that honour `seed` can be asked for several samples, and so be reranked.
+    """
+
+    usual_search: Mapping[str, Any] = {}
+    """Its own `search` settings. Users' beat them."""
+
+    reads_descriptions: bool = False
+    """True if it reads `Photo.description`, which a describer then writes where it is lacking."""
+
+    describer: Mapping[str, Any] = {}
+    """Its own `describer` settings. Users' beat them."""
+
+    paragraph_sentences: int = 4
+    """The sentences of a paragraph, unless the user or a stop head decides."""
+
+    has_stop_head: bool = False
+    """True, once it is loaded, if it can decide how many sentences a paragraph has."""
+
+    name: str = ""
+    """The name that it was chosen by. The core sets it."""
+
+    def load(self) -> None:
+        """Fetch and load the model. It is called once, and only if there is something to write."""
+
+    def record(self) -> Mapping[str, Any]:
+        """JSON values for all that decides the text but the search. Predictions store them."""
+        return {"options": self.options.model_dump(mode="json")}
+
+    @contextmanager
+    def reading(self, photos: Sequence[Photo]) -> Iterator[Mapping[Photo, str]]:
+        """Get ready for requests about these photos. Yield the unusable ones, with the reasons."""
+        yield {} if self.reads_descriptions else faults_of(photos)
+
+    @abstractmethod
+    def generate(self, requests: Sequence[Request], search: SearchOptions) -> Sequence[Generation]:
+        """One answer for each request, in order."""
+
+
+Review = Callable[[Sequence[int], Sequence[tuple[str, ...]]], Sequence[int]]
+"""Takes unfinished texts after their requests' places, and says which text replaces each."""
+
+
+class StepwiseGenerator(Generator):
+    """A generator that can pause after each sentence, so that reranking chooses among sentences."""
+
+    @abstractmethod
+    def generate(
+        self, requests: Sequence[Request], search: SearchOptions, review: Review | None = None
+    ) -> Sequence[Generation]:
+        """After each sentence, every text goes on from the one that `review` names for it."""

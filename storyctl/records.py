@@ -1,6 +1,7 @@
-"""The records that readers, models and metrics pass to one another."""
+"""The records that readers, models and metrics pass to one another, and how stories group."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,29 @@ class Story:
     @property
     def photo_ids(self) -> tuple[str, ...]:
         return tuple(photo.id for photo in self.photos)
+
+
+def sequence_of(story: Story) -> Hashable:
+    """A key that stories share when they tell the same photos in the same order.
+
+    Stories that name no photos are grouped by id, as in AREL's references.
+    """
+    return story.photo_ids or story.id
+
+
+def album_of(story: Story) -> Hashable:
+    """A key that the stories of one album share: its name, or else their photo sequence."""
+    return story.album or sequence_of(story)
+
+
+def hold_out_album_of(story: Story) -> str:
+    """The name under which a story's album is held out for validation.
+
+    It differs from `album_of` where no album is named. The order of the photos is ignored, so that
+    a retelling in another order cannot leak into training, and stories without photos stay
+    together. It is text because runs store it, and its hash decides which albums are held out.
+    """
+    return story.album or " ".join(sorted(story.photo_ids))
 
 
 def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from storyctl.contracts.reward import Example
-from storyctl.records import Photo, Story
+from storyctl.records import Photo, Story, album_of
 
 
 class Examples:
@@ -34,10 +34,6 @@ class Examples:
 
     def _written_for(self, photo_id: str) -> Sequence[str]:
         return self._by_photo.get(photo_id, ())
-
-
-def album_of(story: Story) -> object:
-    return story.album or story.photo_ids or story.id
 
 
 def photos_by_sentence(photos: Sequence[Photo], count: int) -> tuple[Photo | None, ...]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from storyctl.contracts.corpus import Corpus, Item, Passage
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.records import Story, natural_key
+from storyctl.records import Story, album_of, natural_key, sequence_of
 from storyctl.scoring.protocols import Protocol
 from storyctl.text.preparation import TOKENISATIONS, sentences_of
 
@@ -32,12 +32,14 @@ class ReferenceSet:
         self.protocol, self.verbatim = protocol, verbatim
         self.tokenisation = "verbatim" if verbatim else protocol.tokenisation
         self.stories = sorted(stories, key=lambda story: natural_key(story.id))
+        by_album = protocol.unit == "album"
+        group_of = album_of if by_album else sequence_of
         groups: dict[object, list[Story]] = {}
         for story in self.stories:
-            groups.setdefault(self._album(story) or story.photo_ids or story.id, []).append(story)
+            groups.setdefault(group_of(story), []).append(story)
         self.targets: dict[str, Target] = {}
         for first, *others in groups.values():
-            name = self._album(first) or first.id
+            name = first.album if by_album and first.album else first.id
             if name in self.targets:
                 raise StoryctlError(
                     f"The references use the id {name} for two different {protocol.unit}s.",
@@ -107,9 +109,6 @@ class ReferenceSet:
         """A hash of what these targets are scored against, whatever the file's format or order."""
         content = json.dumps(sorted(map(sorted, self.documents(names))))
         return hashlib.sha256(content.encode()).hexdigest()[:8]
-
-    def _album(self, story: Story) -> str | None:
-        return story.album if self.protocol.unit == "album" else None
 
     def _reference(self, story: Story) -> Passage:
         passage, most = self.passage(story), self.protocol.reference_sentences

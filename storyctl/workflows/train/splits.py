@@ -6,7 +6,7 @@ from dataclasses import replace
 from storyctl.data.dataset import Dataset
 from storyctl.errors import StoryctlError, counted
 from storyctl.formats.fields import canonical_split
-from storyctl.records import Story
+from storyctl.records import Story, hold_out_album_of
 from storyctl.reporting import note
 from storyctl.storage.runs import DataRecord
 from storyctl.training.settings import TrainOptions
@@ -49,7 +49,7 @@ def with_hold_out(dataset: Dataset, record: DataRecord) -> Dataset:
     held_out = set(record.held_out)
     stories = [
         replace(story, split=record.validation_split)
-        if story.split == record.train_split and _album_of(story) in held_out
+        if story.split == record.train_split and hold_out_album_of(story) in held_out
         else story
         for story in dataset.stories
     ]
@@ -59,7 +59,7 @@ def with_hold_out(dataset: Dataset, record: DataRecord) -> Dataset:
 def _albums_to_hold_out(stories: list[Story], share: float, dataset: Dataset) -> list[str]:
     # Ordered by hash and not by the seed, so that all runs on a dataset compare.
     albums = sorted(
-        {_album_of(story) for story in stories},
+        {hold_out_album_of(story) for story in stories},
         key=lambda album: hashlib.sha256(album.encode(errors="replace")).digest(),
     )
     if len(albums) < 2:
@@ -71,7 +71,3 @@ def _albums_to_hold_out(stories: list[Story], share: float, dataset: Dataset) ->
     count = min(len(albums) - 1, max(2, round(share * len(albums))))
     note(f"No validation split: holding out {count:,} of {counted(len(albums), 'whole album')}.")
     return sorted(albums[:count])
-
-
-def _album_of(story: Story) -> str:
-    return story.album or " ".join(sorted(story.photo_ids))

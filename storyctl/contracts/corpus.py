@@ -54,6 +54,7 @@ class Corpus:
     protocol: str
     verbatim: bool
     _by_photo: Callable[[], Mapping[str, tuple[Passage, ...]]] = field(repr=False)
+    _texts_by_photo: Callable[[], Mapping[str, Sequence[str]]] = field(repr=False)
     _locate: Callable[[Photo], Photo] = field(default=lambda photo: photo, repr=False)
 
     def located(self, photo: Photo) -> Photo:
@@ -71,3 +72,7 @@ class Corpus:
     def written_for(self, photo_id: str) -> tuple[Passage, ...]:
         """Every reference sentence about a photo; none where the references name no photos."""
         return self._by_photo().get(photo_id, ())
+
+    def texts_for(self, photo_id: str) -> Sequence[str]:
+        """The sentences of `written_for` as they were written, without the protocol's tokens."""
+        return self._texts_by_photo().get(photo_id, ())

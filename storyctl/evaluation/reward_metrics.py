@@ -110,8 +110,5 @@ def _prediction(item: Item) -> Story:
 
 
 def _example(story: Story, album: list[Story], corpus: Corpus) -> Example:
-    def written_for(photo_id: str) -> list[str]:
-        return [passage.story.text for passage in corpus.written_for(photo_id)]
-
     own = [other for other in album if other.photo_ids == story.photo_ids] or album
-    return example_for(story, own=own, album=album, written_for=written_for)
+    return example_for(story, own=own, album=album, written_for=corpus.texts_for)

@@ -1,7 +1,7 @@
 """Gathering what people wrote about a story's photos, for the rewards."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from storyctl.contracts.reward import Example
@@ -31,6 +31,11 @@ class Examples:
         album = self._by_album[album_of(story)]
         own = [other for other in album if other.photos == story.photos]
         return example_for(story, own=own, album=album, written_for=self._written_for)
+
+    @property
+    def by_photo(self) -> Mapping[str, Sequence[str]]:
+        """Every sentence written about each photo, by the photo's id. Scoring reads this too."""
+        return dict(self._by_photo)
 
     def _written_for(self, photo_id: str) -> Sequence[str]:
         return self._by_photo.get(photo_id, ())

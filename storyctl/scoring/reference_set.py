@@ -8,7 +8,8 @@ from functools import cached_property
 
 from storyctl.contracts.corpus import Corpus, Item, Passage
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.records import Story, album_of, natural_key, sequence_of
+from storyctl.records import Photo, Story, album_of, natural_key, sequence_of
+from storyctl.rewards.examples import Examples, photos_by_sentence
 from storyctl.scoring.protocols import Protocol
 from storyctl.text.preparation import TOKENISATIONS, sentences_of
 
@@ -62,13 +63,14 @@ class ReferenceSet:
             if whole:
                 items.append(Item(id=name, prediction=prediction, references=target.references))
             else:
-                items += self._sentence_items(target, prediction)
+                items += self._sentence_items(target, story)
             albums += [target.album] * (len(items) - len(albums))
         corpus = Corpus(
             items=items,
             protocol=self.protocol.name,
             verbatim=self.verbatim,
             _by_photo=lambda: self.by_photo,
+            _texts_by_photo=lambda: self._texts_by_photo,
         )
         return corpus, albums
 
@@ -90,12 +92,16 @@ class ReferenceSet:
 
     @cached_property
     def by_photo(self) -> dict[str, tuple[Passage, ...]]:
-        """Every sentence written for each photo."""
-        found: dict[str, list[Passage]] = {}
-        for story in self.stories:
-            for part in self._by_sentence(self.passage(story)) if story.photos else ():
-                found.setdefault(part.story.photos[0].id, []).append(part)
-        return {photo: tuple(passages) for photo, passages in found.items()}
+        """Every sentence written for each photo, as a passage that has the photo's id."""
+        photos = {photo.id: photo for story in self.stories for photo in story.photos}
+        return {
+            name: tuple(self._sentence(name, text, photos[name]) for text in texts)
+            for name, texts in self._texts_by_photo.items()
+        }
+
+    @cached_property
+    def _texts_by_photo(self) -> Mapping[str, Sequence[str]]:
+        return Examples(self._aligned(story) for story in self.stories if story.photos).by_photo
 
     def documents(self, names: Iterable[str]) -> list[list[str]]:
         """The prepared references of each item that these targets give."""
@@ -116,25 +122,33 @@ class ReferenceSet:
             return passage
         return self.passage(replace(story, sentences=passage.written_sentences[:most]))
 
-    def _sentence_items(self, target: Target, prediction: Passage) -> list[Item]:
+    def _sentence_items(self, target: Target, prediction: Story) -> list[Item]:
+        story = self._aligned(prediction)
+        photos = photos_by_sentence(story.photos, len(story.sentences))
         return [
             Item(
                 id=f"{target.id}/{number}",
-                prediction=part,
-                references=self.by_photo[part.story.photos[0].id],
+                prediction=self._sentence(story.id, text, photo),
+                references=self.by_photo[photo.id],
             )
-            for number, part in enumerate(self._by_sentence(prediction), start=1)
+            for number, (text, photo) in enumerate(zip(story.sentences, photos, strict=True), 1)
+            if photo
         ]
 
-    def _by_sentence(self, passage: Passage) -> list[Passage]:
-        """A passage for each sentence, with its photo. A paragraph's sentences share theirs."""
-        story = passage.story
-        sentences: Sequence[str] = passage.written_sentences or [""] * len(story.photos)
-        photos = story.photos * len(sentences) if len(story.photos) == 1 else story.photos
-        return [
-            self.passage(Story(id=story.id, sentences=(sentence,), photos=(photo,)))
-            for sentence, photo in zip(sentences, photos, strict=False)
-        ]
+    def _sentence(self, name: str, text: str, photo: Photo) -> Passage:
+        return self.passage(Story(id=name, sentences=(text,), photos=(photo,)))
+
+    def _aligned(self, story: Story) -> Story:
+        """The story cut into sentences that each have a photo. A paragraph's share theirs.
+
+        An empty story gets an empty sentence for each photo. Where the counts differ, the sentences
+        or photos that are left over are dropped.
+        """
+        sentences = self.passage(story).written_sentences or ("",) * len(story.photos)
+        if len(story.photos) == 1:
+            return replace(story, sentences=sentences)
+        count = min(len(sentences), len(story.photos))
+        return replace(story, sentences=sentences[:count], photos=story.photos[:count])
 
     def _check_sentence_counts(self, stories: Mapping[str, Story]) -> None:
         misfits = [

@@ -8,7 +8,7 @@ from storyctl.errors import counted
 from storyctl.scoring.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
-    from storyctl.evaluation.compare.results import Comparison, SystemResult
+    from storyctl.evaluation.compare.results import Comparison, ScoreCell, SystemResult
 
 _TESTS = {"randomisation": "approximate randomisation", "bootstrap": "paired bootstrap"}
 _CORRECTIONS = {
@@ -54,13 +54,14 @@ def items_table(comparison: "Comparison", output_format: Format) -> Table:
 def _terminal_rows(
     system: "SystemResult", names: list[str], comparison: "Comparison"
 ) -> list[list[Cell]]:
+    shown = [_cell(system, name, comparison) for name in names]
     details = {
-        f"{comparison.confidence * 100:g}% interval": [_margin(system, name) for name in names],
+        f"{comparison.confidence * 100:g}% interval": [cell.margin for cell in shown],
         f"sd of {system.seeds} seeds": [_figure(system.spread[name]) for name in names],
         "p": [p_value_text(system.p_values[name]) for name in names],
     }
     # A star in front keeps the figures of a column in line.
-    scores = [_star(system, name, comparison) + _score(system, name) for name in names]
+    scores = [cell.star + cell.score for cell in shown]
     rows: list[list[Cell]] = [[system.name.strip(), *scores]]
     return rows + [[f"  {label}", *cells] for label, cells in details.items() if any(cells)]
 
@@ -70,8 +71,8 @@ def _paper_rows(
 ) -> list[list[Cell]]:
     def cell(name: str) -> str:
         spread = _figure(system.spread[name])
-        score = _score(system, name) + _star(system, name, comparison)
-        parts = score, _margin(system, name).replace("±", "± "), spread and f"(sd {spread})"
+        score, star, margin = _cell(system, name, comparison)
+        parts = score + star, margin.replace("±", "± "), spread and f"(sd {spread})"
         return " ".join(filter(None, parts))
 
     label = f"{system.name} ({system.seeds} seeds)" if system.seeds > 1 else system.name
@@ -120,18 +121,8 @@ def _notes(comparison: "Comparison") -> list[str]:
     return notes + [f"{s.name.capitalize()}: {_CONTROLS[s.control]}." for s in others if s.control]
 
 
-def _star(system: "SystemResult", name: str, comparison: "Comparison") -> str:
-    p = system.p_values[name]
-    return "*" * (p is not None and p < round(1 - comparison.confidence, 12))
-
-
-def _score(system: "SystemResult", name: str) -> str:
-    return _figure(system.scores[name]) or "n/a"
-
-
-def _margin(system: "SystemResult", name: str) -> str:
-    bounds = system.intervals[name]
-    return f"±{(bounds[1] - bounds[0]) / 2:.2f}" if bounds else ""
+def _cell(system: "SystemResult", name: str, comparison: "Comparison") -> "ScoreCell":
+    return system.cell(name, level=1 - comparison.confidence, digits=2)
 
 
 def _figure(value: float | None) -> str:

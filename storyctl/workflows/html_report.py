@@ -85,8 +85,5 @@ def _scores_of(name: str, photos: int, system: SystemResult) -> ByScore:
 
 
 def _cell(system: SystemResult, name: str, level: float) -> str:
-    score, bounds, p = system.scores[name], system.intervals[name], system.p_values[name]
-    if score is None:
-        return "n/a"
-    star = "*" * (p is not None and p < round(level, 12))
-    return f"{score:.1f}{star}" + (f" ±{(bounds[1] - bounds[0]) / 2:.1f}" if bounds else "")
+    score, star, margin = system.cell(name, level=level, digits=1)
+    return f"{score}{star} {margin}".rstrip()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,18 @@ from storyctl.scoring.measurement import number
 from storyctl.scoring.significance import Estimate
 
 ByScore = dict[str, float | None]
+
+
+class ScoreCell(NamedTuple):
+    """One score as the pieces of text that tables show.
+
+    `star` marks a significant difference from the baseline, and `margin` is ± half the interval.
+    Each is empty where it does not apply.
+    """
+
+    score: str
+    star: str
+    margin: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +44,16 @@ class SystemResult:
     uncorrected_p_values: ByScore
     spread: ByScore
     per_item: dict[str, ByScore]
+
+    def cell(self, name: str, *, level: float, digits: int) -> ScoreCell:
+        """The score `name` to `digits` decimals, starred if its p-value is under `level`."""
+        score, bounds, p = self.scores[name], self.intervals[name], self.p_values[name]
+        if score is None:
+            return ScoreCell("n/a", "", "")
+        # In floating point, 1 - 0.95 is a little more than 0.05.
+        is_significant = p is not None and p < round(level, 12)
+        margin = f"±{(bounds[1] - bounds[0]) / 2:.{digits}f}" if bounds else ""
+        return ScoreCell(f"{score:.{digits}f}", "*" * is_significant, margin)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,13 +85,16 @@ def load(kind: str, name: str) -> Any:
 
 
 @contextmanager
-def plugin_errors(kind: str, name: str) -> Iterator[None]:
-    """Report a crash in the block as a fault of this plugin, naming its distribution."""
+def plugin_errors(kind: str, name: str, *, os_errors: bool = False) -> Iterator[None]:
+    """Report a crash in the block as a fault of this plugin, naming its distribution.
+
+    An `OSError`, such as a full disk, is seldom the plugin's fault, and passes unless `os_errors`.
+    """
     try:
         yield
-    except (StoryctlError, OSError):
-        raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, StoryctlError) or (isinstance(error, OSError) and not os_errors):
+            raise
         distribution = _entry(kind, name).distribution
         raise StoryctlError(
             f"The {kind} {name} from {distribution} failed: {_describe(error)}",

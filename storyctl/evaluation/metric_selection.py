@@ -63,7 +63,8 @@ def choose_metrics(
             used |= {key for key in rewards for term in mix.terms if rewards[key] == term.name}
         else:
             metric = _built(name, options.get(name, {}))
-        chosen.append(ChosenMetric(name=name, metric=metric, wanted=only))
+        plugin = ("reward", rewards[name]) if name in rewards else ("metric", name)
+        chosen.append(ChosenMetric(name=name, metric=metric, plugin=plugin, wanted=only))
     if idle := [name for name in options if name not in used]:
         note(f"The settings of {', '.join(idle)} go unused without --metric {idle[0]}.")
     return _without_repeats(chosen)
@@ -93,11 +94,9 @@ def _owner(score: str, installed: Sequence[str]) -> str:
 
 def _built(name: str, values: Mapping[str, Any]) -> Metric:
     kind = registry.load("metric", name)
-    if not (isinstance(kind, type) and issubclass(kind, Metric)):
-        raise StoryctlError(
-            f"The metric {name} is not a subclass of storyctl.api.Metric.",
-            hint="Report this to its author.",
-        )
+    with registry.plugin_errors("metric", name):
+        if not (isinstance(kind, type) and issubclass(kind, Metric)):
+            raise TypeError("it is not a subclass of storyctl.api.Metric")
     options = parse_options(kind.Options, values, section=f"metric.{name}")
     with registry.plugin_errors("metric", name):
         return kind(options)

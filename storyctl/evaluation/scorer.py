@@ -8,7 +8,7 @@ from functools import cache
 from storyctl import __version__
 from storyctl.contracts.corpus import Corpus
 from storyctl.contracts.metric import UndefinedScoreError
-from storyctl.errors import StoryctlError, first_line
+from storyctl.errors import StoryctlError
 from storyctl.evaluation.metric_selection import MetricChoice
 from storyctl.evaluation.pairing import Pairing
 from storyctl.evaluation.pycocoevalcap_engine import REFERENCE_METRICS, ReferenceEngine
@@ -110,24 +110,23 @@ class Scorer:
         scored: Scored,
     ) -> None:
         try:
-            if engine and chosen.name in REFERENCE_METRICS:
-                measurement = engine.measure(chosen)
-            else:
-                measurement = measure(chosen, corpus, albums)
-            choices = chosen.metric.signature(corpus)
+            with chosen.errors():
+                if engine and chosen.name in REFERENCE_METRICS:
+                    measurement = engine.measure(chosen)
+                else:
+                    measurement = measure(chosen, corpus, albums)
+                choices = chosen.metric.signature(corpus)
         except UndefinedScoreError as error:
             scored.measurements[chosen.name] = None
             if chosen.name not in self.undefined:
                 self.undefined[chosen.name] = str(error)
                 warn(str(error))
-        except Exception as error:
+        except StoryctlError as error:
             if os.environ.get("STORYCTL_DEBUG"):
                 raise
-            if not isinstance(error, StoryctlError):
-                error = chosen.fault(f"{type(error).__name__}: {first_line(error)}")
             self.failures[chosen.name] = str(error)
             if len(self.failures) == len(self.metrics):
-                raise error from None
+                raise
         else:
             scored.measurements[chosen.name] = measurement
             scored.choices |= {f"{chosen.name}.{key}": value for key, value in choices.items()}

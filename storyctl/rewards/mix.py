@@ -80,11 +80,9 @@ def choose_rewards(
 
 def _reward_class(name: str) -> type[Reward | CombinedReward]:
     kind = registry.load("reward", name)
-    if not (isinstance(kind, type) and issubclass(kind, Reward | CombinedReward)):
-        raise StoryctlError(
-            f"The reward {name} is not a subclass of storyctl.api.Reward.",
-            hint="Report this to its author.",
-        )
+    with registry.plugin_errors("reward", name):
+        if not (isinstance(kind, type) and issubclass(kind, Reward | CombinedReward)):
+            raise TypeError("it is not a subclass of storyctl.api.Reward")
     return kind
 
 

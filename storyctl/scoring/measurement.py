@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 
+from storyctl import registry
 from storyctl.contracts.corpus import Corpus
 from storyctl.contracts.metric import Floats, Metric
 from storyctl.errors import StoryctlError
@@ -13,19 +15,24 @@ from storyctl.errors import StoryctlError
 
 @dataclass(frozen=True, kw_only=True)
 class ChosenMetric:
-    """`wanted` names the scores to keep, as for `--metric bleu-4`; None keeps them all."""
+    """A metric that the user chose, built and ready to run.
+
+    `plugin` is the kind and name of the plugin behind it, which may be a reward. `wanted` names the
+    scores to keep, as for `--metric bleu-4`; None keeps them all.
+    """
 
     name: str
     metric: Metric
+    plugin: tuple[str, str]
     wanted: tuple[str, ...] | None = None
 
     def scores(self, totals: Floats) -> dict[str, Floats]:
         """Scaled scores from sums of rows [..., K + 1], whose last column counts the items."""
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with self.errors(), np.errstate(divide="ignore", invalid="ignore"):
             result = self.metric.aggregate(totals[..., :-1], totals[..., -1])
-        named = self.keep(result if isinstance(result, Mapping) else {self.name: result})
-        if any(np.shape(values) != totals.shape[:-1] for values in named.values()):
-            raise self.fault("`aggregate` must keep the leading axes of `totals`")
+            named = self.keep(result if isinstance(result, Mapping) else {self.name: result})
+            if any(np.shape(values) != totals.shape[:-1] for values in named.values()):
+                raise ValueError("`aggregate` must keep the leading axes of `totals`")
         return named
 
     def keep(self, scores: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -40,10 +47,10 @@ class ChosenMetric:
             for name in self.wanted or scores
         }
 
-    def fault(self, problem: str) -> StoryctlError:
-        return StoryctlError(
-            f"The metric {self.name} failed: {problem}.", hint="Report this to its author."
-        )
+    def errors(self) -> AbstractContextManager[None]:
+        """Report a crash in the block as this metric's failure."""
+        # Even a file that one metric cannot open must not lose the other metrics' scores.
+        return registry.plugin_errors(*self.plugin, os_errors=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +66,12 @@ class Measurement:
 
 
 def measure(chosen: ChosenMetric, corpus: Corpus, albums: Sequence[str]) -> Measurement:
+    """Run the metric on the corpus. The caller reports faults, with `chosen.errors`."""
     rows = np.asarray(chosen.metric.statistics(corpus), dtype=np.float64)
     if rows.ndim not in (1, 2) or len(rows) != len(corpus.items):
-        raise chosen.fault(f"it gave rows of shape {rows.shape} for {len(corpus.items):,} items")
+        raise ValueError(f"it gave rows of shape {rows.shape} for {len(corpus.items):,} items")
     if not np.isfinite(rows).all():
-        raise chosen.fault("its statistics hold NaN or infinity")
+        raise ValueError("its statistics hold NaN or infinity")
     rows = np.column_stack([rows, np.ones(len(rows))])
     return Measurement(
         chosen=chosen,

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,29 @@ def test_metrics_are_chosen_by_the_names_that_papers_use(scored, albums, refusal
     assert chosen == {"cider": every["cider"], "bleu-4": every["bleu-4"]}
     assert "Installed: bleu" in refusal(scored(albums.predictions, "--metric", "blue"))
     assert "It has: bleu-1" in refusal(scored(albums.predictions, "--metric", "bleu-5"))
+
+
+@pytest.mark.parametrize(
+    ("statistics", "problem"),
+    [
+        (lambda *_: 1 / 0, "ZeroDivisionError"),
+        (lambda *_: Path("absent.txt").read_text(), "FileNotFoundError"),
+        (lambda *_: [1.0], "ValueError: it gave rows of shape (1,) for 6 items"),
+    ],
+)
+def test_a_crashing_metric_is_named_with_its_package(
+    scored, albums, monkeypatch, statistics, problem
+):
+    monkeypatch.setattr("storyctl_plugins.metrics.overlap.RougeL.statistics", statistics)
+    outcome = scored(albums.predictions, "--metric", "bleu-4,rouge-l")
+    assert outcome.status == 1 and list(json.loads(outcome.stdout)["scores"]) == ["bleu-4"]
+    assert f"The metric rouge-l from storyctl failed: {problem}" in outcome.stderr
+
+
+def test_a_crashing_reward_metric_is_blamed_on_its_reward(scored, albums, monkeypatch, refusal):
+    monkeypatch.setattr("storyctl_plugins.rewards.bleu.Bleu.signature", lambda _: 1 / 0)
+    message = refusal(scored(albums.predictions, "--metric", "reward:bleu"))
+    assert "The reward bleu from storyctl failed: ZeroDivisionError" in message
 
 
 def test_a_failed_metric_loses_no_other_score(scored, albums, tmp_path):

@@ -172,3 +172,23 @@ def test_absent_files_and_references_are_named(storyctl, write, albums, refusal)
 def test_swapped_files_are_noticed(scored, albums, refusal):
     message = refusal(scored(albums.references, references=albums.predictions))
     assert "several whole stories for each id" in message
+
+
+@pytest.mark.parametrize("protocol", ["vist-album", "vist-sequence", "per-photo"])
+def test_descriptions_in_the_references_move_no_score(scored, write, albums, protocol):
+    # Two stories about the same photos describe them differently, and the predictions not at all.
+    described = [
+        line | {"descriptions": [f"{photo} as {line['id']} saw it" for photo in line["photos"]]}
+        for line in albums.lines
+    ]
+    told = [
+        line | {"sentences": line["sentences"][::-1]}
+        for line in albums.lines
+        if not line["id"].endswith("2")
+    ]
+    flags = "--protocol", protocol, "--metric", "bleu,cider,reward:bleu,reward:cider"
+    plain, with_descriptions = (
+        scored(write("preds.jsonl", told), *flags, references=write("refs.jsonl", lines)).json
+        for lines in (albums.lines, described)
+    )
+    assert plain == with_descriptions and plain["scores"]["reward:bleu"] > 0

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import StoryctlError, cannot_read, note, unicode_encoding
+from storyctl.api import StoryctlError, cannot_read, note
 
 WordVectors = dict[str, NDArray[np.float32]]
 
@@ -60,7 +61,8 @@ def _entries(path: Path) -> Iterator[_Entry]:
             if header and is_binary:
                 yield from _binary_entries(file, path, int(header[1]), int(header[2]))
             else:
-                with io.TextIOWrapper(file, unicode_encoding(opening), "replace") as text:
+                # The file is streamed, so its first bytes must tell the encoding, as in JSON.
+                with io.TextIOWrapper(file, json.detect_encoding(opening), "replace") as text:
                     yield from _text_entries(text, path)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise StoryctlError(f"{path} is damaged or cut short.", hint="Download it again.") from None

@@ -1,41 +1,51 @@
 """Text, JSON and JSON Lines as editors save them, with faults named by file and line."""
 
-import codecs
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from storyctl.errors import StoryctlError
 from storyctl.reporting import warn
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 MAX_FILE_BYTES = 2**30
 MAX_NESTING = 100
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# In order of preference. `utf_16` and `utf_32` are the forms with a byte-order mark.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a mark, or else Windows-1252."""
-    data = _read_bytes(path)
-    encoding = unicode_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    if encoding == "utf-8-sig" and (text := _as_windows_text(data)) is not None:
-        warn(f"{path} is not UTF-8 (see line {line}), so it is read as Windows-1252.")
-        return text
-    raise StoryctlError(
-        f"{path}, line {line}: this is not readable text.", hint="Save the file as UTF-8."
+    """Read a file in UTF-8, UTF-16 or UTF-32, or else, with a warning, in Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    # The library's taste in text is set aside, since it finds valid but odd UTF-8 too messy and
+    # misjudges short files. A `charset=` inside a story says nothing about the file either.
+    readings = from_bytes(
+        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
+    for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
+        if _is_text(reading):
+            if reading.encoding == "cp1252":
+                warn(f"{path} is not UTF-8, so it is read as Windows-1252.")
+            return str(reading)
+    raise StoryctlError(f"{path} is not readable text.", hint="Save the file as UTF-8.")
+
+
+def _is_text(reading: "CharsetMatch") -> bool:
+    """Whether to believe a reading. Nearly any bytes decode as UTF-16 or as Windows-1252."""
+    text = str(reading)
+    if reading.encoding == "cp1252":
+        # A sound multi-byte character means that the file is damaged UTF-8.
+        return "\0" not in text and reading.raw.decode("utf-8", "ignore").isascii()
+    if reading.encoding in ("utf_16_le", "utf_16_be"):
+        return re.match(r"[\x01-\xff]{2}", text) is not None
+    return "\0" not in text[:2]
 
 
 def split_lines(text: str) -> list[str]:
@@ -129,22 +139,5 @@ def cannot_read(path: Path, error: OSError) -> StoryctlError:
 
 
 def unicode_encoding(data: bytes) -> str:
-    """The encoding that a file's first four bytes point to."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 4 and data[0] and data[2] and not data[1] and not data[3]:
-        return "utf-16-le"
-    if len(data) >= 4 and data[1] and data[3] and not data[0] and not data[2]:
-        return "utf-16-be"
-    return "utf-8-sig"
-
-
-def _as_windows_text(data: bytes) -> str | None:
-    # Any sound multi-byte character means damaged UTF-8, which must not be read as another thing.
-    if b"\0" in data or not data.decode("utf-8", "ignore").isascii():
-        return None
-    try:
-        return data.decode("cp1252")
-    except UnicodeDecodeError:
-        return None
+    """The Unicode encoding that a file's first four bytes point to."""
+    return json.detect_encoding(data)

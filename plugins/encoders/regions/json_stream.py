@@ -1,6 +1,7 @@
 """JSON that may be too large to hold, read a value at a time."""
 
 import codecs
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import Any, BinaryIO
 
 import ijson
 
-from storyctl.api import StoryctlError, cannot_read, first_line, unicode_encoding
+from storyctl.api import StoryctlError, cannot_read, first_line
 
 
 class JsonStream:
     """Each method starts again from the top of the file."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._encoding = file, unicode_encoding(file.read(4))
+        self._file, self._encoding = file, json.detect_encoding(file.read(4))
 
     def first_key(self) -> str | None:
         events = ijson.basic_parse(self._rewound())

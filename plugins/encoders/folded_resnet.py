@@ -7,15 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from storyctl.api import PackedMatmul, uses_onednn
-from storyctl_plugins.encoders import winograd
-
-# Winograd wins in a ResNet's third stage, where most of the work is. With fewer channels its
-# transforms cost what it saves, and on smaller maps so does reading its larger kernels.
-_WINOGRAD_CHANNELS = 256
-_WINOGRAD_SIDES = range(12, 21)
-# A single story's photos would not repay the time that preparing the kernels takes.
-_WINOGRAD_FEWEST_PHOTOS = 6
+from storyctl.api import uses_onednn
 
 
 class FoldedResNet(nn.Module):
@@ -82,33 +74,16 @@ class _FoldedConvolution(nn.Module):
         self._stride, self._dilation = list(convolution.stride), list(convolution.dilation)
         self._groups, self._relu = convolution.groups, relu
         self._packed: tuple[list[int], Tensor] | None = None
-        geometry = (convolution.kernel_size, self._stride, self._dilation, self._groups)
-        is_plain = geometry == ((3, 3), [1, 1], [1, 1], 1)
-        self._suits_winograd = is_plain and convolution.in_channels >= _WINOGRAD_CHANNELS
-        self._winograd_kernel: list[PackedMatmul] | None = None
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         """`residual` is overwritten."""
-        if self._winograd_wins(inputs):
-            outputs = self._by_winograd(inputs)
-        elif uses_onednn(inputs):
+        if uses_onednn(inputs):
             return self._fused(inputs, residual)
-        else:
-            geometry = (self._stride, self._padding, self._dilation, self._groups)
-            outputs = functional.conv2d(inputs, self.weight, self.bias, *geometry)
+        geometry = (self._stride, self._padding, self._dilation, self._groups)
+        outputs = functional.conv2d(inputs, self.weight, self.bias, *geometry)
         if residual is not None:
             outputs += residual
         return outputs.relu_() if self._relu else outputs
-
-    def _winograd_wins(self, inputs: Tensor) -> bool:
-        photos, _, height, width = inputs.shape
-        fits = height == width and width in _WINOGRAD_SIDES and photos >= _WINOGRAD_FEWEST_PHOTOS
-        return self._suits_winograd and inputs.is_cpu and fits
-
-    def _by_winograd(self, inputs: Tensor) -> Tensor:
-        if self._winograd_kernel is None:
-            self._winograd_kernel = winograd.transform_kernel(self.weight)
-        return winograd.convolve(inputs, self._winograd_kernel).add_(self.bias[:, None, None])
 
     def _fused(self, inputs: Tensor, residual: Tensor | None) -> Tensor:
         onednn = torch.ops.mkldnn

@@ -16,7 +16,7 @@ from storyctl.features.encoding import build_encoder
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.testing import check_encoder
-from storyctl_plugins.encoders import backbone, winograd
+from storyctl_plugins.encoders import backbone
 from storyctl_plugins.encoders.cpu_workers import map_photos
 from storyctl_plugins.encoders.folded_resnet import FoldedResNet
 from storyctl_plugins.encoders.weights import get_weights
@@ -94,14 +94,6 @@ def test_folded_bottlenecks_equal_eager_ones(shape):
     pixels = torch.randn(6, 3, 192, 192)
     with torch.inference_mode():
         torch.testing.assert_close(FoldedResNet(model)(pixels), model(pixels), rtol=0, atol=1e-3)
-
-
-@pytest.mark.parametrize("side", range(12, 21))
-def test_winograd_equals_a_direct_convolution(side):
-    torch.manual_seed(side)
-    inputs, weight = torch.randn(2, 8, side, side), torch.randn(5, 8, 3, 3) / 8
-    found = winograd.convolve(inputs, winograd.transform_kernel(weight))
-    torch.testing.assert_close(found, torch.conv2d(inputs, weight, padding=1), rtol=0, atol=1e-4)
 
 
 def test_workers_keep_the_order_of_photos_and_the_thread_count():

@@ -1,5 +1,6 @@
 """A ResNet rebuilt for inference: the same function in far fewer passes over memory."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -77,7 +78,7 @@ class _FoldedConvolution(nn.Module):
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         """`residual` is overwritten."""
-        if uses_onednn(inputs):
+        if uses_onednn(inputs) and _fused_convolution_works():
             return self._fused(inputs, residual)
         geometry = (self._stride, self._padding, self._dilation, self._groups)
         outputs = functional.conv2d(inputs, self.weight, self.bias, *geometry)
@@ -86,17 +87,54 @@ class _FoldedConvolution(nn.Module):
         return outputs.relu_() if self._relu else outputs
 
     def _fused(self, inputs: Tensor, residual: Tensor | None) -> Tensor:
-        onednn = torch.ops.mkldnn
         geometry = (self._padding, self._stride, self._dilation, self._groups)
         shape, packed = list(inputs.shape), self._packed
         # oneDNN's best layout for the weights depends on the size of the input.
         if packed is None or packed[0] != shape:
-            packed = shape, onednn._reorder_convolution_weight(self.weight, *geometry, shape)
-            self._packed = packed
-        parameters = (packed[1], self.bias, *geometry)
-        if residual is None:
-            activation = "relu" if self._relu else "none"
-            return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")
-        return onednn._convolution_pointwise_.binary(
-            residual, inputs, *parameters, "add", 1.0, "relu", [], ""
-        )
+            packed = self._packed = shape, _pack_weight(self.weight, geometry, shape)
+        return _fused_convolution(inputs, (packed[1], self.bias, *geometry), residual, self._relu)
+
+
+def _pack_weight(weight: Tensor, geometry: tuple[Any, ...], shape: list[int]) -> Tensor:
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+
+
+def _fused_convolution(
+    inputs: Tensor, parameters: tuple[Any, ...], residual: Tensor | None, relu: bool
+) -> Tensor:
+    """`parameters` are the packed weight, the bias, and the padding, stride, dilation and groups."""
+    onednn, activation = torch.ops.mkldnn, "relu" if relu else "none"
+    if residual is None:
+        return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")
+    return onednn._convolution_pointwise_.binary(
+        residual, inputs, *parameters, "add", 1.0, "relu", [], ""
+    )
+
+
+@cache
+@torch.autocast("cpu", enabled=False)
+def _fused_convolution_works() -> bool:
+    """Try oneDNN's private operators once against plain torch, since any release may change them."""
+    # Fixed numbers leave the random generator alone.
+    numbers = torch.arange(100, dtype=torch.float32, device="cpu").sin()
+    inputs, weight = (
+        values.contiguous(memory_format=torch.channels_last)
+        for values in (numbers.view(1, 4, 5, 5), numbers[:72].view(2, 4, 3, 3))
+    )
+    bias, geometry = numbers[1:3], ([1, 1], [2, 2], [1, 1], 1)
+    plain = functional.conv2d(inputs, weight, bias, stride=2, padding=1)
+    residual = plain.cos().contiguous(memory_format=torch.channels_last)
+    cases = (
+        (None, False, plain),
+        (None, True, plain.relu()),
+        (residual, True, (plain + residual).relu()),
+    )
+    try:
+        parameters = (_pack_weight(weight, geometry, list(inputs.shape)), bias, *geometry)
+        for added, relu, expected in cases:
+            found = _fused_convolution(inputs, parameters, added, relu)
+            if found.shape != expected.shape or not torch.allclose(found, expected, atol=1e-4):
+                return False
+    except Exception:
+        return False
+    return True

@@ -7,30 +7,39 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-_ONEDNN_OPERATORS = (
-    "_linear_pointwise",
-    "_reorder_linear_weight",
-    "_convolution_pointwise",
-    "_convolution_pointwise_",
-    "_reorder_convolution_weight",
-)
-
 
 def uses_onednn(tensor: Tensor) -> bool:
     """Whether to call oneDNN directly. `torch.backends.mkldnn.enabled = False` turns it off."""
     on_cpu = tensor.device.type == "cpu" and tensor.dtype == torch.float32
-    return on_cpu and bool(torch.backends.mkldnn.enabled) and _has_onednn()
+    return on_cpu and bool(torch.backends.mkldnn.enabled) and _onednn_works()
 
 
 @cache
-def _has_onednn() -> bool:
-    # These are the operators that torch.compile emits. They are not public, so they are looked for.
+@torch.autocast("cpu", enabled=False)
+def _onednn_works() -> bool:
+    """Try oneDNN's operators once against plain torch.
+
+    They are those that torch.compile emits. They are private, so any release may change them.
+    """
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return (
-        is_x86
-        and torch.backends.mkldnn.is_available()
-        and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_OPERATORS)
-    )
+    if not (is_x86 and torch.backends.mkldnn.is_available()):
+        return False
+    # Small whole numbers multiply exactly, and leave the random generator alone.
+    numbers = torch.arange(-5, 7, dtype=torch.float32, device="cpu")
+    rows, matrix = numbers[:6].view(2, 3), numbers.view(3, 4)
+    try:
+        weights = matrix.t(), matrix.t().contiguous(), _pack_weight(matrix.t(), len(rows))
+        return all(torch.equal(_onednn_linear(rows, weight), rows @ matrix) for weight in weights)
+    except Exception:
+        return False
+
+
+def _pack_weight(weight: Tensor, rows: int) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+
+
+def _onednn_linear(rows: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
@@ -55,12 +64,12 @@ class PackedMatmul:
         self._onednn = uses_onednn(matrix) and self._precision == torch.float32
         self._transposed = matrix.detach().to(self._precision).t()
         if self._onednn and packed_for:
-            self._transposed = torch.ops.mkldnn._reorder_linear_weight(self._transposed, packed_for)
+            self._transposed = _pack_weight(self._transposed, packed_for)
 
     def __call__(self, rows: Tensor) -> Tensor:
         rows = rows.detach().to(self._precision)
         if self._onednn:
-            return torch.ops.mkldnn._linear_pointwise(rows, self._transposed, None, "none", [], "")
+            return _onednn_linear(rows, self._transposed)
         return (rows @ self._transposed.t()).to(self._result_type)
 
 

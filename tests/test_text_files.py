@@ -33,7 +33,7 @@ def test_unicode_is_read_exactly_and_silently(read, caplog, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["é", "café", "1,didn’t", "“€5” … ½", TEXTS["late-accent"]], ids=len
+    "text", ["é", "â ", "café", "1,didn’t", "“€5” … ½", TEXTS["late-accent"]], ids=len
 )
 def test_windows_text_is_read_exactly_with_a_warning(read, caplog, text):
     assert read(text.encode("cp1252")) == text

@@ -102,7 +102,7 @@ def _pack_weight(weight: Tensor, geometry: tuple[Any, ...], shape: list[int]) ->
 def _fused_convolution(
     inputs: Tensor, parameters: tuple[Any, ...], residual: Tensor | None, relu: bool
 ) -> Tensor:
-    """`parameters` are the packed weight, the bias, and the padding, stride, dilation and groups."""
+    """`parameters` are the packed weight, the bias, padding, stride, dilation and groups."""
     onednn, activation = torch.ops.mkldnn, "relu" if relu else "none"
     if residual is None:
         return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")
@@ -114,7 +114,7 @@ def _fused_convolution(
 @cache
 @torch.autocast("cpu", enabled=False)
 def _fused_convolution_works() -> bool:
-    """Try oneDNN's private operators once against plain torch, since any release may change them."""
+    """Try oneDNN's private operators once against plain torch: any release may change them."""
     # Fixed numbers leave the random generator alone.
     numbers = torch.arange(100, dtype=torch.float32, device="cpu").sin()
     inputs, weight = (

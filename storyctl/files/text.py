@@ -26,9 +26,11 @@ def read_text(path: Path) -> str:
 
     # The library's taste in text is set aside, since it finds valid but odd UTF-8 too messy and
     # misjudges short files. A `charset=` inside a story says nothing about the file either.
-    readings = from_bytes(
+    matches = from_bytes(
         _read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
+    # Readings are merged by hash, and a Windows-1252 one can share its hash with a UTF-16 one.
+    readings = [reading for match in matches for reading in (match, *match.submatch)]
     for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
         if _is_text(reading):
             if reading.encoding == "cp1252":

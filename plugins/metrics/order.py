@@ -28,10 +28,10 @@ class SentenceOrder(StoryMeasure):
     options: SentenceOrderOptions
 
     def check(self) -> None:
-        self._discriminator_loss.signature()
+        self._coherence.signature()
 
     def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
-        judge, pairs = self._discriminator_loss, [list(self._pairs(story)) for story in stories]
+        judge, pairs = self._coherence, [list(self._pairs(story)) for story in stories]
         new = list(dict.fromkeys(pair for story in pairs for pair in story if pair))
         chances: dict[Pair | None, float] = {None: 0.0}
         with progress("Judging sentence order", len(new)) as task:
@@ -42,13 +42,10 @@ class SentenceOrder(StoryMeasure):
         return [fmean(chances[pair] for pair in story) if story else 0.0 for story in pairs]
 
     def signature(self, corpus: Corpus) -> dict[str, object]:
-        return {
-            "model": self._discriminator_loss.signature()["model"],
-            "context": self.options.context,
-        }
+        return {"model": self._coherence.signature()["model"], "context": self.options.context}
 
     @cached_property
-    def _discriminator_loss(self) -> Coherence:
+    def _coherence(self) -> Coherence:
         if self.options.model is None:
             note(
                 "Sentence order: stock BERT knows topic better than order. For a better model, run "

@@ -17,7 +17,10 @@ class StoryctlError(Exception):
 
 
 class BadPhotoError(StoryctlError):
-    """One photo cannot be used. The message is the reason alone: the core adds the name."""
+    """The error for one photo that cannot be used.
+
+    The message is the reason alone: the core adds the name.
+    """
 
 
 def name_some(names: Collection[object], *, most: int = 5) -> str:
@@ -27,7 +30,7 @@ def name_some(names: Collection[object], *, most: int = 5) -> str:
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 photo`, `2,000 photos`."""
+    """A count with its noun, as in `1 photo` or `2,000 photos`."""
     if count == 1:
         return f"1 {noun}"
     regular = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"

@@ -17,6 +17,8 @@ Arguments = ParamSpec("Arguments")
 
 
 class ProcessGroup:
+    """The processes that run one command together. This base class is a group of one."""
+
     rank, size = 0, 1
 
     @property
@@ -43,7 +45,10 @@ class ProcessGroup:
         return items[self.rank :: self.size]
 
     def share_batches(self, items: Sequence[Value], size: int) -> list[Sequence[Value]]:
-        """Whole batches are dealt out, so each has the mates that it would have in one process."""
+        """This process's share of the batches of `size` items.
+
+        Whole batches are dealt out, so each has the mates that it would have in one process.
+        """
         return [items[start : start + size] for start in self.share(range(0, len(items), size))]
 
     def require_same(self, value: object, what: str) -> None:
@@ -56,7 +61,10 @@ class ProcessGroup:
 
     @contextmanager
     def main_first(self) -> Iterator[None]:
-        """Each process runs the block by itself, the others once the main process has left its files."""
+        """Run the block in the main process first, and in the others once it has left its files.
+
+        Each process runs the block by itself, as a group of one.
+        """
         if not self.is_main:
             self.wait()
         with working_in(_ALONE):

@@ -21,6 +21,8 @@ class Task:
 
 
 class Reporter:
+    """The receiver of notes, warnings and progress. This one logs messages and drops progress."""
+
     def note(self, message: str) -> None:
         _logger.info(message)
 

@@ -1,4 +1,4 @@
-"""A context variable's value for the length of a block."""
+"""Sets a context variable for the length of a block."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

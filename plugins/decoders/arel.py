@@ -25,7 +25,10 @@ from storyctl.api import (
 
 
 class ArelOptions(VocabularyOptions):
-    """Scheduled sampling rises by `sampling_rise` every `sampling_epochs`, to `sampling_most`."""
+    """The options of the `arel` decoder.
+
+    Scheduled sampling rises by `sampling_rise` every `sampling_epochs`, to `sampling_most`.
+    """
 
     embedding: int = Field(512, ge=1, le=16384)
     hidden: int = Field(512, ge=2, le=16384, multiple_of=2)
@@ -55,6 +58,8 @@ _State = RowState[_Rows, _Photos]
 
 
 class Arel(RowDecoder[_Rows, _Photos]):
+    """AREL's decoder, which reads the photos in context and writes each sentence independently."""
+
     Options = ArelOptions
     options: ArelOptions
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {

@@ -35,7 +35,9 @@ from storyctl.api import (
 
 
 class HierarchicalOptions(VocabularyOptions):
-    """`carry` keeps the sentence LSTM's state between sentences. A `stop_weight` of 0 has no head.
+    """The options of the `hierarchical` decoder.
+
+    `carry` keeps the sentence LSTM's state between sentences. A `stop_weight` of 0 has no head.
 
     The paper joins the `topic` to every word. Its released code gives it once, at the start.
     """
@@ -72,6 +74,8 @@ _State = RowState[_Rows, _Shared]
 
 
 class Hierarchical(RowDecoder[_Rows, _Shared]):
+    """A paragraph decoder in which one LSTM chooses topics and another writes the sentences."""
+
     Options = HierarchicalOptions
     options: HierarchicalOptions
     takes_regions = True

@@ -34,6 +34,8 @@ _PHOTOS_A_TOPIC = 128
 
 
 class HsrlOptions(VocabularyOptions):
+    """The options of the `hsrl` decoder."""
+
     embedding: int = Field(300, ge=1, le=16384)
     hidden: int = Field(512, ge=1, le=16384)
     factors: int = Field(512, ge=1, le=16384)
@@ -83,6 +85,8 @@ class _Composed(nn.Module):
 
 
 class Hsrl(RowDecoder[_Rows, _Photos]):
+    """A story decoder whose manager chooses each photo's topics, for its worker to write from."""
+
     Options = HsrlOptions
     options: HsrlOptions
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {

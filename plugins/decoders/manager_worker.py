@@ -36,7 +36,10 @@ from storyctl.api import (
 
 
 class ManagerWorkerOptions(VocabularyOptions):
-    """`dropout` acts on embeddings and outputs. `feature_dropout` is not in the paper."""
+    """The options of the `manager-worker` decoder.
+
+    `dropout` acts on embeddings and outputs. `feature_dropout` is not in the paper.
+    """
 
     embedding: int = Field(300, ge=1, le=16384)
     hidden: int = Field(512, ge=1, le=16384)
@@ -77,6 +80,8 @@ _State = RowState[_Rows, _Shared]
 
 
 class ManagerWorker(RowDecoder[_Rows, _Shared]):
+    """A story decoder whose manager sets each sentence's goal, and whose worker writes it."""
+
     Options = ManagerWorkerOptions
     takes_regions = True
 

@@ -24,10 +24,14 @@ _FILES_IN_FINGERPRINT = 8
 
 
 class ArelOptions(Options):
+    """The importer's options. `path` is the folder of AREL's ResNet features."""
+
     path: Path = Path("data/resnet_features")
 
 
 class ArelImporter(Encoder):
+    """An encoder that reads each photo's vector from AREL's files."""
+
     Options = ArelOptions
     options: ArelOptions
     imported = True

@@ -1,4 +1,4 @@
-"""One pooled vector a photo, from a pretrained network."""
+"""The `backbone` encoder: one pooled vector a photo, from a pretrained network."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,7 +41,10 @@ _CONFIG = "config.json"
 
 
 class BackboneOptions(Options):
-    """`resize` squeezes the whole photo into the network's square, or crops its centre."""
+    """The options of the `backbone` encoder.
+
+    `resize` squeezes the whole photo into the network's square, or crops its centre.
+    """
 
     backbone: str = Field("resnet152", min_length=1)
     weights: str | None = None
@@ -52,13 +55,18 @@ class BackboneOptions(Options):
 
 
 class Square(NamedTuple):
-    """`frame` is the part of the photo that `pixels` show, as in the stream `boxes`."""
+    """A photo resized to the network's square input.
+
+    `frame` is the part of the photo that `pixels` show, as in the stream `boxes`.
+    """
 
     pixels: NDArray[np.uint8]
     frame: NDArray[np.float64]
 
 
 class BackboneEncoder(Encoder):
+    """An encoder that runs a pretrained network and keeps one pooled vector a photo."""
+
     Options = BackboneOptions
     options: BackboneOptions
 
@@ -134,7 +142,7 @@ class BackboneEncoder(Encoder):
 
     @torch.inference_mode()
     def _run(self, batch: Tensor) -> Tensor:
-        """Bytes [P, size, size, 3] to features [P, R, D]."""
+        """Turn bytes [P, size, size, 3] into features [P, R, D]."""
         pixels = batch.to(self._device).float().sub_(self._mean).div_(self._std)
         return self._regions(pixels.permute(0, 3, 1, 2)).float().cpu()
 

@@ -20,7 +20,7 @@ def worker_count() -> int:
 
 
 def map_photos(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-    """`function(batch)`, for a function that treats each photo by itself."""
+    """Compute `function(batch)` in parallel, for a function that treats each photo by itself."""
     parts = batch.tensor_split(min(worker_count(), len(batch)))
     if len(parts) == 1:
         return function(batch)

@@ -12,7 +12,10 @@ from storyctl.api import uses_onednn
 
 
 class FoldedResNet(nn.Module):
-    """Batch norm is folded into the convolutions, and tensors are channels-last."""
+    """A ResNet for inference only, which gives pooled features or its last feature map.
+
+    Batch norm is folded into the convolutions, and tensors are channels-last.
+    """
 
     def __init__(self, model: Any) -> None:
         """`model` has the layers of torchvision's ResNet, under their names."""
@@ -77,7 +80,7 @@ class _FoldedConvolution(nn.Module):
         self._packed: tuple[list[int], Tensor] | None = None
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
-        """`residual` is overwritten."""
+        """Convolve `inputs` and add `residual`, which may be overwritten."""
         if uses_onednn(inputs) and _fused_convolution_works():
             return self._fused(inputs, residual)
         geometry = (self._stride, self._padding, self._dilation, self._groups)

@@ -13,12 +13,17 @@ from storyctl_plugins.encoders.backbone import BackboneEncoder, BackboneOptions,
 
 
 class GridOptions(BackboneOptions):
-    """A map with more than `side` cells a side is averaged down to that."""
+    """The options of the `grid` encoder.
+
+    A map with more than `side` cells a side is averaged down to that.
+    """
 
     side: int = Field(7, ge=1, le=64)
 
 
 class GridEncoder(BackboneEncoder):
+    """An encoder whose regions are the cells of a backbone's last feature map."""
+
     Options = GridOptions
     options: GridOptions
 

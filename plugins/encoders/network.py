@@ -1,4 +1,4 @@
-"""What the `backbone` encoder needs from a network, whichever library it comes from."""
+"""The form in which the `backbone` encoder takes a network, whichever library it comes from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    """`module` maps normalised pixels [P, 3, size, size] to pooled features [P, D].
+    """A loaded vision model, with where its weights came from and how it wants its pixels.
+
+    `module` maps normalised pixels [P, 3, size, size] to pooled features [P, D].
 
     `last_states` maps them to a map [P, D, H, W], or to patches after any other tokens [P, T, D].
 

@@ -15,6 +15,8 @@ _REMEMBERED = 20_000
 
 
 class TextEncoder:
+    """A pretrained text model that turns each phrase into its mean hidden state."""
+
     def __init__(self, source: ModelSource) -> None:
         from transformers import AutoModel, AutoTokenizer
 

@@ -25,7 +25,9 @@ _PREPROCESSING = ("input_size", "mean", "std", "interpolation", "crop_pct")
 def load_timm(
     name: str, weights_name: str | None, revision: str | None, config: Mapping[str, Any]
 ) -> Network:
-    """`name` is an architecture with an optional tag, as in `convnext_tiny.fb_in22k`.
+    """Load a timm model as a backbone.
+
+    `name` is an architecture with an optional tag, as in `convnext_tiny.fb_in22k`.
 
     `config` is the `config.json` that came with the weights, and empty if none did.
     """

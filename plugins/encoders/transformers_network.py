@@ -25,7 +25,10 @@ from storyctl_plugins.encoders.weights import does_not_fit, get_weights, require
 
 
 def load_transformers(name: str, weights_name: str | None, revision: str | None) -> Network:
-    """`name` is a hub name, whose commit is `revision`, or a folder. Remote code never runs."""
+    """Load a transformers vision model as a backbone.
+
+    `name` is a hub name, whose commit is `revision`, or a folder. Remote code never runs.
+    """
     with quiet_transformers(), _explained(name):
         try:
             processor, model, report = _load(name, weights_name, revision, download=False)

@@ -16,7 +16,10 @@ _FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 
 @dataclass(frozen=True)
 class Weights:
-    """`revision` is the commit that was downloaded, and None for any other source."""
+    """A backbone's tensors, and where they came from.
+
+    `revision` is the commit that was downloaded, and None for any other source.
+    """
 
     tensors: dict[str, Tensor]
     source: str
@@ -24,7 +27,7 @@ class Weights:
 
 
 def get_weights(name: str, revision: str | None, *, file_name: str | None = None) -> Weights:
-    """`name` is a file, a model's folder or a hub name."""
+    """Read the weights at `name`, which is a file, a model's folder or a hub name."""
     file_names = (file_name,) if file_name else _FILE_NAMES
     if not is_local(name):
         path = hub_file(name, *file_names, revision=revision)

@@ -10,7 +10,9 @@ from storyctl_plugins.fusions.projected import ProjectedFusion, ProjectedOptions
 
 
 class LateAttention(ProjectedFusion[Stream]):
-    """A region scores u·tanh(z + Wh), where z joins its streams.
+    """A fusion that joins the streams and attends once over the regions.
+
+    A region scores u·tanh(z + Wh), where z joins its streams.
 
     The paper prints u·tanh([z; Wh]). There h adds one constant to every score, which the softmax
     cancels, so that attention could never move.
@@ -35,6 +37,8 @@ class LateAttention(ProjectedFusion[Stream]):
 
 
 class Linear(LateAttention):
+    """Late attention, followed by a layer that mixes the streams."""
+
     def __init__(self, options: ProjectedOptions, context: FusionContext) -> None:
         super().__init__(options, context)
         self.mix = Affine.xavier(self.width, self.width)
@@ -44,7 +48,10 @@ class Linear(LateAttention):
 
 
 class EarlyAttention(ProjectedFusion[list[Stream]]):
-    """The streams share W, and each has its own u. The weights reported are their mean."""
+    """A fusion that attends over each stream's regions separately, then joins the results.
+
+    The streams share W, and each has its own u. The weights reported are their mean.
+    """
 
     def __init__(self, options: ProjectedOptions, context: FusionContext) -> None:
         super().__init__(options, context)

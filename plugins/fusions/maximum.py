@@ -11,6 +11,8 @@ from storyctl_plugins.fusions.projected import ProjectedFusion, ProjectedOptions
 
 
 class MaximumOptions(ProjectedOptions):
+    """The options of the `max` fusion, which has no gate by default."""
+
     gate: Literal["scalar", "vector", "none"] = "none"
 
 
@@ -22,6 +24,8 @@ class _Pooled(NamedTuple):
 
 
 class Maximum(ProjectedFusion[_Pooled]):
+    """A fusion that takes each feature's largest value over the regions."""
+
     Options = MaximumOptions
 
     def prepare(self, streams: Mapping[str, Stream]) -> _Pooled:

@@ -1,4 +1,4 @@
-"""What the paper's fusion modes share: an affine map for each stream, and the gate."""
+"""The base of the built-in fusion modes: an affine map for each stream, and the gate."""
 
 from collections.abc import Mapping
 from typing import Literal, TypeVar
@@ -12,13 +12,18 @@ Memory = TypeVar("Memory")
 
 
 class ProjectedOptions(FusionOptions):
-    """The paper's `gate` is a scalar, and its released code's a vector."""
+    """The options that the built-in fusion modes share.
+
+    The paper's `gate` is a scalar, and its released code's a vector.
+    """
 
     width: int = Field(512, ge=1, le=16384)
     gate: Literal["scalar", "vector", "none"] = "scalar"
 
 
 class ProjectedFusion(Fusion[Memory]):
+    """A fusion that projects each stream to one width, and can gate its context by the query."""
+
     Options = ProjectedOptions
     options: ProjectedOptions
 
@@ -32,7 +37,7 @@ class ProjectedFusion(Fusion[Memory]):
         self.gate = Affine.xavier(context.query_width, gates) if gates else None
 
     def project(self, streams: Mapping[str, Stream]) -> list[Stream]:
-        """Padding is zero in the result, and is never multiplied."""
+        """Project each stream. Padding is zero in the result, and is never multiplied."""
         projected = []
         for name, projection in zip(self.streams, self.projections, strict=True):
             values, mask = streams[name].values, streams[name].mask

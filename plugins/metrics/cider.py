@@ -16,10 +16,14 @@ from storyctl.api import (
 
 
 class CiderOptions(Options):
+    """CIDEr's options. `frequencies` is a reference file to count document frequencies in."""
+
     frequencies: Path | None = None
 
 
 class Cider(Metric):
+    """The CIDEr-D metric: n-gram similarity to the references, with rare n-grams weighing more."""
+
     Options = CiderOptions
     options: CiderOptions
 

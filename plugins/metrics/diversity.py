@@ -1,4 +1,4 @@
-"""How much the sentences of one paragraph differ (Wang and Chan 2019; Ilinykh and Dobnik 2020).
+"""Metrics of how much a paragraph's sentences differ (Wang and Chan 2019; Ilinykh and Dobnik 2020).
 
 Paragraphs of one sentence have no score, and are left out of the mean.
 """
@@ -46,7 +46,10 @@ class _WithinParagraphs(Metric):
 
 
 class MutualBleu(_WithinParagraphs):
-    """The mean over sentences and over BLEU-1 to 4. Lower is more diverse."""
+    """The BLEU of each sentence against the others of its paragraph.
+
+    The score is the mean over sentences and over BLEU-1 to 4. Lower is more diverse.
+    """
 
     needs_references = False
 
@@ -60,7 +63,10 @@ class MutualBleu(_WithinParagraphs):
 
 
 class SelfCider(_WithinParagraphs):
-    """From the spectrum of the sentences' pairwise CIDEr-D. Higher is more diverse."""
+    """A paragraph's diversity, from the spectrum of its sentences' pairwise CIDEr-D.
+
+    Higher is more diverse.
+    """
 
     def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
         require_documents(corpus.references)

@@ -11,12 +11,17 @@ from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
 
 
 class HumanDistanceOptions(Options):
+    """The options of the sentence-order and grounding measures that the distance uses."""
+
     order_model: str | None = None
     grounding: PhraseGroundingOptions = Field(default_factory=PhraseGroundingOptions)
 
 
 class HumanDistance(Metric):
-    """The mean absolute gap to each human story about the same photos. Lower is better."""
+    """A metric of how far a story is from human ones in grounding, order and redundancy.
+
+    It is the mean absolute gap to each human story about the same photos. Lower is better.
+    """
 
     Options = HumanDistanceOptions
     whole_stories = True

@@ -6,7 +6,10 @@ from storyctl.api import PROTOCOLS, Corpus, Floats, Metric, meteor_scorer
 
 
 class Meteor(Metric):
-    """Counts are pooled over the corpus, but the VIST challenge takes the mean of item scores."""
+    """The METEOR metric.
+
+    Counts are pooled over the corpus, but the VIST challenge takes the mean of item scores.
+    """
 
     _scorer: Any = None
 

@@ -15,14 +15,20 @@ _MOST_PIECES = 256
 
 
 class SentenceOrderOptions(Options):
-    """`model` tells pairs that are in order from others. `context` is what a sentence follows."""
+    """The options of the sentence-order metric.
+
+    `model` tells pairs that are in order from others. `context` is what a sentence follows.
+    """
 
     model: str | None = None
     context: Literal["previous", "all"] = "previous"
 
 
 class SentenceOrder(StoryMeasure):
-    """The mean over a story's later sentences. An exact repeat of the one before scores 0."""
+    """A metric of how likely each sentence is to follow what comes before it.
+
+    It is the mean over a story's later sentences. An exact repeat of the one before scores 0.
+    """
 
     Options = SentenceOrderOptions
     options: SentenceOrderOptions

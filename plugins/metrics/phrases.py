@@ -22,7 +22,9 @@ _THRESHOLDS = {"openai/clip-vit-base-patch32": 0.616, SIGLIP: 0.150}
 
 
 class PhraseGroundingOptions(Options):
-    """With 0 `regions`, each photo is its own one region. `size` is the detector's.
+    """The options of the phrase-grounding metric.
+
+    With 0 `regions`, each photo is its own one region. `size` is the detector's.
 
     A phrase that scores under `threshold` counts against its story.
     """
@@ -36,6 +38,8 @@ class PhraseGroundingOptions(Options):
 
 
 class PhraseGrounding(StoryMeasure):
+    """A metric of how well a story's noun phrases match regions of its photos."""
+
     Options = PhraseGroundingOptions
     options: PhraseGroundingOptions
 

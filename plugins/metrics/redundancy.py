@@ -1,4 +1,4 @@
-"""RoViST-NR (Wang, Han and Poon 2022)."""
+"""The non-redundancy metric RoViST-NR (Wang, Han and Poon 2022)."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,10 @@ _CHUNK = 4
 
 
 class NonRedundancy(StoryMeasure):
-    """One less the mean of the overlap between sentences and the overlap within them."""
+    """A metric of how little a story repeats itself.
+
+    It is 1 minus the mean of the overlap between sentences and the overlap within them.
+    """
 
     def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
         return [_non_redundancy(story.sentences) if story.sentences else 0.0 for story in stories]
@@ -36,6 +39,9 @@ def _mean_overlap(pairs: Iterable[tuple[Words, Words]]) -> float:
 
 
 def _overlap(first: Words, second: Words) -> float:
-    """Every pair of equal tokens counts, so this can exceed 1."""
+    """The matches between two texts, divided by the number of their distinct words.
+
+    Every pair of equal tokens counts, so this can exceed 1.
+    """
     counts = Counter(second)
     return sum(counts[word] for word in first) / max(1, len({*first, *second}))

@@ -10,6 +10,8 @@ from storyctl_plugins.rewards.dual_encoder import DualEncoder, Vectors
 
 
 class RegionVectors:
+    """Embeds the regions of photos with a CLIP-like model."""
+
     def __init__(self, model: DualEncoder, detector: str, count: int, size: int | None) -> None:
         self._model, self._count, self.identity = model, count, "whole"
         if count:
@@ -20,7 +22,7 @@ class RegionVectors:
             self._cache = PhotoCache({"model": model.identity, "regions": self.identity})
 
     def of(self, photos: Sequence[Photo]) -> list[Vectors]:
-        """[region, width] for each photo that can be used."""
+        """The vectors [region, width] of each photo that can be used."""
         if not self._count:
             return [vector[None] for vector in self._model.photos(photos).values()]
         return list(self._model.for_usable(photos, self._regions).values())

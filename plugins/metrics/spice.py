@@ -9,11 +9,15 @@ from storyctl.api import Corpus, Metric, Options, spice
 
 
 class SpiceOptions(Options):
+    """SPICE's options: the folder of CoreNLP's jars, and Java's time limit in seconds."""
+
     corenlp: Path | None = None
     timeout: PositiveFloat = 3600
 
 
 class Spice(Metric):
+    """The SPICE metric, which compares the scene graphs of a prediction and its references."""
+
     Options = SpiceOptions
     options: SpiceOptions
 

@@ -8,6 +8,8 @@ from storyctl.api import Corpus, Metric, Passage, Story
 
 
 class StoryMeasure(Metric):
+    """The base of metrics that give each story one number without reading references."""
+
     whole_stories = True
     needs_references = False
 
@@ -16,7 +18,7 @@ class StoryMeasure(Metric):
 
     @abstractmethod
     def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
-        """No sentence is blank, and a story without any scores 0."""
+        """One number for each story. No sentence is blank, and a story without any scores 0."""
 
 
 def in_sentences(passage: Passage) -> Story:

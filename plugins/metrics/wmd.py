@@ -24,13 +24,18 @@ from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
 
 
 class WordMoversOptions(Options):
-    """`vectors` is a word2vec or GloVe file. Without one, `model`'s word embeddings stand in."""
+    """The options of the word mover's metric.
+
+    `vectors` is a word2vec or GloVe file. Without one, `model`'s word embeddings stand in.
+    """
 
     vectors: Path | None = None
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class WordMovers(Metric):
+    """A metric of similarity to the references, by the word mover's distance."""
+
     Options = WordMoversOptions
     options: WordMoversOptions
 

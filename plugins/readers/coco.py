@@ -22,7 +22,9 @@ _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)", re.IGNORECASE)
 
 
 class CocoReader(Reader):
-    """Takes the dataset's folder, its `annotations` folder, or one file of captions.
+    """The reader of COCO captions.
+
+    It takes the dataset's folder, its `annotations` folder, or one file of captions.
 
     A photo's first caption has the photo's id, and its others `ID-2`, `ID-3` and so on.
     """

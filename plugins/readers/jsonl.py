@@ -18,7 +18,7 @@ _SUFFIXES = (".jsonl", ".ndjson")
 
 
 class JsonLinesReader(Reader):
-    """Takes the file, or a folder that holds just one."""
+    """The reader of JSON Lines datasets. It takes the file, or a folder that holds just one."""
 
     @classmethod
     def detect(cls, path: Path) -> bool:

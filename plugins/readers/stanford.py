@@ -21,7 +21,10 @@ _FILE = "paragraphs_v1.json"
 
 
 class StanfordReader(Reader):
-    """Takes the file or its folder. Photos are found by id at any depth below that folder."""
+    """The reader of Stanford's image paragraphs.
+
+    It takes the file or its folder. Photos are found by id at any depth below that folder.
+    """
 
     protocol = "paragraph"
 

@@ -16,7 +16,10 @@ _ENDING = "story-in-sequence.json"
 
 
 class VistReader(Reader):
-    """Takes the dataset's folder, its `sis` folder, or one annotation file."""
+    """The reader of VIST.
+
+    It takes the dataset's folder, its `sis` folder, or one annotation file.
+    """
 
     protocol = "vist-album"
 

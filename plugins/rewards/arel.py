@@ -25,7 +25,10 @@ _PHOTO_WIDTH = 300
 
 
 class ArelOptions(RewardOptions):
-    """`vectors` is a text file in GloVe's form. The paper has `widths` 2-4 and 128 `filters`."""
+    """The options of AREL's reward.
+
+    `vectors` is a text file in GloVe's form. The paper has `widths` 2-4 and 128 `filters`.
+    """
 
     vectors: Path | None = None
     widths: Annotated[tuple[Annotated[int, Field(ge=1, le=30)], ...], LISTED] = Field(
@@ -37,6 +40,8 @@ class ArelOptions(RewardOptions):
 
 
 class Arel(LearnedReward):
+    """A learned reward that is trained to tell human sentences from the decoder's."""
+
     Options = ArelOptions
     options: ArelOptions
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {

@@ -9,7 +9,10 @@ from storyctl_plugins.rewards.overlap import REMEMBERED, References, words_of
 
 
 class Bleu(Reward):
-    """As a metric it is the mean over the human stories, which training takes one at a time."""
+    """A reward of each sentence's BLEU against the human sentence that it stands in for.
+
+    As a metric it is the mean over the human stories, which training takes one at a time.
+    """
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
         return [

@@ -22,7 +22,9 @@ _END = "<end of sentence>"
 
 
 class CiderOptions(RewardOptions):
-    """At the level `story`, every sentence earns its whole story's score against the album's.
+    """The options of the CIDEr reward.
+
+    At the level `story`, every sentence earns its whole story's score against the album's.
 
     Counting the `end` of a sentence as a word makes a dangling `with a` cost something.
     """
@@ -40,6 +42,8 @@ class _Vector(NamedTuple):
 
 
 class Cider(Reward):
+    """A reward of CIDEr-D against the human texts, for each sentence or for its whole story."""
+
     Options = CiderOptions
     options: CiderOptions
 

@@ -30,7 +30,10 @@ _FEWEST_STORIES = 1000
 
 
 class CoherenceOptions(FitOptions, RewardOptions):
-    """`model` is a hub name or a folder. The paper's `head` has a tanh before the softmax."""
+    """The options of the coherence reward.
+
+    `model` is a hub name or a folder. The paper's `head` has a tanh before the softmax.
+    """
 
     model: str | None = None
     fit: Literal["auto", "always", "never"] = "auto"
@@ -38,6 +41,8 @@ class CoherenceOptions(FitOptions, RewardOptions):
 
 
 class Coherence(Reward):
+    """A reward of the probability that each sentence follows the one before it."""
+
     Options = CoherenceOptions
     options: CoherenceOptions
     needs_references = False

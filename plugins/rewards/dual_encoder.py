@@ -31,7 +31,10 @@ Vectors = NDArray[np.float32]
 
 
 class DualEncoder:
-    """Photos come from the workspace's features of the same model, the cache, or their files."""
+    """A CLIP-like model that embeds photos and texts as unit vectors in one space.
+
+    Photos come from the workspace's features of the same model, the cache, or their files.
+    """
 
     def __init__(self, name: str) -> None:
         from transformers import AutoImageProcessor, AutoTokenizer
@@ -66,7 +69,7 @@ class DualEncoder:
     def for_usable(
         self, photos: Iterable[Photo], encode: Callable[[Photo], Vectors]
     ) -> dict[Photo, Vectors]:
-        """Leaves out the photos that cannot be used, and warns of each once."""
+        """Encode each photo that can be used, and warn once of each that cannot."""
         found = {}
         wanted = [photo for photo in dict.fromkeys(photos) if photo not in self._bad]
         with progress("Encoding photos", len(wanted)) as task:

@@ -11,7 +11,9 @@ from storyctl_plugins.rewards.overlap import References, words_of
 
 
 class ExpressivenessOptions(RewardOptions):
-    """The released code has `lowest_order` 1, and gives an `empty` sentence 1.
+    """The options of the expressiveness reward.
+
+    The released code has `lowest_order` 1, and gives an `empty` sentence 1.
 
     At the level `story`, each sentence earns the mean over its whole story or paragraph.
     """
@@ -22,6 +24,8 @@ class ExpressivenessOptions(RewardOptions):
 
 
 class Expressiveness(Reward):
+    """A reward for sentences that share few n-grams with those before them."""
+
     Options = ExpressivenessOptions
     options: ExpressivenessOptions
     needs_references = False

@@ -16,11 +16,16 @@ from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, 
 
 
 class GroundingOptions(RewardOptions):
+    """The grounding reward's options. `model` is a CLIP-like hub model or folder."""
+
     model: str = SIGLIP
 
 
 class Grounding(Reward):
-    """A sentence whose own photo is unknown or bad takes the best of its story's photos."""
+    """A reward of how well each sentence matches its photo under a CLIP-like model.
+
+    A sentence whose own photo is unknown or bad takes the best of its story's photos.
+    """
 
     Options = GroundingOptions
     options: GroundingOptions

@@ -7,12 +7,14 @@ from storyctl_plugins.rewards.overlap import words_of
 
 
 class MeteorOptions(RewardOptions):
-    """`hter` chooses VIST's settings over COCO's."""
+    """The METEOR reward's options. `hter` chooses VIST's settings over COCO's."""
 
     hter: bool = True
 
 
 class Meteor(Reward):
+    """A reward of each sentence's METEOR against all the sentences written for its photo."""
+
     Options = MeteorOptions
     options: MeteorOptions
 

@@ -31,7 +31,10 @@ def ngram_counts(words: Words, order: int) -> Counts:
 
 
 class References:
-    """Each n-gram's largest count in any one of some texts, and the texts' lengths."""
+    """The counts that BLEU needs from some reference texts.
+
+    They are each n-gram's largest count in any one text, and the texts' lengths.
+    """
 
     def __init__(self, texts: Iterable[Words] = (), *, orders: int = 4) -> None:
         self._orders = range(1, orders + 1)
@@ -52,7 +55,10 @@ class References:
                     largest[ngram] = count
 
     def brevity_penalty(self, length: int, *, floor: int = 0) -> float:
-        """Against the closest length, the shorter on a tie, raised to at least `floor`."""
+        """BLEU's penalty for a text of this length.
+
+        It is against the closest length, the shorter on a tie, raised to at least `floor`.
+        """
         closest = min(self._lengths, key=lambda other: (abs(other - length), other))
         return exp(min(0.0, 1 - max(closest, floor) / length))
 

@@ -4,4 +4,6 @@ from storyctl.api import CombinedReward
 
 
 class Reco(CombinedReward):
+    """The sum of the relevance, coherence and expressiveness rewards."""
+
     parts = ("relevance", "coherence", "expressiveness")

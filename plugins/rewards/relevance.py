@@ -16,7 +16,9 @@ from storyctl_plugins.rewards.overlap import REMEMBERED, References, words_of
 
 
 class RelevanceOptions(RewardOptions):
-    """The released code has `exponents` 0.4, 0.3, 0.2, 0.1, and `own` unlemmatised references.
+    """The options of the relevance reward.
+
+    The released code has `exponents` 0.4, 0.3, 0.2, 0.1, and `own` unlemmatised references.
 
     The paper has neither `smoothing` nor a `least_length` for the brevity penalty.
     """
@@ -39,6 +41,8 @@ class _Target(NamedTuple):
 
 
 class Relevance(Reward):
+    """A reward of each sentence's BLEU, in which n-grams with its photo's entities weigh more."""
+
     Options = RelevanceOptions
     options: RelevanceOptions
     _tagger: Tagger | None = None

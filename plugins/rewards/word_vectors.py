@@ -30,7 +30,7 @@ def check_word_vectors(path: Path) -> None:
 
 
 def find_word_vectors(path: Path, words: Collection[str]) -> WordVectors:
-    """Those of `words` that the file has. It is streamed."""
+    """The vectors of those of `words` that the file has. The file is streamed."""
     wanted, found = set(words), {}
     for number, word, numbers in _entries(path):
         if word in wanted and word not in found:

@@ -1,4 +1,4 @@
-"""`storyctl compare`."""
+"""The `storyctl compare` command."""
 
 from typing import Annotated
 

@@ -41,7 +41,7 @@ def show_json(value: object) -> None:
 
 
 class TerminalReporter(Reporter):
-    """Live bars on a terminal, and an occasional plain line in a log."""
+    """A reporter that draws live bars on a terminal, and an occasional plain line in a log."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)

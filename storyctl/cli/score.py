@@ -1,4 +1,4 @@
-"""`storyctl score`."""
+"""The `storyctl score` command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

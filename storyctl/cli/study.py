@@ -1,4 +1,4 @@
-"""`storyctl study export`, `report` and `agreement`."""
+"""The commands `storyctl study export`, `report` and `agreement`."""
 
 from dataclasses import asdict
 from enum import StrEnum

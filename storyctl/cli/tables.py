@@ -30,6 +30,8 @@ _LATEX = {
 
 
 class Format(StrEnum):
+    """The formats that a table can be printed in."""
+
     RICH = "rich"
     JSON = "json"
     MARKDOWN = "markdown"
@@ -39,7 +41,9 @@ class Format(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """The first column names the rows, and the others hold figures.
+    """A table of results, ready to print in any format.
+
+    The first column names the rows, and the others hold figures.
 
     On a terminal, a row whose name begins with a space is a detail of the row above.
     """
@@ -51,7 +55,10 @@ class Table:
 
 
 def show_tables(summary: Table, details: Table | None, format: Format) -> None:
-    """The summary comes last, where a terminal leaves it in view. CSV holds just one table."""
+    """Print a summary and its details.
+
+    The summary comes last, where a terminal leaves it in view. CSV holds just one table.
+    """
     if details:
         show_table(details, format)
         if format is Format.CSV:

@@ -1,4 +1,4 @@
-"""What a metric is given: predictions beside their references, prepared by a protocol."""
+"""The input of a metric: predictions beside their references, prepared by a protocol."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,10 @@ class Passage:
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    """`prediction.story.photos` is empty where the files do not say which photos it is about."""
+    """One prediction and the references that it is scored against.
+
+    `prediction.story.photos` is empty where the files do not say which photos it is about.
+    """
 
     id: str
     prediction: Passage

@@ -20,7 +20,10 @@ DESCRIPTIONS = "descriptions"
 
 @dataclass(frozen=True)
 class StreamShape:
-    """Each photo has up to `regions` vectors of `width` numbers. A pooled photo has one."""
+    """The shape of one stream of features.
+
+    Each photo has up to `regions` vectors of `width` numbers. A pooled photo has one.
+    """
 
     regions: int
     width: int
@@ -38,7 +41,10 @@ class Features:
 
 
 class Encoder(Plugin, ABC):
-    """Load any weights in `__init__`, so that a missing model fails before long work."""
+    """The base class of plugins that turn photos into features.
+
+    Load any weights in `__init__`, so that a missing model fails before long work.
+    """
 
     imported: ClassVar[bool] = False
     """True for features that another tool made: their recipe is unknown and no photo is read."""

@@ -15,7 +15,10 @@ Floats = NDArray[np.float64]
 
 
 class UndefinedScoreError(StoryctlError):
-    """The metric has no value on these items. The score is reported as null, with the reason."""
+    """The error for a metric that has no value on these items.
+
+    The score is reported as null, with the reason.
+    """
 
 
 class Metric(Plugin, ABC):

@@ -14,7 +14,7 @@ from storyctl.records import Photo, Story
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Example:
-    """What people wrote about the photos of a story that is to be judged. Texts are as stored.
+    """The human texts about the photos of a story that is to be judged. Texts are as stored.
 
     The first three have an entry for each of the judged story's sentences. `own` holds the human
     sentences that it stands in for: one in training, and each story's in scoring. `written_for`
@@ -31,7 +31,9 @@ class Example:
 
 @dataclass(frozen=True, kw_only=True)
 class RewardContext:
-    """`stories` are the training split's, or the references when the reward serves as a metric.
+    """The data that a reward is given to prepare itself with.
+
+    `stories` are the training split's, or the references when the reward serves as a metric.
 
     Examples will come from them and from `validation`. `folder` is given only in training: the
     reward may then fit a model, in at most `steps` updates, and keep it there.
@@ -44,13 +46,15 @@ class RewardContext:
 
 
 class RewardOptions(Options):
-    """`weight` multiplies the reward in a mix."""
+    """The options that every reward has. `weight` multiplies the reward in a mix."""
 
     weight: float = 1.0
 
 
 class Reward(Plugin, ABC):
-    """Options come from `--set reward.NAME.KEY=VALUE`. Every reward is also a metric.
+    """The base class of plugins that give each sentence of a story a value to train on.
+
+    Options come from `--set reward.NAME.KEY=VALUE`. Every reward is also a metric.
 
     Building one must be quick. `storyctl.testing.check_reward` tests the contract.
     """

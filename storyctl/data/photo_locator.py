@@ -14,8 +14,10 @@ _Finder = Callable[[str], Path | None]
 
 
 class PhotoLocator:
-    """Looks in `data` if that is named. Otherwise: where the predictions were made, beside the
-    references, and in `./data`. Nothing is opened until a photo is asked for.
+    """Finds the file of a photo from its id.
+
+    It looks in `data` if that is named. Otherwise it looks where the predictions were made, beside
+    the references, and in `./data`. Nothing is opened until a photo is asked for.
     """
 
     def __init__(
@@ -33,7 +35,7 @@ class PhotoLocator:
 
     @property
     def stories(self) -> Sequence[Story]:
-        """Those of `data`, or else of `./data`, if that is a dataset."""
+        """The stories of `data`, or else of `./data`, if that is a dataset."""
         path = self._data or Path("data")
         return _stories_in(path) if path.exists() else ()
 

@@ -1,1 +1,1 @@
-"""What `score` and `compare` are made of: inputs, pairing and the choice of metrics."""
+"""The parts of `score` and `compare`: inputs, pairing and the choice of metrics."""

@@ -24,7 +24,7 @@ NO_REFERENCES = "no references"
 
 
 class ScoresGivenError(StoryctlError):
-    """The file is the output of `score --json`."""
+    """The error for a file that holds the output of `score --json` in place of stories."""
 
     def __init__(self, path: Path, signature: str) -> None:
         super().__init__(
@@ -76,7 +76,7 @@ def embedded_references(file: StoryFile) -> StoryFile:
 
 
 def blank_references(files: Sequence[StoryFile]) -> StoryFile:
-    """Stand-ins that give the first file's stories their items, for metrics that need no more."""
+    """Make empty references for the first file's stories, for metrics that read no references."""
     stories = [replace(story, sentences=("",)) for story in files[0].stories]
     by_album = files[0].albums_may_repeat or files[0].protocol == "vist-album"
     protocol = "vist-album" if by_album else "vist-sequence"
@@ -117,7 +117,10 @@ def _in_memory(source: Iterable[Story] | Mapping[Any, Any], name: str, role: Rol
 
 
 def _refuse_lists_of_stories(file: StoryFile) -> None:
-    """`{id: [texts]}` is read as sentences, so swapped arguments would join whole stories."""
+    """Refuse predictions that look like references.
+
+    `{id: [texts]}` is read as sentences, so swapped arguments would join whole stories.
+    """
     if file.format != "id-to-text JSON":
         return
     from storyctl.text.preparation import sentences_of

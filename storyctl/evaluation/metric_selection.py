@@ -1,4 +1,4 @@
-"""From the names and options that a user typed to metrics ready to run."""
+"""Builds metrics from the names and options that a user typed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -40,7 +40,10 @@ class MetricChoice:
 def choose_metrics(
     names: Sequence[str], options: MetricOptions, *, defaults: Sequence[str]
 ) -> list[ChosenMetric]:
-    """A name is a metric (`bleu`), one of its scores (`bleu-4`), `default` or `diagnostics`."""
+    """Build the named metrics with their options.
+
+    A name is a metric (`bleu`), one of its scores (`bleu-4`), `default` or `diagnostics`.
+    """
     rewards = reward_metric_names()
     installed = [*(entry.name for entry in registry.available("metric")), *rewards]
     groups = {"default": defaults, "diagnostics": DIAGNOSTICS}
@@ -71,7 +74,7 @@ def choose_metrics(
 
 
 def _without_repeats(chosen: list[ChosenMetric]) -> list[ChosenMetric]:
-    """A combined reward already reports its parts."""
+    """Drop the rewards that a chosen combined reward already reports as its parts."""
     mixes = [c.metric for c in chosen if isinstance(c.metric, RewardMetric) and not c.wanted]
     parts = {term.name for mix in mixes if len(mix.terms) > 1 for term in mix.terms}
     return [c for c in chosen if not (isinstance(c.metric, RewardMetric) and c.name in parts)]
@@ -82,7 +85,7 @@ def _typed(names: Sequence[str]) -> list[str]:
 
 
 def _usual(spelling: str) -> str:
-    """Papers and pycocoevalcap write `Bleu_4`, `ROUGE` and `CIDEr-D`."""
+    """Our spelling of a metric's name. Papers and pycocoevalcap write `Bleu_4` and `CIDEr-D`."""
     name = spelling.lower().replace("_", "-")
     return _SPELLINGS.get(name, name)
 

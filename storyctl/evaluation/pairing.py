@@ -27,7 +27,9 @@ from storyctl.scoring.reference_set import ReferenceSet
 
 @dataclass(frozen=True, kw_only=True)
 class Pairing:
-    """Each of `systems` has a story for the same targets, in the same order.
+    """Systems' predictions, matched with the references that they are scored against.
+
+    Each of `systems` has a story for the same targets, in the same order.
 
     `subset_of` counts the targets on offer, where ids on either side were left out.
     """

@@ -16,7 +16,10 @@ REFERENCE_METRICS = STANDARD_METRICS
 
 
 class ReferenceEngine:
-    """pycocoevalcap gives scores but no statistics, so its results cannot be resampled."""
+    """An engine that computes the standard metrics with pycocoevalcap's own code.
+
+    pycocoevalcap gives scores but no statistics, so its results cannot be resampled.
+    """
 
     def __init__(self, corpus: Corpus, albums: list[str], timeout: float) -> None:
         self._corpus, self._albums, self._timeout = corpus, albums, timeout

@@ -28,7 +28,10 @@ def reward_metric_names() -> dict[str, str]:
 
 
 class RewardMetric(Metric):
-    """A combined reward reports its parts too. `options` holds those of every metric, by name."""
+    """A metric that reports a reward's mean over all sentences.
+
+    A combined reward reports its parts too. `options` holds those of every metric, by name.
+    """
 
     whole_stories = True
 
@@ -87,7 +90,7 @@ class RewardMetric(Metric):
             self._prepared_on = references
 
     def _values(self, examples: Sequence[Example], texts: Sequence[Sequence[str]]) -> Floats:
-        """[sentence, term]."""
+        """Each reward's value for each sentence, as [sentence, reward]."""
         chunks = []
         with progress(f"Scoring {self._name}", len(texts)) as task:
             for start in range(0, len(texts), _STORIES_AT_ONCE):
@@ -103,7 +106,7 @@ def _in_sentences(passage: Passage) -> Story:
 
 
 def _prediction(item: Item) -> Story:
-    """An empty prediction counts as a whole story of empty sentences."""
+    """The item's prediction in sentences. An empty one is a whole story of empty sentences."""
     story = _in_sentences(item.prediction)
     blank = ("",) * max(1, len(item.references[0].written_sentences) or len(story.photos))
     return story if story.text.strip() else replace(story, sentences=blank)

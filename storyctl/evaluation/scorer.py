@@ -47,7 +47,10 @@ class Scored:
 
 
 class Scorer:
-    """`undefined` and `failures` give the reason for each metric that has no score."""
+    """Runs the chosen metrics on the systems of one pairing.
+
+    `undefined` and `failures` give the reason for each metric that has no score.
+    """
 
     def __init__(
         self,

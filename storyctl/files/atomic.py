@@ -88,6 +88,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def cannot_write(path: Path, error: OSError) -> StoryctlError:
+    """The error to raise when writing `path` has failed."""
     return StoryctlError(
         f"Cannot write {path}: {error.strerror or error}.",
         hint="Check the path, its permissions and the free space, then repeat the command.",

@@ -86,10 +86,12 @@ def parse_json(
 
 
 def read_json(path: Path) -> Any:
+    """Read the value of a JSON file, in any encoding that `read_text` takes."""
     return parse_json(read_text(path), path)
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield the number and value of each line of a JSON Lines file that is not blank."""
     return parse_json_lines(read_text(path), path)
 
 
@@ -137,6 +139,7 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def cannot_read(path: Path, error: OSError) -> StoryctlError:
+    """The error to raise when reading `path` has failed."""
     return StoryctlError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.")
 
 

@@ -1,4 +1,4 @@
-"""Which key or column of a record holds the id, the text, the album and the photos."""
+"""Finds which key or column of a record holds the id, the text, the album and the photos."""
 
 import re
 from dataclasses import dataclass
@@ -39,7 +39,10 @@ _NUMBERED_REFERENCE = re.compile(r"(?:reference|ref|caption|story)([0-9]{1,3})")
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """Keys as the file spells them. `texts` are one story's sentences if `are_sentences`."""
+    """The keys that hold each part of a story, as the file spells them.
+
+    `texts` are one story's sentences if `are_sentences`.
+    """
 
     id: str | None
     album: str | None
@@ -62,7 +65,10 @@ def is_header(cells: list[str]) -> bool:
 
 @lru_cache(maxsize=64)
 def find_columns(keys: tuple[str, ...], role: Role) -> Columns:
-    """Raise `ValueError`, saying why, if no key or more than one could be the text."""
+    """Find the key of each part of a story.
+
+    Raise `ValueError`, saying why, if no key or more than one could be the text.
+    """
     spelt = {plain_name(key): key for key in reversed(keys)}
 
     def first(names: tuple[str, ...]) -> str | None:
@@ -95,7 +101,7 @@ def find_columns(keys: tuple[str, ...], role: Role) -> Columns:
 
 
 def plain_name(key: str) -> str:
-    """`Story ID`, `story_id` and `storyId` are one name."""
+    """A key without case or punctuation, so that `Story ID`, `story_id` and `storyId` are equal."""
     return re.sub(r"[\W_]+", "", key.casefold())
 
 

@@ -19,12 +19,17 @@ _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
 class Row(NamedTuple):
+    """The cells of one row, and its line in the file."""
+
     line: int
     cells: list[str]
 
 
 class Table(NamedTuple):
-    """`header` is None where the file has none. Empty rows are left out."""
+    """A parsed CSV or TSV file.
+
+    `header` is None where the file has none. Empty rows are left out.
+    """
 
     header: list[str] | None
     rows: list[Row]

@@ -22,11 +22,13 @@ _LISTS = ("output_stories", "annotations", "stories", "predictions", "results", 
 
 @dataclass(frozen=True)
 class JsonLines:
+    """A parsed JSON Lines file: each line's number and value."""
+
     lines: list[tuple[int, Any]]
 
 
 def read_document(path: Path) -> Any:
-    """A `Table`, `JsonLines`, or the value of a JSON file."""
+    """Parse a file into a `Table`, `JsonLines`, or the value of a JSON file."""
     text = read_text(path)
     if not re.match(r"\s*[\[{]", text) or path.suffix.lower() in (".csv", ".tsv"):
         if path.suffix.lower() not in (".json", ".jsonl") or "\t" in text[:200]:

@@ -1,4 +1,4 @@
-"""Typed fields out of one JSON record, with faults that name the record and the key."""
+"""Reads typed fields from one JSON record, with errors that name the record and the key."""
 
 import json
 from typing import Any
@@ -15,12 +15,13 @@ _SPLIT_SPELLINGS = {
 
 
 def canonical_split(name: str) -> str:
+    """The usual name of a split, in lower case: `dev` and `Validation` both give `val`."""
     name = name.strip().lower()
     return _SPLIT_SPELLINGS.get(name, name)
 
 
 def as_id(value: Any) -> str | None:
-    """`1`, `1.0` and `"1"` are one id. Anything that cannot be an id gives None."""
+    """The value as an id, or None if it cannot be one. `1`, `1.0` and `"1"` are one id."""
     if isinstance(value, str):
         return value.strip() or None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -29,7 +30,10 @@ def as_id(value: Any) -> str | None:
 
 
 class Fields:
-    """A record at `place`, such as `stories.jsonl, line 3`."""
+    """One JSON record, whose fields are checked as they are read.
+
+    Errors name its `place`, such as `stories.jsonl, line 3`.
+    """
 
     def __init__(self, record: Any, place: str) -> None:
         if not isinstance(record, dict):

@@ -1,4 +1,4 @@
-"""Stories out of JSON records, id-to-text objects and the rows of tables."""
+"""Reads stories from JSON records, id-to-text objects and the rows of tables."""
 
 import math
 import re
@@ -19,7 +19,10 @@ Records = Iterable[tuple[str, Any]]
 
 
 def stories_from_records(records: Records, role: Role) -> list[Story]:
-    """A list of texts is a prediction's sentences, but several references."""
+    """Turn records into stories.
+
+    A list of texts is one story's sentences in predictions, but several stories in references.
+    """
     stories = []
     for place, record in records:
         fields = Fields(record, place)

@@ -13,7 +13,9 @@ COCO_FORMAT = "COCO captions"
 
 @dataclass(frozen=True, kw_only=True)
 class StoryFile:
-    """`protocol` is the one that the file or its format names. `references` are embedded ones.
+    """The stories read from one file, and what else the file says about them.
+
+    `protocol` is the one that the file or its format names. `references` are embedded ones.
 
     `albums_may_repeat` marks files like AREL's, with a line for each sequence under its album's id.
     `source` is what storyctl's own predictions record of their making.

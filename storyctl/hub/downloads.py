@@ -14,6 +14,7 @@ def downloads_allowed(allowed: bool) -> AbstractContextManager[None]:
 
 
 def before_downloading(name: str) -> None:
+    """Call this before a download. It raises `StoryctlError` if downloads are switched off."""
     if not _allowed.get():
         raise StoryctlError(
             f"The cache lacks {name}.",

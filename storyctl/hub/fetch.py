@@ -22,7 +22,10 @@ def hub_file(repository: str, *names: str, revision: str | None) -> Path:
 
 
 def optional_hub_file(repository: str, *names: str, revision: str | None) -> Path | None:
-    """A cached file is never refreshed, so that a name keeps its fingerprint on one machine."""
+    """The first of `names` that the repository has, or None.
+
+    A cached file is never refreshed, so that a name keeps its fingerprint on one machine.
+    """
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
@@ -61,7 +64,7 @@ def require_hub(repository: str, revision: str | None) -> None:
 
 
 def revision_of(hub_path: Path) -> str:
-    """The hub's cache keeps a file in a folder named after its commit."""
+    """The commit of a file in the hub's cache, which is the name of its folder."""
     return hub_path.parent.name
 
 

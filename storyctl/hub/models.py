@@ -18,7 +18,10 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 
 @dataclass(frozen=True)
 class ModelSource:
-    """`revision` is the hub's commit, and None for a folder of the user's."""
+    """A pretrained model's name, and the folder that holds its files.
+
+    `revision` is the hub's commit, and None for a folder of the user's.
+    """
 
     name: str
     folder: Path
@@ -81,7 +84,7 @@ def is_local(name: str) -> bool:
 
 
 def find_model(name: str, revision: str | None = None) -> ModelSource:
-    """Downloads no more than its `config.json`."""
+    """Find a model by its hub name or folder, downloading no more than its `config.json`."""
     if not is_local(name):
         config = hub_file(name, "config.json", revision=revision)
         return ModelSource(name, config.parent, revision_of(config))

@@ -1,1 +1,1 @@
-"""What decoders and fusion modes share. Imports torch."""
+"""The contracts and layers that decoders and fusion modes share. Imports torch."""

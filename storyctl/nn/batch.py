@@ -26,7 +26,7 @@ class Stream:
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """What a decoder is shown of B stories: no text, and each distinct photo once.
+    """A decoder's input for B stories: no text, and each distinct photo once.
 
     Sentence s of story b is about row `photo_rows[b, s]` of `photos` and of every stream. All
     sentences of a paragraph are about one photo. `mask` [B, S] is true for real sentences.
@@ -44,7 +44,7 @@ class Batch:
     def of(
         cls, stories: Sequence[Story], features: Mapping[str, Features], device: torch.device
     ) -> Self:
-        """`features` holds the rows of `distinct_photos(stories)`."""
+        """Batch these stories. `features` holds the rows of `distinct_photos(stories)`."""
         photos = distinct_photos(stories)
         row_of = {photo: row for row, photo in enumerate(photos)}
         counts = [len(story.sentences) for story in stories]

@@ -15,7 +15,9 @@ _CACHED_NUMBERS = 7_500_000
 def target_log_probs(
     states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Policy
 ) -> Tensor:
-    """`policy.log_probs(states @ weight, targets, steps)`, keeping one [N, V] table.
+    """The log-probability of each target token under the output layer `weight`.
+
+    This equals `policy.log_probs(states @ weight, targets, steps)`, but keeps one [N, V] table.
 
     Autograd would make four. On a CPU the table is in blocks, each finished while it is in cache.
     """

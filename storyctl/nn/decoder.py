@@ -24,7 +24,7 @@ Sentences = Sequence[Sequence[Sequence[int]]]
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderContext:
-    """What the data decides about a decoder.
+    """The inputs to building a decoder that depend on the data: its tokenizer and its streams.
 
     `fusion` builds the user's fusion mode, given the width of the decoder's queries.
     """
@@ -36,7 +36,7 @@ class DecoderContext:
 
 @dataclass(frozen=True)
 class TeacherForced:
-    """`log_probs` [N], and what only some objectives ask for.
+    """The output of teacher forcing: `log_probs` [N], and what only some objectives ask for.
 
     `losses` are further terms for maximum likelihood, each summed over the batch's sentences.
     `states` [N, D] are those that gave each token, for a critic to read. `attention` [B, S, R] is
@@ -50,7 +50,9 @@ class TeacherForced:
 
 
 class Decoder(Plugin, nn.Module, ABC, Generic[State]):
-    """Training calls `log_probs`. Search calls the rest, on a state that it never looks into.
+    """The base class of models that write sentences about photos, a token at a time.
+
+    Training calls `log_probs`. Search calls the rest, on a state that it never looks into.
 
     A state has one row for each story being written. No method may change a state in place.
     `storyctl.testing.check_decoder` tests all this.
@@ -106,7 +108,7 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
         """Hear how far the stage `mle` or `rl` has come, before each of its updates."""
 
     def decayed_parameters(self) -> Iterable[nn.Parameter]:
-        """Those that weight decay acts on."""
+        """The parameters that weight decay acts on."""
         return self.parameters()
 
     def stops(self, state: State) -> Tensor:
@@ -114,7 +116,7 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
         raise NotImplementedError
 
     def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
-        """Override this to give further losses, or states."""
+        """Run teacher forcing. Override this to give further losses, or states."""
         return TeacherForced(self.log_probs(batch, sentences, policy))
 
     @abstractmethod

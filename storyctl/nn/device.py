@@ -1,4 +1,4 @@
-"""Where models run outside of training, which leaves that choice to accelerate."""
+"""Chooses the device for models outside of training, which leaves that choice to accelerate."""
 
 import torch
 

@@ -15,28 +15,36 @@ Memory = TypeVar("Memory")
 
 
 class FusionOptions(Options):
-    """`streams` defaults to whichever of `visual` and `language` the features have."""
+    """The options that every fusion mode has.
+
+    `streams` defaults to whichever of `visual` and `language` the features have.
+    """
 
     streams: Annotated[tuple[str, ...], LISTED] | None = Field(None, min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FusionContext:
-    """The width of each stream to fuse, and of the decoder's queries."""
+    """The sizes to build a fusion with: the width of each stream and of the decoder's queries."""
 
     streams: Mapping[str, int]
     query_width: int
 
 
 class Fused(NamedTuple):
-    """`context` [N, W], and each region's share in it [N, R] if the fusion can tell."""
+    """The output of a fusion.
+
+    It holds `context` [N, W], and each region's share in it [N, R] if the fusion can tell.
+    """
 
     context: Tensor
     weights: Tensor | None = None
 
 
 class Fusion(Plugin, nn.Module, ABC, Generic[Memory]):
-    """Padded regions must change nothing, and a photo may have no region at all.
+    """The base class of modules that pool a photo's regions into one context vector.
+
+    Padded regions must change nothing, and a photo may have no region at all.
 
     `storyctl.testing.check_fusion` tests the contract.
     """

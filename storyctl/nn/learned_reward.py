@@ -14,7 +14,10 @@ from storyctl.nn.decoder import Decoder
 
 
 class LearnedReward(Reward, nn.Module):
-    """It takes turns with the decoder at being updated, and is saved in the stage's checkpoints."""
+    """The base class of rewards that are networks trained against the decoder.
+
+    It takes turns with the decoder at being updated, and is saved in the stage's checkpoints.
+    """
 
     def __init__(self, options: Any = None) -> None:
         nn.Module.__init__(self)

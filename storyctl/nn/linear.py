@@ -74,7 +74,7 @@ class PackedMatmul:
 
 
 class Affine(nn.Module):
-    """`rows @ weight + bias` for rows [N, K]. The caller initialises the parameters.
+    """A linear layer, `rows @ weight + bias` for rows [N, K]. The caller initialises it.
 
     The weight is [K, M], the transpose of `nn.Linear`'s, so that its gradient needs no copy of
     the wide side.
@@ -87,7 +87,7 @@ class Affine(nn.Module):
 
     @classmethod
     def xavier(cls, inputs: int, outputs: int, *, bias: bool = True) -> "Affine":
-        """With Xavier-uniform weights and a zero bias."""
+        """Make a layer with Xavier-uniform weights and a zero bias."""
         layer = cls(inputs, outputs, bias=bias)
         nn.init.xavier_uniform_(layer.weight)
         if layer.bias is not None:

@@ -1,4 +1,4 @@
-"""Where each token goes when a batch's sentences run position by position, without padding."""
+"""Packs a batch's tokens so that recurrent decoders can run without padding."""
 
 from dataclasses import dataclass
 from itertools import chain
@@ -24,7 +24,7 @@ class PackedPosition:
 
 @dataclass(frozen=True, kw_only=True)
 class PackedSentences:
-    """Tokens, one position after another. `restore` undoes that order.
+    """A batch's tokens, packed one sentence position after another. `restore` undoes that order.
 
     `steps` is each token's place in its sentence.
     """
@@ -37,6 +37,7 @@ class PackedSentences:
 
 
 def pack_sentences(sentences: Sentences, start: int, device: torch.device) -> PackedSentences:
+    """Pack all first sentences, then all second ones, and so on. Inputs begin with `start`."""
     targets = np.fromiter(chain.from_iterable(chain.from_iterable(sentences)), np.int64)
     lengths = np.zeros((len(sentences), max(map(len, sentences))), np.int64)
     for row, story in enumerate(sentences):
@@ -86,7 +87,10 @@ class PackedSequences:
 def pack_sequences(
     sentences: Sentences, start: int, device: torch.device, *, whole_stories: bool
 ) -> PackedSequences:
-    """A sequence is one sentence, or with `whole_stories` a story's sentences end to end."""
+    """Pack sequences to run all at once.
+
+    A sequence is one sentence, or with `whole_stories` a story's sentences end to end.
+    """
     flat = [sentence for story in sentences for sentence in story]
     joined = [list(chain.from_iterable(story)) for story in sentences] if whole_stories else flat
     packed = pack_sentences([[sequence] for sequence in joined], start, device)

@@ -1,4 +1,4 @@
-"""What a frozen model made of each photo, kept on disk by the photo's content."""
+"""A disk cache of a frozen model's output for each photo, keyed by the photo's content."""
 
 import hashlib
 import json
@@ -20,7 +20,10 @@ _HEADER = {"format": "storyctl-encoded-photo", "version": "1"}
 
 
 class PhotoCache:
-    """`recipe` is all that decides the tensors. An entry that cannot be read is made again."""
+    """A cache on disk of the tensors that one model computes from photos.
+
+    `recipe` is all that decides the tensors. An entry that cannot be read is made again.
+    """
 
     def __init__(self, recipe: Mapping[str, Any]) -> None:
         fingerprint = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]

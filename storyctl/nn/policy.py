@@ -8,7 +8,10 @@ from torch import Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """`banned` tokens never come, nor does `end` before a sentence has `min_length` tokens."""
+    """The rules that turn logits into probabilities: a temperature, and the tokens ruled out.
+
+    `banned` tokens never come, nor does `end` before a sentence has `min_length` tokens.
+    """
 
     temperature: float = 1.0
     banned: tuple[int, ...] = ()
@@ -16,7 +19,10 @@ class Policy:
     min_length: int = 0
 
     def log_probs(self, logits: Tensor, targets: Tensor, steps: Tensor) -> Tensor:
-        """Of `targets` [N] under `logits` [N, V]. `steps` [N] are their places in a sentence."""
+        """The log-probabilities of `targets` [N] under `logits` [N, V].
+
+        `steps` [N] are the targets' places in their sentences.
+        """
         table = logits.float() / self.temperature
         self.forbid(table, steps)
         return table.log_softmax(dim=1).gather(1, targets[:, None]).squeeze(1)

@@ -28,7 +28,7 @@ def loading_model(name: str, role: str, *, hint: str) -> Iterator[None]:
 
 
 def load_frozen(kind: Any, source: ModelSource, **choices: Any) -> Any:
-    """`kind.from_pretrained`, for inference. KVCache that the weights lack are refused."""
+    """Load a model for inference with `kind.from_pretrained`, refusing weights that lack layers."""
     settings = {"dtype": torch.float32, "trust_remote_code": False} | choices
     model, report = kind.from_pretrained(
         source.folder, use_safetensors=True, output_loading_info=True, **settings

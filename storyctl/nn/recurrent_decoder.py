@@ -1,4 +1,4 @@
-"""A search state that is tensors with one row a story, beside whatever the rows share."""
+"""A base for recurrent decoders, whose search state is tensors with one row a story."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ Shared = TypeVar("Shared")
 
 @dataclass(frozen=True)
 class RowState(Generic[Rows, Shared]):
-    """`rows` is a named tuple of tensors. `position` counts the sentences begun."""
+    """A search state made of tensors with one row a story, beside whatever the rows share.
+
+    `rows` is a named tuple of tensors. `position` counts the sentences begun.
+    """
 
     rows: Rows
     shared: Shared

@@ -22,7 +22,10 @@ _MOST_UNKNOWN = 0.1
 
 
 class VocabularyOptions(Options):
-    """Words seen under `min_count` times are unknown. Human sentences keep `max_words`."""
+    """The options of decoders that learn a vocabulary of whole words.
+
+    Words seen under `min_count` times are unknown. Human sentences keep `max_words`.
+    """
 
     min_count: int | None = Field(None, ge=1)
     max_words: int = Field(29, ge=1)
@@ -36,6 +39,8 @@ class _StoredVocabulary(Manifest):
 
 
 class Vocabulary(Tokenizer):
+    """A tokenizer with one id for each word that is common enough in the training sentences."""
+
     start, end, unknown = range(len(_SPECIALS))
     banned = frozenset({start, unknown})
 

@@ -16,6 +16,8 @@ _PHOTOS_A_ROW = 6
 
 @dataclass(frozen=True)
 class Telling:
+    """One system's or person's story on the page, with its scores."""
+
     system: str
     sentences: Sequence[str]
     scores: Mapping[str, float | None] = field(default_factory=dict)
@@ -23,6 +25,8 @@ class Telling:
 
 @dataclass(frozen=True)
 class Illustrated:
+    """One photo sequence on the page, with every story told about it."""
+
     name: str
     photos: Sequence[Photo]
     tellings: Sequence[Telling]
@@ -42,7 +46,10 @@ def write_page(
     table: Sequence[Sequence[str]] = (),
     notes: Sequence[str] = (),
 ) -> None:
-    """`stories` are the first of `total`. The first row of `table` is its header."""
+    """Write the page to `path`.
+
+    `stories` are the first of `total`. The first row of `table` is its header.
+    """
     address = cache(data_address)
     if len(stories) < total:
         notes = [*notes, f"The first {len(stories):,} of {total:,} stories."]

@@ -1,1 +1,1 @@
-"""What the core gives to rewards: examples, and the weighted mix."""
+"""The core's support for rewards: examples, and the weighted mix."""

@@ -42,7 +42,10 @@ class Examples:
 
 
 def photos_by_sentence(photos: Sequence[Photo], count: int) -> tuple[Photo | None, ...]:
-    """A paragraph's sentences share its photo. Sentences that do not match photos have none."""
+    """The photo that each of `count` sentences is about.
+
+    A paragraph's sentences share its photo. If the counts differ otherwise, each gets None.
+    """
     if len(photos) == count:
         return tuple(photos)
     return (photos[0] if len(photos) == 1 else None,) * count
@@ -55,7 +58,10 @@ def example_for(
     album: Sequence[Story],
     written_for: Callable[[str], Sequence[str]],
 ) -> Example:
-    """Only the photos and the sentence count of `story` matter."""
+    """Gather the human texts that a story is judged against.
+
+    Only the photos and the sentence count of `story` matter.
+    """
     everything = tuple(sentence for other in album for sentence in other.sentences)
     known = [
         photo if photo and written_for(photo.id) else None
@@ -75,6 +81,6 @@ def example_for(
 
 
 def shortened(example: Example, count: int) -> Example:
-    """For a story's first `count` sentences."""
+    """The example cut down to a story's first `count` sentences."""
     fields = ("photos", "own", "written_for", "shown")
     return replace(example, **{name: getattr(example, name)[:count] for name in fields})

@@ -17,12 +17,14 @@ _LEAST_DEVIATION = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class WeightedReward:
+    """One reward of a mix, with its name and weight. Its crashes are blamed on its plugin."""
+
     name: str
     weight: float
     reward: Reward
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> Floats:
-        """Unweighted, and checked against the contract."""
+        """The reward's value for each sentence, unweighted and checked against the contract."""
         with registry.plugin_errors("reward", self.name):
             values = np.asarray(self.reward.values(examples, stories), dtype=np.float64)
             count = sum(map(len, stories))
@@ -57,7 +59,10 @@ def standardised_sum(
 def choose_rewards(
     names: Sequence[str], options: Mapping[str, Any], *, section: str = "reward"
 ) -> list[WeightedReward]:
-    """Each of `names` is `NAME` or `NAME=WEIGHT`. The weights of a repeated reward add up."""
+    """Build the named rewards with their options.
+
+    Each of `names` is `NAME` or `NAME=WEIGHT`. The weights of a repeated reward add up.
+    """
     terms: dict[str, WeightedReward] = {}
 
     def add(name: str, factor: float) -> None:

@@ -1,1 +1,1 @@
-"""Protocols, tokenisers, metric arithmetic and statistics. Never imports torch."""
+"""Protocols, metric arithmetic and statistics. Never imports torch."""

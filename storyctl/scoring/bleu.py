@@ -10,7 +10,10 @@ _ABOVE, _BELOW = 1e-15, 1e-9
 
 
 def bleu_statistics(table: NgramTable) -> Floats:
-    """[N, 9]: clipped matches of each order, n-grams of each order, closest reference length."""
+    """Count what BLEU needs for each item.
+
+    [N, 9]: clipped matches of each order, n-grams of each order, closest reference length.
+    """
     matches = []
     for entries in table.orders:
         clipped = np.minimum(table.predicted_counts(entries), _allowed(table, entries))
@@ -39,7 +42,7 @@ def bleu_totals_if_fixed(table: NgramTable) -> Floats:
 
 
 def bleu_scores(totals: Floats) -> Floats:
-    """Sums of statistics [..., 9] to BLEU-1 to BLEU-4 [..., 4], from 0 to 1."""
+    """Turn sums of statistics [..., 9] into BLEU-1 to BLEU-4 [..., 4], from 0 to 1."""
     matches, ngrams = totals[..., :MAX_ORDER], totals[..., MAX_ORDER:-1]
     precisions = (matches + _ABOVE) / (ngrams + _BELOW)
     means = np.cumprod(precisions, axis=-1) ** (1 / np.arange(1, MAX_ORDER + 1))

@@ -11,7 +11,10 @@ _SIGMA = 6.0
 
 
 def require_documents(references: Sequence[Sequence[str]]) -> None:
-    """An n-gram in every item's references weighs nothing, so one item would give a bare 0."""
+    """Raise `UndefinedScoreError` unless some items have different references.
+
+    An n-gram in every item's references weighs nothing, so one item would give a bare 0.
+    """
     first = set(references[0]) if references else set()
     if all(set(texts) == first for texts in references):
         given = "one item" if len(references) < 2 else "items that all have the same references"

@@ -1,4 +1,4 @@
-"""Which prediction answers for which target."""
+"""Matches each prediction with the target that it is scored against."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -26,7 +26,10 @@ _PHOTO_NAMES = _Key(lambda story: story.id, lambda story: sequence_id(story.phot
 
 @dataclass(frozen=True, kw_only=True)
 class Matching:
-    """`stories` is keyed by target. `by_file_order` means that no story id could break a tie."""
+    """One file's predictions, matched with their targets.
+
+    `stories` is keyed by target. `by_file_order` means that no story id could break a tie.
+    """
 
     stories: dict[str, Story]
     unknown: list[str]
@@ -42,7 +45,10 @@ def matched_references(predictions: Sequence[Story], references: Sequence[Story]
 
 
 def match(file: StoryFile, references: ReferenceSet) -> Matching:
-    """Of several stories for one target, take the lowest story id, or else the file's first."""
+    """Match a file's predictions with the targets.
+
+    Of several stories for one target, take the lowest story id, or else the file's first.
+    """
     key = _best_key(file.stories, references.stories)
     protocol = references.protocol
     if not (protocol.unit == "album" and file.albums_may_repeat and _are_albums(key, references)):

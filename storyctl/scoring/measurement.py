@@ -55,7 +55,10 @@ class ChosenMetric:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """`rows` [N, K + 1] end in a column of ones. They are None where resampling is ruled out."""
+    """One metric's scores for one system, with the statistics behind them.
+
+    `rows` [N, K + 1] end in a column of ones. They are None where resampling is ruled out.
+    """
 
     chosen: ChosenMetric
     ids: Sequence[str]

@@ -31,7 +31,10 @@ class Entries:
 
 
 class NgramTable:
-    """Texts are numbered item by item: the prediction, then its references."""
+    """The n-gram counts of a corpus's predictions and references, for BLEU and CIDEr.
+
+    Texts are numbered item by item: the prediction, then its references.
+    """
 
     def __init__(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         sizes = np.array([1 + len(texts) for texts in references])

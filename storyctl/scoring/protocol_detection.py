@@ -1,4 +1,4 @@
-"""The protocol that a pair of files calls for, where they make it plain."""
+"""Infers the protocol from the predictions and references, where they make it plain."""
 
 from collections.abc import Sequence
 

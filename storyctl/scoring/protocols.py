@@ -10,7 +10,10 @@ STANDARD_METRICS = ("bleu", "meteor", "rouge-l", "cider")
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """`unit` is what one prediction answers for. `per_photo` then scores its sentences singly."""
+    """A named set of rules for grouping, tokenising and scoring stories.
+
+    `unit` is what one prediction answers for. `per_photo` then scores its sentences singly.
+    """
 
     name: str
     unit: Literal["album", "sequence", "photo"]

@@ -16,7 +16,10 @@ from storyctl.text.preparation import TOKENISATIONS, sentences_of
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """What one prediction answers for. Targets of one `album` are resampled together."""
+    """An album, photo sequence or photo that takes one prediction, with its references.
+
+    Targets of one `album` are resampled together.
+    """
 
     id: str
     album: str
@@ -24,7 +27,9 @@ class Target:
 
 
 class ReferenceSet:
-    """A target is named by its album, or else by the lowest id among its stories.
+    """Human stories, grouped into the targets that a protocol scores.
+
+    A target is named by its album, or else by the lowest id among its stories.
 
     Stories that name neither album nor photos are grouped by id, as in AREL's references.
     """
@@ -84,7 +89,7 @@ class ReferenceSet:
         return rest
 
     def renamed(self, origins: Mapping[str, str]) -> "ReferenceSet":
-        """With a target under each new name, copied from the one that it maps to."""
+        """A copy with a target under each new name, taken from the one that it maps to."""
         copied = ReferenceSet((), self.protocol, verbatim=self.verbatim)
         copied.stories = self.stories
         copied.targets = {new: replace(self.targets[old], id=new) for new, old in origins.items()}

@@ -35,14 +35,20 @@ def interval(samples: Floats, confidence: float) -> Floats:
 
 
 def bootstrap_p(differences: Floats, observed: Floats) -> Floats:
-    """Two-sided: how often a resampled difference strays from the observed one by its size."""
+    """The two-sided p-value of the paired bootstrap.
+
+    It is how often a resampled difference strays from the observed one by that one's size.
+    """
     return _share_as_extreme(differences - observed, observed)
 
 
 def randomisation_p(
     first: Floats, second: Floats, statistic: Statistic, resamples: int, rng: np.random.Generator
 ) -> Floats:
-    """Two-sided, swapping each album's two outputs at random (Riezler and Maxwell 2005)."""
+    """The two-sided p-value of approximate randomisation (Riezler and Maxwell 2005).
+
+    Each album's two outputs are swapped at random.
+    """
     one, other, gap = first.sum(axis=0), second.sum(axis=0), second - first
     moved = np.concatenate(
         [

@@ -20,7 +20,7 @@ Seeds = Sequence[Mapping[str, Measurement]]
 
 
 class Plan(NamedTuple):
-    """How intervals and p-values are made."""
+    """The settings for making intervals and p-values."""
 
     test: str
     resamples: int
@@ -51,14 +51,17 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """By score. `p_values` are against the first system, and not yet corrected."""
+    """One system's intervals and p-values, by score.
+
+    `p_values` are against the first system, and not yet corrected.
+    """
 
     intervals: dict[str, Floats]
     p_values: dict[str, float]
 
 
 def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
-    """All measurements need rows.
+    """Estimate each system's intervals and p-values. All measurements need rows.
 
     Every draw starts from the seed, so one system's figures do not depend on what else is compared.
     """

@@ -1,4 +1,4 @@
-"""What a store and a run remember of the encoder that made their features."""
+"""The record that stores and runs keep of the encoder that made their features."""
 
 import hashlib
 import json
@@ -17,7 +17,10 @@ _FILES_FOLDER = "encoder"
 
 
 class EncoderRecord(BaseModel):
-    """`files` maps options to copies of local weights, relative to the store or the run."""
+    """A stored description of an encoder, with enough to recognise it and to rebuild it.
+
+    `files` maps options to copies of local weights, relative to the store or the run.
+    """
 
     name: str
     fingerprint: str
@@ -48,7 +51,7 @@ class EncoderRecord(BaseModel):
 
     @classmethod
     def none(cls, *, reads_descriptions: bool = False) -> Self:
-        """For a decoder that reads photos, or their descriptions, itself."""
+        """The record for a decoder that reads photos, or their descriptions, itself."""
         return cls(
             name="none",
             fingerprint="none",

@@ -23,7 +23,10 @@ _MANIFEST = "manifest.json"
 
 
 class StoreManifest(Manifest):
-    """`data` is the dataset last extracted. `bad_photos` maps photo ids to what was wrong."""
+    """The document that says what a feature store holds.
+
+    `data` is the dataset last extracted. `bad_photos` maps photo ids to what was wrong.
+    """
 
     FORMAT: ClassVar[str] = "storyctl-features"
     VERSION: ClassVar[int] = 1
@@ -34,11 +37,15 @@ class StoreManifest(Manifest):
 
 
 class Location(NamedTuple):
+    """The place of one photo's features: a shard, and a row in it."""
+
     shard: int
     row: int
 
 
 class FeatureStore:
+    """A folder of the features that one encoder has extracted, looked up by photo."""
+
     def __init__(self, path: Path) -> None:
         if not self.exists(path):
             raise StoryctlError(
@@ -111,7 +118,7 @@ class FeatureStore:
     def append(
         self, ids: Sequence[str], stamps: Sequence[Stamp | None], streams: Mapping[str, Features]
     ) -> None:
-        """Publish one shard. The caller's group holds the store's lock."""
+        """Publish one shard. The caller's process group must hold the store's lock."""
         shards, locations, rank = self._shards, self._locations, current_group().rank
         numbers = (shard.folder.name.partition("-")[0] for shard in shards)
         number = max((int(number) for number in numbers if number.isdecimal()), default=0) + 1

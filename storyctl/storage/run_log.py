@@ -12,6 +12,8 @@ _HEADER = {"format": "storyctl-log", "version": 1}
 
 
 class RunLog:
+    """A run's log of events, which can be added to, read and rewound."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 

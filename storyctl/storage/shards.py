@@ -19,6 +19,8 @@ _INDEX = "photos.json"
 
 
 class ShardIndex(Manifest):
+    """The ids of a shard's photos and the stamps of their files, in the order of its rows."""
+
     FORMAT: ClassVar[str] = "storyctl-shard"
     VERSION: ClassVar[int] = 1
 
@@ -37,7 +39,10 @@ def write_shard(folder: Path, index: ShardIndex, streams: Mapping[str, Features]
 
 
 class Shard:
-    """Checks its files on opening, so that damage shows before training and not during it."""
+    """One shard, opened for reading.
+
+    Its files are checked on opening, so that damage shows before training and not during it.
+    """
 
     def __init__(self, folder: Path, streams: Mapping[str, StreamShape]) -> None:
         self.folder = folder

@@ -8,12 +8,17 @@ _SAMPLE_BYTES = 16384
 
 
 class Stamp(NamedTuple):
+    """A file's size, its time of modification and a hash of samples of its content."""
+
     size: int
     modified: int
     digest: str
 
     def matches(self, path: Path) -> bool:
-        """Copying a dataset changes every time of modification, so the content decides."""
+        """Whether the file is still the one that was stamped.
+
+        Copying a dataset changes every time of modification, so the content decides.
+        """
         status = path.stat()
         if status.st_size != self.size:
             return False
@@ -21,6 +26,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: Path | None) -> Stamp | None:
+    """A stamp that tells later whether the file has changed, or None if there is no file."""
     if path is None or not path.is_file():
         return None
     status = path.stat()

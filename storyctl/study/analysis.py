@@ -1,4 +1,4 @@
-"""From answers to rates, means, intervals and tests. Albums are the independent units."""
+"""A study's statistics: rates, means, intervals and tests. Albums are the independent units."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,9 @@ _Judged = Mapping[tuple[str, tuple[str, ...]], list[float]]
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """`scores` are `win`, `tie` and `loss` in percent, a `mean`, or a `difference` of two means.
+    """A study's finding for one criterion and one system or pair of systems.
+
+    `scores` are `win`, `tie` and `loss` in percent, a `mean`, or a `difference` of two means.
 
     Each is for `system`, against the other if there is one. `p_value` is Holm-corrected.
     """
@@ -42,7 +44,10 @@ class Result:
 
 
 class Agreement(NamedTuple):
-    """`tasks` counts those that two or more raters judged."""
+    """How far the raters agree on one criterion.
+
+    `tasks` counts those that two or more raters judged.
+    """
 
     criterion: str
     tasks: int
@@ -116,7 +121,10 @@ def _by_album(key: Key, by_item: Mapping[str, list[float]]) -> list[list[float]]
 def _estimated(
     key: Key, criterion: str, systems: Sequence[str], values: Mapping[str, list[list[float]]]
 ) -> Result:
-    """Each of `values` holds the same judgements, by album."""
+    """Make a result with bootstrap intervals.
+
+    Each of `values` holds the same judgements, by album.
+    """
     sizes = [len(album) for album in next(iter(values.values()))]
     totals = np.column_stack(
         [*([sum(album) for album in albums] for albums in values.values()), sizes]

@@ -20,6 +20,8 @@ _MOST_BYTES = 2**27
 
 
 class Asked(NamedTuple):
+    """The key of one answer: who gave it, to which question, and on which criterion."""
+
     rater: str
     question: str
     criterion: str
@@ -31,7 +33,10 @@ Answers = dict[Asked, float]
 
 @dataclass(kw_only=True)
 class AnswerFile:
-    """`status` is `complete`, `partial`, `duplicate`, `foreign` or `unreadable`."""
+    """A record of how one file of answers was read.
+
+    `status` is `complete`, `partial`, `duplicate`, `foreign` or `unreadable`.
+    """
 
     file: str
     status: str = "complete"
@@ -40,7 +45,10 @@ class AnswerFile:
 
 
 def read_answers(paths: Sequence[Path], key: Key) -> tuple[Answers, list[AnswerFile]]:
-    """Each answer counts once. Where files disagree, the fuller one holds, or else the first."""
+    """Read the answers in these files and folders, with a record of each file.
+
+    Each answer counts once. Where files disagree, the fuller one holds, or else the first.
+    """
     read = [_read(path, key) for path in _files(paths)]
     answers: Answers = {}
     homes: dict[Asked, str] = {}
@@ -116,7 +124,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _column(name: str) -> str:
-    """Mechanical Turk writes `Input.study` and `Answer.relevance`."""
+    """A column's plain name. Mechanical Turk writes `Input.study` and `Answer.relevance`."""
     kind, _, rest = name.strip().lower().partition(".")
     return plain_name(rest if kind in ("input", "answer") and rest else name)
 

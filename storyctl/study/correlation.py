@@ -15,7 +15,10 @@ _FEWEST_POINTS = 3
 
 
 class Correlation(NamedTuple):
-    """`stories` counts those that the metric could score."""
+    """One metric's correlation with people's ratings, by story and by system.
+
+    `stories` counts those that the metric could score.
+    """
 
     metric: str
     stories: int
@@ -35,7 +38,10 @@ def correlate(
     resamples: int,
     seed: int,
 ) -> Correlation:
-    """`values` is NaN where the metric has no score. A system's value is its stories' mean."""
+    """Correlate a metric's values with people's ratings, with bootstrap intervals.
+
+    `values` is NaN where the metric has no score. A system's value is its stories' mean.
+    """
     scored = np.flatnonzero(np.isfinite(values))
     system, album = (
         np.unique(names, return_inverse=True)[1][scored] for names in (systems, albums)

@@ -1,4 +1,4 @@
-"""Who is asked what, in which order and on which side."""
+"""A study's design: who is asked what, in which order and on which side."""
 
 import hashlib
 import json
@@ -38,7 +38,10 @@ _Task = tuple[str, list[str | None]]
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Each task goes to `raters` pages, which hold `per_page` tasks at most and `checks` more."""
+    """The settings that decide which questions each rater gets.
+
+    Each task goes to `raters` pages, which hold `per_page` tasks at most and `checks` more.
+    """
 
     design: Design
     criteria: dict[str, str]
@@ -50,7 +53,7 @@ class Plan:
 
 
 def chosen_criteria(design: Design, typed: Sequence[str]) -> dict[str, str]:
-    """Each of `typed` is `NAME` or `NAME=QUESTION`."""
+    """The question for each chosen criterion. Each of `typed` is `NAME` or `NAME=QUESTION`."""
     criteria: dict[str, str] = {}
     for name, _, question in (map(str.strip, text.partition("=")) for text in typed):
         taken = (*_RESERVED, *map(plain_name, criteria))
@@ -101,7 +104,7 @@ def shown_texts(key: Key, name: str) -> list[str]:
 
 
 def _tasks(systems: list[str], items: list[str], plan: Plan, random: Random) -> list[_Task]:
-    """Within each pair of systems, the sides alternate."""
+    """A task for each item and each system or pair. Within a pair, the sides alternate."""
     groups: list[tuple[str, ...]] = [(system,) for system in systems]
     if plan.design == "pairwise":
         groups = [p for p in combinations(systems, 2) if not plan.against_first or systems[0] in p]
@@ -117,7 +120,7 @@ def _turned(task: _Task, times: int) -> _Task:
 
 
 def _dealt(tasks: list[_Task], pages: int, random: Random) -> list[list[_Task]]:
-    """Dealt in turn from piles of like tasks, so that each page is balanced too."""
+    """Deal tasks to pages in turn from piles of like tasks, so that each page is balanced too."""
     piled = sorted(random.sample(tasks, len(tasks)), key=lambda task: str(task[1]))
     return [piled[page::pages] for page in range(pages)]
 

@@ -1,4 +1,4 @@
-"""What raters get: a page each, and a table with its template for Mechanical Turk."""
+"""The forms that raters get: a page each, and a table with its template for Mechanical Turk."""
 
 import csv
 import hashlib
@@ -47,7 +47,10 @@ def write_pages(folder: Path, key: Key, photos: Photos) -> None:
 
 
 def write_mturk(folder: Path, key: Key, photos: Photos, photo_url: str) -> None:
-    """`photo_url` is where the folder `photos` will be served."""
+    """Write the files of a Mechanical Turk batch into `folder`.
+
+    `photo_url` is where the folder `photos` will be served.
+    """
     (folder / "photos").mkdir(parents=True)
 
     @cache
@@ -70,5 +73,8 @@ def write_mturk(folder: Path, key: Key, photos: Photos, photo_url: str) -> None:
 
 
 def _inert(text: str) -> str:
-    """Mechanical Turk pastes cells into HTML as they are, and a spreadsheet runs formulas."""
+    """Escape text with HTML character references.
+
+    Mechanical Turk pastes cells into HTML as they are, and a spreadsheet runs formulas.
+    """
     return re.sub(r"""^[^A-Za-z0-9]|[^ -~]|[&<>"'$]""", lambda found: f"&#{ord(found[0])};", text)

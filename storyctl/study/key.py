@@ -12,7 +12,10 @@ MTURK = "mturk"
 
 
 class StudyItem(BaseModel):
-    """`texts` holds each system's story."""
+    """One photo sequence in a study.
+
+    `texts` holds each system's story.
+    """
 
     album: str
     photos: list[str]
@@ -20,7 +23,10 @@ class StudyItem(BaseModel):
 
 
 class Question(BaseModel):
-    """`systems` are in the order shown. In an attention check, None is the shuffled text."""
+    """One question put to one rater about one item.
+
+    `systems` are in the order shown. In an attention check, None is the shuffled text.
+    """
 
     rater: str
     item: str
@@ -32,7 +38,10 @@ class Question(BaseModel):
 
 
 class Key(Manifest):
-    """`criteria` maps each name to what raters are asked. `questions` are in the order shown."""
+    """The stored record of a study: its items, its questions and the system behind each story.
+
+    `criteria` maps each name to what raters are asked. `questions` are in the order shown.
+    """
 
     FORMAT: ClassVar[str] = "storyctl-study-key"
     VERSION: ClassVar[int] = 1

@@ -11,7 +11,10 @@ _MIDDLE = 50
 
 
 class Rater(NamedTuple):
-    """`questions` counts those answered, checks apart."""
+    """A summary of one rater's work and attention checks.
+
+    `questions` counts those answered, checks apart.
+    """
 
     rater: str
     questions: int
@@ -36,7 +39,10 @@ def review_raters(key: Key, answers: Answers) -> list[Rater]:
 
 
 def _passes(key: Key, check: Question, values: list[float]) -> bool:
-    """On the criteria taken together, shuffled words must lose, or be rated below the middle."""
+    """Whether these answers pass an attention check.
+
+    On the criteria taken together, shuffled words must lose, or be rated below the middle.
+    """
     if key.design == "sliders":
         return fmean(values) < _MIDDLE
     return sum(values) * (1 if check.systems[1] is None else -1) > 0

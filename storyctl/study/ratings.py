@@ -22,7 +22,10 @@ _NOT_RATINGS = ("", "format", "system", "rater", "raterid", "workerid", "worker"
 
 @dataclass(frozen=True)
 class Rated:
-    """`ratings` holds every rater's value for each aspect."""
+    """One system's story, with people's ratings of it.
+
+    `ratings` holds every rater's value for each aspect.
+    """
 
     system: str
     story: Story
@@ -30,7 +33,10 @@ class Rated:
 
 
 def read_ratings(path: Path) -> list[Rated]:
-    """Records with one system and one id are further raters of one story."""
+    """Read the rated stories in a file.
+
+    Records with one system and one id are further raters of one story.
+    """
     found: dict[tuple[str, str], Rated] = {}
     for place, record in _records(path):
         fields = Fields(record, place)
@@ -69,7 +75,7 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _without_remarks(rows: list[tuple[str, Any]], path: Path) -> list[tuple[str, Any]]:
-    """A column without any number is no aspect."""
+    """Drop the columns that hold no number, since they are not ratings."""
     aspects = dict.fromkeys(name for _, row in rows for name in _aspects(row))
     remarks = [
         name for name in aspects if all(cell_number(row.get(name, "")) is None for _, row in rows)

@@ -1,4 +1,4 @@
-"""How far raters agree. A unit is the values that they gave to one thing."""
+"""Measures of how far raters agree. A unit is the values that they gave to one thing."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ Units = Sequence[Sequence[float]]
 
 
 def fleiss_kappa(units: Units) -> float | None:
-    """Fleiss 1971. Where units have unequal numbers of raters, each unit still weighs the same."""
+    """Fleiss's kappa (1971). Each unit weighs the same, however many raters it has."""
     rated = [unit for unit in units if len(unit) > 1]
     categories = sorted({value for unit in rated for value in unit})
     if len(categories) < 2:

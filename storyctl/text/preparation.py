@@ -28,6 +28,7 @@ def tidy(text: str) -> str:
 
 
 def sentences_of(text: str) -> list[str]:
+    """Tidy a text and split it into sentences."""
     return split_sentences(tidy(text))
 
 

@@ -22,7 +22,9 @@ _JOINS = (
 
 
 def as_prose(sentence: str) -> str:
-    """`i ca n't wait .` becomes `I can't wait.` Text that has a capital is left as it is.
+    """Turn a sentence in VIST's tokens into ordinary prose.
+
+    `i ca n't wait .` becomes `I can't wait.` Text that has a capital is left as it is.
 
     Capitals return to a sentence's start, and to common days, months, feasts and nationalities.
     """

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rule:
+    """One shape of token: the pattern that matches it, and how the match is then spelt."""
+
     pattern: re.Pattern[str]
     spell: Callable[[str], str]
 
@@ -128,7 +130,7 @@ def _rule(pattern: str, spell: Callable[[str], str] = _as_written) -> Rule:
 
 
 def compile_rules() -> list[Rule]:
-    """Compiling takes a while, so importing this module does not do it."""
+    """Compile the rules. That takes a while, so importing this module does not do it."""
     return [
         _rule(r"[cC]\+\+|[cCfF]#"),
         _rule(rf"(?={_any_of(TWO_WORDS)})(...)(?i:not|..)"),

@@ -50,7 +50,10 @@ def vist_tokens(text: str) -> list[str]:
 
 
 def _is_tokenised(text: str, words: list[str], *, attached_stops: int) -> bool:
-    """A few real texts keep a stop on an ordinary word: `it was ok. we left .`"""
+    """Whether the text is in VIST's form already.
+
+    A few real texts keep a stop on an ordinary word: `it was ok. we left .`
+    """
     return (
         not _CAPITAL.search(text)
         and not _has_stop(words[-1])
@@ -60,7 +63,7 @@ def _is_tokenised(text: str, words: list[str], *, attached_stops: int) -> bool:
 
 
 def _with_last_stop_split(tokens: list[str]) -> list[str]:
-    """At the end of a text, even an abbreviation gives up its stop."""
+    """Split off the text's last full stop, even from an abbreviation."""
     last = len(tokens) - 1
     while last > 0 and tokens[last] in _CLOSERS:
         last -= 1

@@ -7,7 +7,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and each step would then fault every page in anew."""
+    """Tell glibc's allocator to keep freed memory for reuse.
+
+    It would hand large blocks back at once, and each step would then fault every page in anew.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

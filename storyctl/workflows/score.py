@@ -13,7 +13,9 @@ from storyctl.scoring import defaults
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreResult:
-    """Scores are times 100, as papers print them.
+    """The result of scoring one system.
+
+    Scores are times 100, as papers print them.
 
     A metric in `undefined` has the score None, and one in `failures` has no score at all.
     Both give the reason.

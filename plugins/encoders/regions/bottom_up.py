@@ -24,13 +24,15 @@ from storyctl_plugins.encoders.regions.padding import Regions, padded
 
 
 class BottomUpOptions(Options):
-    """`path` is a TSV file, or a folder of them or of NPZ files."""
+    """The importer's options. `path` is a TSV file, or a folder of them or of NPZ files."""
 
     path: Path
     regions: int = Field(50, ge=1, le=1000)
 
 
 class BottomUpImporter(Encoder):
+    """An encoder that reads each photo's regions from files of bottom-up features."""
+
     Options = BottomUpOptions
     options: BottomUpOptions
     imported = True

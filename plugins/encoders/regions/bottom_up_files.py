@@ -19,7 +19,10 @@ _MOST_BYTES_A_PHOTO = 2**26
 
 
 class TsvFiles:
-    """Remembers where each photo's line starts. The first of a repeated id counts."""
+    """A reader of bottom-up features in TSV files.
+
+    It remembers where each photo's line starts. The first of a repeated id counts.
+    """
 
     def __init__(self, files: Sequence[Path]) -> None:
         self.places: dict[str, tuple[Path, int, int]] = {}
@@ -74,7 +77,10 @@ def _decoded(cell: bytes) -> NDArray[np.float32]:
 
 
 class NpzFiles:
-    """`NAME_att/ID.npz`, with `NAME_box/ID.npy` beside it if there are boxes."""
+    """A reader of bottom-up features with one NPZ file a photo.
+
+    The file is `NAME_att/ID.npz`, with `NAME_box/ID.npy` beside it if there are boxes.
+    """
 
     def __init__(self, root: Path) -> None:
         self.places = {

@@ -23,6 +23,8 @@ _CROPS_AT_ONCE = 10
 
 
 class Captioner:
+    """A captioning model that writes a short phrase for each crop of a photo."""
+
     def __init__(self, source: ModelSource) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 

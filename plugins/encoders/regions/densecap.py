@@ -37,7 +37,9 @@ _ROWS_IN_FINGERPRINT = 4
 
 
 class DenseCapOptions(Options):
-    """`path` is the HDF5 file, `photos` lists its rows, and `results` holds the phrases.
+    """The options of the `densecap` importer.
+
+    `path` is the HDF5 file, `photos` lists its rows, and `results` holds the phrases.
 
     A phrase's states are summed over `all` steps, as in the release, or over its `words` alone.
     Either sum is divided by its number of words.
@@ -58,6 +60,8 @@ class _Loaded(NamedTuple):
 
 
 class DenseCapImporter(Encoder):
+    """An encoder that reads each photo's regions and phrases from DenseCap's output."""
+
     Options = DenseCapOptions
     options: DenseCapOptions
     imported = True

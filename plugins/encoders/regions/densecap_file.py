@@ -20,7 +20,10 @@ _PARTS = {
 
 
 class DenseCapFile:
-    """`parts` has `features` [N, M, D], and may have `boxes` [N, M, 4], `states` [N, M, T, E]."""
+    """A reader of the regions in DenseCap's HDF5 file.
+
+    `parts` has `features` [N, M, D], and may have `boxes` [N, M, 4], `states` [N, M, T, E].
+    """
 
     def __init__(self, path: Path, listing: Path | None) -> None:
         self.path = path

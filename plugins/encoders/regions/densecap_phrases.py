@@ -26,7 +26,10 @@ _HINT = "Name DenseCap's results.json, or a JSON object from photo ids to lists 
 
 
 class Described(NamedTuple):
-    """`boxes` are as in the stream of that name, and None where the file has none."""
+    """The phrases that DenseCap gave one photo, and their boxes.
+
+    `boxes` are as in the stream of that name, and None where the file has none.
+    """
 
     phrases: list[str]
     boxes: NDArray[np.float32] | None
@@ -48,6 +51,8 @@ def corners(boxes: NDArray[Any], longer_side: float) -> NDArray[np.float32]:
 
 
 class DenseCapPhrases:
+    """A file of DenseCap's phrases, indexed by photo in a temporary database."""
+
     def __init__(self, path: Path, longer_side: int = LONGER_SIDE) -> None:
         self.path, self._longer_side, self._lock = path, longer_side, Lock()
         self._table = sqlite3.connect("", check_same_thread=False)

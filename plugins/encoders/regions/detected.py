@@ -35,7 +35,10 @@ from storyctl_plugins.encoders.text_encoder import TextEncoder
 
 
 class RegionsOptions(Options):
-    """`size` is the photo's shorter side. `revisions` pins each hub model, by its option."""
+    """The options of the `regions` encoder.
+
+    `size` is the photo's shorter side. `revisions` pins each hub model, by its option.
+    """
 
     detector: str = "facebook/detr-resnet-50"
     regions: int = Field(50, ge=1, le=1000)
@@ -56,6 +59,8 @@ class _Loaded(NamedTuple):
 
 
 class RegionsEncoder(Encoder):
+    """An encoder that detects a photo's regions, and gives each visual and language features."""
+
     Options = RegionsOptions
     options: RegionsOptions
 

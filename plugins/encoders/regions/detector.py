@@ -19,7 +19,7 @@ _SMALLEST_CROP = 8
 
 
 class Detections(NamedTuple):
-    """The surest first. `boxes` are as in the stream of that name."""
+    """The regions found in one photo, surest first. `boxes` are as in the stream of that name."""
 
     scores: NDArray[np.float32]
     boxes: NDArray[np.float32]
@@ -28,6 +28,8 @@ class Detections(NamedTuple):
 
 
 class Detector:
+    """A pretrained object detector that gives each region's box, label and hidden state."""
+
     def __init__(self, source: ModelSource, size: int | None) -> None:
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
@@ -105,7 +107,10 @@ class _LastMap(nn.Module):
 
 
 def _fold_backbone(model: Any) -> None:
-    """DETR spends most of its time in a plain ResNet, of which it reads only the last map."""
+    """Replace DETR's backbone with a folded ResNet.
+
+    DETR spends most of its time in a plain ResNet, of which it reads only the last map.
+    """
     backbone = getattr(getattr(model.config, "backbone_config", None), "backbone", None)
     if model.config.model_type == "detr" and backbone in ("resnet50", "resnet101"):
         model.model.backbone.model = _LastMap(model.model.backbone.model)

@@ -1,4 +1,4 @@
-"""What the importers of other tools' region features share."""
+"""Helpers shared by the importers of other tools' region features."""
 
 import hashlib
 from collections.abc import Iterable
@@ -14,7 +14,10 @@ REMAKE = "Copy the file again, or make it anew. What is already stored is kept."
 
 
 def photo_key(name: str) -> str:
-    """`val/COCO_val2014_000000000042.jpg`, `42.jpg` and `42` are one photo."""
+    """The part of a file name that identifies its photo.
+
+    `val/COCO_val2014_000000000042.jpg`, `42.jpg` and `42` are one photo.
+    """
     path = PureWindowsPath(name.strip())
     stem = path.stem if path.suffix.lower() in PHOTO_SUFFIXES else path.name
     number = stem.rpartition("_")[2] if stem.startswith("COCO_") else stem
@@ -22,14 +25,20 @@ def photo_key(name: str) -> str:
 
 
 def storable(values: NDArray[Any], place: str) -> NDArray[np.float32]:
-    """`place` names the file and the row, for the error."""
+    """The values as float32, refused unless float16 can hold them.
+
+    `place` names the file and the row, for the error.
+    """
     if not (np.abs(values) <= np.finfo(np.float16).max).all():
         raise StoryctlError(f"{place}: some numbers are not finite in float16.", hint=REMAKE)
     return values.astype(np.float32)
 
 
 def unknown_recipe(samples: Iterable[NDArray[Any]], **choices: Any) -> dict[str, Any]:
-    """The recipe is unknown, but a sample of the content still tells two sets apart."""
+    """A recipe for features that another tool made.
+
+    How it made them is unknown, but a sample of the content still tells two sets apart.
+    """
     digest = hashlib.sha256()
     for sample in samples:
         digest.update(np.ascontiguousarray(sample).data)

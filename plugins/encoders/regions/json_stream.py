@@ -13,7 +13,10 @@ from storyctl.api import StoryctlError, cannot_read, first_line
 
 
 class JsonStream:
-    """Each method starts again from the top of the file."""
+    """A JSON file that is read a value at a time.
+
+    Each method starts again from the top of the file.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._encoding = file, json.detect_encoding(file.read(4))

@@ -11,7 +11,10 @@ TaggerName = Literal["auto", "stanza", "textblob"]
 
 
 def choose_tagger(name: TaggerName, stanza_folder: Path | None) -> Tagger:
-    """`auto` is stanza where its models can be had. Naming their folder insists on them."""
+    """Build the part-of-speech tagger with this name.
+
+    `auto` is stanza where its models can be had. Naming their folder insists on them.
+    """
     if name == "textblob":
         return PatternTagger()
     from storyctl_plugins.rewards.entities.stanza_tagger import StanzaTagger

@@ -23,7 +23,10 @@ class _Tags(Manifest):
 
 
 class Nouns:
-    """The table of lemmas comes from `stories` alone: each word's commonest reading there."""
+    """Finds the nouns of human sentences, and the lemmas of words.
+
+    The table of lemmas comes from `stories` alone: each word's commonest reading there.
+    """
 
     def __init__(self, tagger: Tagger, stories: Sequence[Story], others: Sequence[Story]) -> None:
         self._tagger, self._can_cache = tagger, True

@@ -15,6 +15,8 @@ PRONOUNS = frozenset(
 
 
 class PatternTagger(Tagger):
+    """A part-of-speech tagger that uses TextBlob's rules and needs no download."""
+
     def __init__(self) -> None:
         self.identity = f"textblob-{version('textblob')}"
 

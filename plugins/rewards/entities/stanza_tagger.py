@@ -19,7 +19,10 @@ _ANSWER_SECONDS = 4
 
 
 class StanzaTagger(Tagger):
-    """Uses the models in `folder`. Without one, uses stanza's own folder and downloads into it."""
+    """A part-of-speech tagger that uses stanza's English models.
+
+    It reads them from `folder`. Without one, it uses stanza's own folder and downloads into it.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         try:
@@ -68,7 +71,10 @@ def _downloaded_pipeline() -> Any:
 
 
 def _answers(url: str) -> bool:
-    """stanza's own request has no time-out, and a socket's does not cover the name look-up."""
+    """Whether the address answers in time.
+
+    stanza's own request has no time-out, and a socket's does not cover the name look-up.
+    """
     answered = threading.Event()
 
     def ask() -> None:

@@ -1,4 +1,4 @@
-"""What relevance needs of a part-of-speech tagger."""
+"""The interface of the part-of-speech taggers that relevance uses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,9 +10,11 @@ Lemmas = list[str | None]
 
 
 class Tagger(ABC):
+    """The base of taggers, which find a sentence's common nouns and their lemmas."""
+
     identity: str
     """Names the tagger and its version, in signatures and in the cache."""
 
     @abstractmethod
     def tag(self, sentences: Sequence[Words]) -> list[Lemmas]:
-        """No sentence is empty."""
+        """Give each sentence's lemmas. No sentence is empty."""

@@ -27,7 +27,10 @@ def weights_digest(folder: Path) -> str:
 
 
 class PairClassifier(nn.Module):
-    """`has_head` is false where the checkpoint had none, so that its head is still random."""
+    """A BERT-like model that says whether the second of two sentences follows the first.
+
+    `has_head` is false where the checkpoint had none, so that its head is still random.
+    """
 
     def __init__(self, folder: Path, *, max_pieces: int) -> None:
         super().__init__()

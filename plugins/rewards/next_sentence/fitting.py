@@ -41,7 +41,10 @@ _RATE_WITH_A_HEAD, _RATE_WITHOUT = 2e-5, 1e-4
 
 
 class FitOptions(Options):
-    """`rate` is 2e-5 for a model that has a next-sentence head, and else 1e-4."""
+    """The options for fine-tuning the next-sentence classifier.
+
+    `rate` is 2e-5 for a model that has a next-sentence head, and else 1e-4.
+    """
 
     negatives: Annotated[tuple[Negative, ...], LISTED] = Field(("album",), min_length=1)
     rate: float | None = Field(None, gt=0)
@@ -52,7 +55,10 @@ class FitOptions(Options):
 
 
 class Fitted(Manifest):
-    """`key` stands for the base model's weights, the pairs and the settings."""
+    """The record that is saved beside a fine-tuned classifier.
+
+    `key` stands for the base model's weights, the pairs and the settings.
+    """
 
     FORMAT: ClassVar[str] = "storyctl-coherence"
     VERSION: ClassVar[int] = 1
@@ -152,7 +158,7 @@ def _schedule(
 
 @contextmanager
 def _alone_in(work: Path) -> Iterator[None]:
-    """A second job that needs the same model waits for it."""
+    """Lock the folder for the block, so that a second job that needs the same model waits."""
     queue = FileLock(work.with_suffix(".lock"))
     try:
         work.mkdir(parents=True, exist_ok=True)

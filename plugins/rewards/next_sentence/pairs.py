@@ -16,6 +16,8 @@ _TRIES = 20
 
 
 class Pair(NamedTuple):
+    """Two sentences, and a label that says whether the second follows the first."""
+
     first: str
     second: str
     label: int = FOLLOWS
@@ -24,7 +26,9 @@ class Pair(NamedTuple):
 def balanced_pairs(
     stories: Sequence[Story], negatives: Sequence[Negative], *, seed: int = 0
 ) -> list[Pair]:
-    """Positives and negatives alternate. Each negative is of a kind drawn from `negatives`.
+    """Make pairs to fit on, in which positives and negatives alternate.
+
+    Each negative is of a kind drawn from `negatives`.
 
     Kinds that spoil a sentence itself also cover first sentences, which follow the empty string.
     """

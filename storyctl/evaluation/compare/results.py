@@ -1,4 +1,4 @@
-"""What `compare` returns."""
+"""The results that `compare` returns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,9 @@ class ScoreCell(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SystemResult:
-    """With several seeds, `scores` is their mean and `spread` their standard deviation.
+    """One system's scores in a comparison, with their intervals and p-values.
+
+    With several seeds, `scores` is their mean and `spread` their standard deviation.
 
     `p_values` are against the baseline, corrected; None stands wherever there is no figure.
     """
@@ -58,7 +60,10 @@ class SystemResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`systems` starts with the baseline and ends with the controls. See also `ScoreResult`."""
+    """The result of comparing systems on the same references.
+
+    `systems` starts with the baseline and ends with the controls. See also `ScoreResult`.
+    """
 
     protocol: str
     items: int

@@ -18,7 +18,10 @@ CONTROLS = ("fixed", "shuffled", "human", "references")
 
 @dataclass(frozen=True)
 class Entry:
-    """A row to score. The human control has references of its own."""
+    """A row of a comparison: a system or a control, with its stories for each seed.
+
+    The human control has references of its own.
+    """
 
     name: str
     seeds: list[dict[str, Story]]

@@ -1,4 +1,4 @@
-"""Which rows of a comparison get intervals and tests, and which p-values are corrected together."""
+"""The intervals and tests of a comparison, and the correction of their p-values."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,10 @@ def estimates(entries: Sequence[Entry], scored: list[list[Scored]], plan: Plan) 
 def corrected_p_values(
     entries: Sequence[Entry], found: Sequence[Estimate], plan: Plan
 ) -> list[dict[str, float]]:
-    """Controls form families of their own, so that asking for them moves no system's p-value."""
+    """Correct each row's p-values for multiple comparisons.
+
+    Controls form families of their own, so that asking for them moves no system's p-value.
+    """
     corrected = [dict(each.p_values) for each in found]
     families: dict[tuple[bool, str], list[tuple[dict[str, float], str]]] = {}
     for entry, p_values in zip(entries, corrected, strict=True):

@@ -20,6 +20,8 @@ _STARTING = threading.Lock()
 
 
 class Aligner:
+    """Aligns hypotheses with references through the compiled kernels, and counts the matches."""
+
     def __init__(self) -> None:
         native.load()
         self._tables = load_tables()

@@ -1,4 +1,4 @@
-"""From counts to a score."""
+"""METEOR's formula, which turns counts of matches into a score."""
 
 import numpy as np
 from numpy.typing import NDArray

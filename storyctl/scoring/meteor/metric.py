@@ -15,7 +15,10 @@ _ITEMS_AT_ONCE = 64
 
 
 class Meteor:
-    """Cheap to make and to pickle: the tables load on first use, once a process."""
+    """A METEOR scorer with one choice of settings.
+
+    It is cheap to make and to pickle: the tables load on first use, once a process.
+    """
 
     def __init__(self, settings: MeteorSettings = DEFAULT) -> None:
         self.settings = settings

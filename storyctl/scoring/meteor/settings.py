@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class MeteorSettings:
-    """What the Java program calls a task, plus its `-norm` flag."""
+    """METEOR's parameters: what the Java program calls a task, plus its `-norm` flag."""
 
     name: str
     normalise: bool

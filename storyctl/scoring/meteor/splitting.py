@@ -1,4 +1,4 @@
-"""Text to words, with and without the Java program's `-norm`."""
+"""Splits text into words as the Java program does, with and without its `-norm`."""
 
 import re
 from collections.abc import Mapping

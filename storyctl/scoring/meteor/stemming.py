@@ -47,7 +47,7 @@ _ONLY_AFTER = {"ogi": "l", "li": "cdeghkmnrt", "ion": "st"}
 
 
 def stem(word: str) -> str:
-    """Case is kept, and a capital counts as a consonant."""
+    """The word's stem. Case is kept, and a capital counts as a consonant."""
     if len(word) < 3 or word in _IRREGULAR:
         return _IRREGULAR.get(word, word)
     word, marked = word.removeprefix("'"), 0

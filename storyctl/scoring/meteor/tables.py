@@ -16,7 +16,10 @@ Integers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Directory:
-    """Sorted hashes, and for each in turn the start and the stop of its values."""
+    """A look-up table from hashes to ranges of another array.
+
+    It holds sorted hashes, and for each in turn the start and the stop of its values.
+    """
 
     keys: Integers
     ranges: Integers
@@ -29,6 +32,8 @@ class Directory:
 
 @dataclass(frozen=True)
 class Tables:
+    """METEOR's English resources: function words, abbreviations, synonyms and paraphrases."""
+
     function_words: frozenset[str]
     abbreviations: dict[str, bool]
     """False for those that are abbreviations only before a number."""

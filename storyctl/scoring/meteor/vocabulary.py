@@ -38,6 +38,8 @@ _ANY_ENDING = tuple(ending for ending, _ in _ENDINGS)
 
 
 class Vocabulary:
+    """A cache of the record that the aligner needs for each word."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._rows: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""What goes into the reference scorers, and what comes out."""
+"""The inputs and results of pycocoevalcap's scorers."""
 
 import re
 from collections.abc import Sequence
@@ -12,12 +12,16 @@ _SEPARATOR = re.compile(r"\r\n|[\t-\r\x1c-\x1f\x85\u2028\u2029]|\|\|\|")
 
 @dataclass(frozen=True)
 class ReferenceScores:
+    """One metric's score from pycocoevalcap, for the corpus and for each item."""
+
     corpus: float
     per_item: list[float]
 
 
 @dataclass(frozen=True)
 class Item:
+    """One hypothesis and its references, as text."""
+
     hypothesis: str
     references: list[str]
 

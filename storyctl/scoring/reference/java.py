@@ -117,7 +117,10 @@ class JavaJob:
 
 @contextmanager
 def java_job(name: str, *, timeout: float) -> Iterator[JavaJob]:
-    """`name` opens the job's error messages; `timeout` is in seconds."""
+    """Open a job for the length of the block.
+
+    `name` opens the job's error messages; `timeout` is in seconds.
+    """
     java = find_java()
     with TemporaryDirectory(prefix="storyctl-java-", ignore_cleanup_errors=True) as folder:
         yield JavaJob(

@@ -15,7 +15,7 @@ _CORPUS_SCORE = re.compile(rf"^Final score:{_SCORE}", re.MULTILINE)
 def meteor(
     hyps: Sequence[str], refs: Sequence[Sequence[str]], *, hter: bool, timeout: float
 ) -> ReferenceScores:
-    """With VIST's settings (`-t hter`) or else COCO's (`-norm`).
+    """Score METEOR with VIST's settings (`-t hter`) or else COCO's (`-norm`).
 
     The jar reads files here. pycocoevalcap's dialogue over pipes gives the same scores, but has
     the jar parse its own numbers, which fails in a decimal-comma locale.

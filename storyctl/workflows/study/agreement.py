@@ -22,7 +22,10 @@ from storyctl.study.ratings import Rated, read_ratings
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Which ratings to judge by: the mean of `aspects`, or of all, less some systems' stories."""
+    """The choice of ratings to judge metrics by.
+
+    It takes the mean of `aspects`, or of all, and leaves out the systems in `without`.
+    """
 
     aspects: Sequence[str] = ()
     without: Sequence[str] = ()
@@ -30,6 +33,8 @@ class Selection:
 
 @dataclass(frozen=True, kw_only=True)
 class MetricAgreement:
+    """The result of `study agreement`: each metric's correlation with people's ratings."""
+
     stories: int
     systems: list[str]
     aspects: list[str]
@@ -53,7 +58,10 @@ def measure_agreement(
     resamples: int,
     seed: int,
 ) -> MetricAgreement:
-    """Each of `mixes` is `NAME,NAME=WEIGHT,...`: a sum of those scores, each standardised."""
+    """Score the rated stories, and correlate each metric with the ratings.
+
+    Each of `mixes` is `NAME,NAME=WEIGHT,...`: a sum of those scores, each standardised.
+    """
     rated, aspects = _selected(read_ratings(path), selection, path)
     parts = {mix: dict(map(name_and_weight, mix.split(","))) for mix in mixes}
     names = [*(metrics or ["default"]), *(name for mix in parts.values() for name in mix)]
@@ -119,7 +127,7 @@ def _mean_rating(entry: Rated, aspects: Sequence[str]) -> float:
 def _one_item_a_story(
     pairing: Pairing, rated: list[Rated], path: Path, *, subset: bool
 ) -> tuple[Pairing, dict[str, Rated]]:
-    """All systems' stories go in one corpus, so that CIDEr weighs their words alike."""
+    """Put all systems' stories in one corpus, so that CIDEr weighs their words alike."""
     if pairing.references.protocol.per_photo:
         raise StoryctlError("Ratings are of whole stories.", hint="Use another --protocol.")
     found = targets_of([entry.story for entry in rated], pairing.references)

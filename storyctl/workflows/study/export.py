@@ -27,7 +27,7 @@ HUMAN = "human"
 
 @dataclass(frozen=True, kw_only=True)
 class Material:
-    """Which stories a study shows. `items` is how many to draw, and None takes them all."""
+    """The choice of stories for a study. `items` is how many to draw, and None takes them all."""
 
     files: Sequence[str]
     data: Path | None
@@ -163,7 +163,10 @@ def _warn_of_telling_styles(key: Key) -> None:
 
 
 def _refuse_to_replace(key: Key, key_file: Path, output: Path) -> None:
-    """Answers are worthless without their key, and may have been saved beside the pages."""
+    """Refuse to overwrite another study's key, or files that this study did not write.
+
+    Answers are worthless without their key, and may have been saved beside the pages.
+    """
     if key_file.exists() and Key.read(key_file).study != key.study:
         raise StoryctlError(
             f"{key_file} is the key of another study, whose answers need it.",

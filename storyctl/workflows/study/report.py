@@ -18,7 +18,10 @@ from storyctl.study.raters import Rater, review_raters
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`flagged` raters failed a check, and `absent` ones have a page but sent nothing."""
+    """The findings of a study, with the raters and files that they come from.
+
+    `flagged` raters failed a check, and `absent` ones have a page but sent nothing.
+    """
 
     study: str
     design: Design
@@ -69,7 +72,10 @@ def report_study(
 
 
 def _write_ratings(path: Path, key: Key, answers: Answers) -> None:
-    """In a pairwise study, a story gets 100 for a win, 50 for a tie and 0 for a loss."""
+    """Save the answers as a file of rated stories.
+
+    In a pairwise study, a story gets 100 for a win, 50 for a tie and 0 for a loss.
+    """
     rated: dict[tuple[str, str], dict[tuple[str, str], dict[str, float]]] = defaultdict(dict)
     for asked, value in answers.items():
         question = key.questions[asked.question]

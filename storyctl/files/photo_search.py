@@ -34,7 +34,7 @@ def photos_by_stem(root: Path) -> Callable[[str], Photo]:
 def files_below(root: Path) -> Iterator[tuple[str, list[str]]]:
     """Yield each visible folder below `root` with its file names. Links are followed once."""
     seen = set()
-    for folder, children, names in os.files_below(root, followlinks=True):
+    for folder, children, names in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             children.clear()
             continue

@@ -31,7 +31,7 @@ from storyctl_plugins.encoders.regions.imports import photo_key, unknown_recipe
 from storyctl_plugins.encoders.regions.padding import Regions, padded
 
 if TYPE_CHECKING:
-    from storyctl_plugins.encoders.regions.text_encoder import TextEncoder
+    from storyctl_plugins.encoders.text_encoder import TextEncoder
 
 _ROWS_IN_FINGERPRINT = 4
 
@@ -83,7 +83,7 @@ class DenseCapImporter(Encoder):
         self._phrases = options.results and DenseCapPhrases(options.results, options.image_size)
         self._text: TextEncoder | None = None
         if self._phrases and "states" not in self._parts:
-            from storyctl_plugins.encoders.regions import text_encoder
+            from storyctl_plugins.encoders import text_encoder
 
             self._text = text_encoder.TextEncoder(find_model(options.text_encoder))
             note(f"Language features: {options.text_encoder} over DenseCap's phrases.")

@@ -1,5 +1,6 @@
 """A ResNet rebuilt for inference: the same function in far fewer passes over memory."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -7,19 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from storyctl.api import PackedMatmul, uses_onednn
-from storyctl_plugins.encoders import winograd
-
-# Winograd wins in a ResNet's third stage, where most of the work is. With fewer channels its
-# transforms cost what it saves, and on smaller maps so does reading its larger kernels.
-_WINOGRAD_CHANNELS = 256
-_WINOGRAD_SIDES = range(12, 21)
-# A single story's photos would not repay the time that preparing the kernels takes.
-_WINOGRAD_FEWEST_PHOTOS = 6
+from storyctl.api import uses_onednn
 
 
 class FoldedResNet(nn.Module):
-    """Batch norm is folded into the convolutions, and tensors are channels-last."""
+    """A ResNet for inference only, which gives pooled features or its last feature map.
+
+    Batch norm is folded into the convolutions, and tensors are channels-last.
+    """
 
     def __init__(self, model: Any) -> None:
         """`model` has the layers of torchvision's ResNet, under their names."""
@@ -82,46 +78,66 @@ class _FoldedConvolution(nn.Module):
         self._stride, self._dilation = list(convolution.stride), list(convolution.dilation)
         self._groups, self._relu = convolution.groups, relu
         self._packed: tuple[list[int], Tensor] | None = None
-        geometry = (convolution.kernel_size, self._stride, self._dilation, self._groups)
-        is_plain = geometry == ((3, 3), [1, 1], [1, 1], 1)
-        self._suits_winograd = is_plain and convolution.in_channels >= _WINOGRAD_CHANNELS
-        self._winograd_kernel: list[PackedMatmul] | None = None
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
-        """`residual` is overwritten."""
-        if self._winograd_wins(inputs):
-            outputs = self._by_winograd(inputs)
-        elif uses_onednn(inputs):
+        """Convolve `inputs` and add `residual`, which may be overwritten."""
+        if uses_onednn(inputs) and _fused_convolution_works():
             return self._fused(inputs, residual)
-        else:
-            geometry = (self._stride, self._padding, self._dilation, self._groups)
-            outputs = functional.conv2d(inputs, self.weight, self.bias, *geometry)
+        geometry = (self._stride, self._padding, self._dilation, self._groups)
+        outputs = functional.conv2d(inputs, self.weight, self.bias, *geometry)
         if residual is not None:
             outputs += residual
         return outputs.relu_() if self._relu else outputs
 
-    def _winograd_wins(self, inputs: Tensor) -> bool:
-        photos, _, height, width = inputs.shape
-        fits = height == width and width in _WINOGRAD_SIDES and photos >= _WINOGRAD_FEWEST_PHOTOS
-        return self._suits_winograd and inputs.is_cpu and fits
-
-    def _by_winograd(self, inputs: Tensor) -> Tensor:
-        if self._winograd_kernel is None:
-            self._winograd_kernel = winograd.transform_kernel(self.weight)
-        return winograd.convolve(inputs, self._winograd_kernel).add_(self.bias[:, None, None])
-
     def _fused(self, inputs: Tensor, residual: Tensor | None) -> Tensor:
-        onednn = torch.ops.mkldnn
         geometry = (self._padding, self._stride, self._dilation, self._groups)
         shape, packed = list(inputs.shape), self._packed
         # oneDNN's best layout for the weights depends on the size of the input.
         if packed is None or packed[0] != shape:
-            packed = shape, onednn._reorder_convolution_weight(self.weight, *geometry, shape)
-            self._packed = packed
-        parameters = (packed[1], self.bias, *geometry)
-        if residual is None:
-            activation = "relu" if self._relu else "none"
-            return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")
-        return onednn._convolution_pointwise_.binary(
-            residual, inputs, *parameters, "add", 1.0, "relu", [], ""
-        )
+            packed = self._packed = shape, _pack_weight(self.weight, geometry, shape)
+        return _fused_convolution(inputs, (packed[1], self.bias, *geometry), residual, self._relu)
+
+
+def _pack_weight(weight: Tensor, geometry: tuple[Any, ...], shape: list[int]) -> Tensor:
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+
+
+def _fused_convolution(
+    inputs: Tensor, parameters: tuple[Any, ...], residual: Tensor | None, relu: bool
+) -> Tensor:
+    """`parameters` are the packed weight, the bias, padding, stride, dilation and groups."""
+    onednn, activation = torch.ops.mkldnn, "relu" if relu else "none"
+    if residual is None:
+        return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")
+    return onednn._convolution_pointwise_.binary(
+        residual, inputs, *parameters, "add", 1.0, "relu", [], ""
+    )
+
+
+@cache
+@torch.autocast("cpu", enabled=False)
+def _fused_convolution_works() -> bool:
+    """Try oneDNN's private operators once against plain torch: any release may change them."""
+    # Fixed numbers leave the random generator alone.
+    numbers = torch.arange(100, dtype=torch.float32, device="cpu").sin()
+    inputs, weight = (
+        values.contiguous(memory_format=torch.channels_last)
+        for values in (numbers.view(1, 4, 5, 5), numbers[:72].view(2, 4, 3, 3))
+    )
+    bias, geometry = numbers[1:3], ([1, 1], [2, 2], [1, 1], 1)
+    plain = functional.conv2d(inputs, weight, bias, stride=2, padding=1)
+    residual = plain.cos().contiguous(memory_format=torch.channels_last)
+    cases = (
+        (None, False, plain),
+        (None, True, plain.relu()),
+        (residual, True, (plain + residual).relu()),
+    )
+    try:
+        parameters = (_pack_weight(weight, geometry, list(inputs.shape)), bias, *geometry)
+        for added, relu, expected in cases:
+            found = _fused_convolution(inputs, parameters, added, relu)
+            if found.shape != expected.shape or not torch.allclose(found, expected, atol=1e-4):
+                return False
+    except Exception:
+        return False
+    return True

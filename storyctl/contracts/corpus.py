@@ -1,4 +1,4 @@
-"""What a metric is given: predictions beside their references, prepared by a protocol."""
+"""The input of a metric: predictions beside their references, prepared by a protocol."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,10 @@ class Passage:
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    """`prediction.story.photos` is empty where the files do not say which photos it is about."""
+    """One prediction and the references that it is scored against.
+
+    `prediction.story.photos` is empty where the files do not say which photos it is about.
+    """
 
     id: str
     prediction: Passage
@@ -54,6 +57,7 @@ class Corpus:
     protocol: str
     verbatim: bool
     _by_photo: Callable[[], Mapping[str, tuple[Passage, ...]]] = field(repr=False)
+    _texts_by_photo: Callable[[], Mapping[str, Sequence[str]]] = field(repr=False)
     _locate: Callable[[Photo], Photo] = field(default=lambda photo: photo, repr=False)
 
     def located(self, photo: Photo) -> Photo:
@@ -71,3 +75,7 @@ class Corpus:
     def written_for(self, photo_id: str) -> tuple[Passage, ...]:
         """Every reference sentence about a photo; none where the references name no photos."""
         return self._by_photo().get(photo_id, ())
+
+    def texts_for(self, photo_id: str) -> Sequence[str]:
+        """The sentences of `written_for` as they were written, without the protocol's tokens."""
+        return self._texts_by_photo().get(photo_id, ())

@@ -1,4 +1,4 @@
-"""From the names and options that a user typed to metrics ready to run."""
+"""Builds metrics from the names and options that a user typed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -40,7 +40,10 @@ class MetricChoice:
 def choose_metrics(
     names: Sequence[str], options: MetricOptions, *, defaults: Sequence[str]
 ) -> list[ChosenMetric]:
-    """A name is a metric (`bleu`), one of its scores (`bleu-4`), `default` or `diagnostics`."""
+    """Build the named metrics with their options.
+
+    A name is a metric (`bleu`), one of its scores (`bleu-4`), `default` or `diagnostics`.
+    """
     rewards = reward_metric_names()
     installed = [*(entry.name for entry in registry.available("metric")), *rewards]
     groups = {"default": defaults, "diagnostics": DIAGNOSTICS}
@@ -63,14 +66,15 @@ def choose_metrics(
             used |= {key for key in rewards for term in mix.terms if rewards[key] == term.name}
         else:
             metric = _built(name, options.get(name, {}))
-        chosen.append(ChosenMetric(name=name, metric=metric, wanted=only))
+        plugin = ("reward", rewards[name]) if name in rewards else ("metric", name)
+        chosen.append(ChosenMetric(name=name, metric=metric, plugin=plugin, wanted=only))
     if idle := [name for name in options if name not in used]:
         note(f"The settings of {', '.join(idle)} go unused without --metric {idle[0]}.")
     return _without_repeats(chosen)
 
 
 def _without_repeats(chosen: list[ChosenMetric]) -> list[ChosenMetric]:
-    """A combined reward already reports its parts."""
+    """Drop the rewards that a chosen combined reward already reports as its parts."""
     mixes = [c.metric for c in chosen if isinstance(c.metric, RewardMetric) and not c.wanted]
     parts = {term.name for mix in mixes if len(mix.terms) > 1 for term in mix.terms}
     return [c for c in chosen if not (isinstance(c.metric, RewardMetric) and c.name in parts)]
@@ -81,7 +85,7 @@ def _typed(names: Sequence[str]) -> list[str]:
 
 
 def _usual(spelling: str) -> str:
-    """Papers and pycocoevalcap write `Bleu_4`, `ROUGE` and `CIDEr-D`."""
+    """Our spelling of a metric's name. Papers and pycocoevalcap write `Bleu_4` and `CIDEr-D`."""
     name = spelling.lower().replace("_", "-")
     return _SPELLINGS.get(name, name)
 
@@ -93,11 +97,9 @@ def _owner(score: str, installed: Sequence[str]) -> str:
 
 def _built(name: str, values: Mapping[str, Any]) -> Metric:
     kind = registry.load("metric", name)
-    if not (isinstance(kind, type) and issubclass(kind, Metric)):
-        raise StoryctlError(
-            f"The metric {name} is not a subclass of storyctl.api.Metric.",
-            hint="Report this to its author.",
-        )
+    with registry.plugin_errors("metric", name):
+        if not (isinstance(kind, type) and issubclass(kind, Metric)):
+            raise TypeError("it is not a subclass of storyctl.api.Metric")
     options = parse_options(kind.Options, values, section=f"metric.{name}")
     with registry.plugin_errors("metric", name):
         return kind(options)

@@ -1,11 +1,11 @@
 """Gathering what people wrote about a story's photos, for the rewards."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from storyctl.contracts.reward import Example
-from storyctl.records import Photo, Story
+from storyctl.records import Photo, Story, album_of
 
 
 class Examples:
@@ -32,16 +32,20 @@ class Examples:
         own = [other for other in album if other.photos == story.photos]
         return example_for(story, own=own, album=album, written_for=self._written_for)
 
+    @property
+    def by_photo(self) -> Mapping[str, Sequence[str]]:
+        """Every sentence written about each photo, by the photo's id. Scoring reads this too."""
+        return dict(self._by_photo)
+
     def _written_for(self, photo_id: str) -> Sequence[str]:
         return self._by_photo.get(photo_id, ())
 
 
-def album_of(story: Story) -> object:
-    return story.album or story.photo_ids or story.id
-
-
 def photos_by_sentence(photos: Sequence[Photo], count: int) -> tuple[Photo | None, ...]:
-    """A paragraph's sentences share its photo. Sentences that do not match photos have none."""
+    """The photo that each of `count` sentences is about.
+
+    A paragraph's sentences share its photo. If the counts differ otherwise, each gets None.
+    """
     if len(photos) == count:
         return tuple(photos)
     return (photos[0] if len(photos) == 1 else None,) * count
@@ -54,7 +58,10 @@ def example_for(
     album: Sequence[Story],
     written_for: Callable[[str], Sequence[str]],
 ) -> Example:
-    """Only the photos and the sentence count of `story` matter."""
+    """Gather the human texts that a story is judged against.
+
+    Only the photos and the sentence count of `story` matter.
+    """
     everything = tuple(sentence for other in album for sentence in other.sentences)
     known = [
         photo if photo and written_for(photo.id) else None
@@ -74,6 +81,6 @@ def example_for(
 
 
 def shortened(example: Example, count: int) -> Example:
-    """For a story's first `count` sentences."""
+    """The example cut down to a story's first `count` sentences."""
     fields = ("photos", "own", "written_for", "shown")
     return replace(example, **{name: getattr(example, name)[:count] for name in fields})

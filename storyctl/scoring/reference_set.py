@@ -8,14 +8,18 @@ from functools import cached_property
 
 from storyctl.contracts.corpus import Corpus, Item, Passage
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.records import Story, natural_key
+from storyctl.records import Photo, Story, album_of, natural_key, sequence_of
+from storyctl.rewards.examples import Examples, photos_by_sentence
 from storyctl.scoring.protocols import Protocol
 from storyctl.text.preparation import TOKENISATIONS, sentences_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """What one prediction answers for. Targets of one `album` are resampled together."""
+    """An album, photo sequence or photo that takes one prediction, with its references.
+
+    Targets of one `album` are resampled together.
+    """
 
     id: str
     album: str
@@ -23,7 +27,9 @@ class Target:
 
 
 class ReferenceSet:
-    """A target is named by its album, or else by the lowest id among its stories.
+    """Human stories, grouped into the targets that a protocol scores.
+
+    A target is named by its album, or else by the lowest id among its stories.
 
     Stories that name neither album nor photos are grouped by id, as in AREL's references.
     """
@@ -32,12 +38,14 @@ class ReferenceSet:
         self.protocol, self.verbatim = protocol, verbatim
         self.tokenisation = "verbatim" if verbatim else protocol.tokenisation
         self.stories = sorted(stories, key=lambda story: natural_key(story.id))
+        by_album = protocol.unit == "album"
+        group_of = album_of if by_album else sequence_of
         groups: dict[object, list[Story]] = {}
         for story in self.stories:
-            groups.setdefault(self._album(story) or story.photo_ids or story.id, []).append(story)
+            groups.setdefault(group_of(story), []).append(story)
         self.targets: dict[str, Target] = {}
         for first, *others in groups.values():
-            name = self._album(first) or first.id
+            name = first.album if by_album and first.album else first.id
             if name in self.targets:
                 raise StoryctlError(
                     f"The references use the id {name} for two different {protocol.unit}s.",
@@ -60,13 +68,14 @@ class ReferenceSet:
             if whole:
                 items.append(Item(id=name, prediction=prediction, references=target.references))
             else:
-                items += self._sentence_items(target, prediction)
+                items += self._sentence_items(target, story)
             albums += [target.album] * (len(items) - len(albums))
         corpus = Corpus(
             items=items,
             protocol=self.protocol.name,
             verbatim=self.verbatim,
             _by_photo=lambda: self.by_photo,
+            _texts_by_photo=lambda: self._texts_by_photo,
         )
         return corpus, albums
 
@@ -80,7 +89,7 @@ class ReferenceSet:
         return rest
 
     def renamed(self, origins: Mapping[str, str]) -> "ReferenceSet":
-        """With a target under each new name, copied from the one that it maps to."""
+        """A copy with a target under each new name, taken from the one that it maps to."""
         copied = ReferenceSet((), self.protocol, verbatim=self.verbatim)
         copied.stories = self.stories
         copied.targets = {new: replace(self.targets[old], id=new) for new, old in origins.items()}
@@ -88,12 +97,16 @@ class ReferenceSet:
 
     @cached_property
     def by_photo(self) -> dict[str, tuple[Passage, ...]]:
-        """Every sentence written for each photo."""
-        found: dict[str, list[Passage]] = {}
-        for story in self.stories:
-            for part in self._by_sentence(self.passage(story)) if story.photos else ():
-                found.setdefault(part.story.photos[0].id, []).append(part)
-        return {photo: tuple(passages) for photo, passages in found.items()}
+        """Every sentence written for each photo, as a passage that has the photo's id."""
+        photos = {photo.id: photo for story in self.stories for photo in story.photos}
+        return {
+            name: tuple(self._sentence(name, text, photos[name]) for text in texts)
+            for name, texts in self._texts_by_photo.items()
+        }
+
+    @cached_property
+    def _texts_by_photo(self) -> Mapping[str, Sequence[str]]:
+        return Examples(self._aligned(story) for story in self.stories if story.photos).by_photo
 
     def documents(self, names: Iterable[str]) -> list[list[str]]:
         """The prepared references of each item that these targets give."""
@@ -108,34 +121,39 @@ class ReferenceSet:
         content = json.dumps(sorted(map(sorted, self.documents(names))))
         return hashlib.sha256(content.encode()).hexdigest()[:8]
 
-    def _album(self, story: Story) -> str | None:
-        return story.album if self.protocol.unit == "album" else None
-
     def _reference(self, story: Story) -> Passage:
         passage, most = self.passage(story), self.protocol.reference_sentences
         if most is None or self.verbatim or len(passage.written_sentences) <= most:
             return passage
         return self.passage(replace(story, sentences=passage.written_sentences[:most]))
 
-    def _sentence_items(self, target: Target, prediction: Passage) -> list[Item]:
+    def _sentence_items(self, target: Target, prediction: Story) -> list[Item]:
+        story = self._aligned(prediction)
+        photos = photos_by_sentence(story.photos, len(story.sentences))
         return [
             Item(
                 id=f"{target.id}/{number}",
-                prediction=part,
-                references=self.by_photo[part.story.photos[0].id],
+                prediction=self._sentence(story.id, text, photo),
+                references=self.by_photo[photo.id],
             )
-            for number, part in enumerate(self._by_sentence(prediction), start=1)
+            for number, (text, photo) in enumerate(zip(story.sentences, photos, strict=True), 1)
+            if photo
         ]
 
-    def _by_sentence(self, passage: Passage) -> list[Passage]:
-        """A passage for each sentence, with its photo. A paragraph's sentences share theirs."""
-        story = passage.story
-        sentences: Sequence[str] = passage.written_sentences or [""] * len(story.photos)
-        photos = story.photos * len(sentences) if len(story.photos) == 1 else story.photos
-        return [
-            self.passage(Story(id=story.id, sentences=(sentence,), photos=(photo,)))
-            for sentence, photo in zip(sentences, photos, strict=False)
-        ]
+    def _sentence(self, name: str, text: str, photo: Photo) -> Passage:
+        return self.passage(Story(id=name, sentences=(text,), photos=(photo,)))
+
+    def _aligned(self, story: Story) -> Story:
+        """The story cut into sentences that each have a photo. A paragraph's share theirs.
+
+        An empty story gets an empty sentence for each photo. Where the counts differ, the sentences
+        or photos that are left over are dropped.
+        """
+        sentences = self.passage(story).written_sentences or ("",) * len(story.photos)
+        if len(story.photos) == 1:
+            return replace(story, sentences=sentences)
+        count = min(len(sentences), len(story.photos))
+        return replace(story, sentences=sentences[:count], photos=story.photos[:count])
 
     def _check_sentence_counts(self, stories: Mapping[str, Story]) -> None:
         misfits = [

@@ -31,13 +31,15 @@ from storyctl_plugins.encoders.regions.imports import photo_key, unknown_recipe
 from storyctl_plugins.encoders.regions.padding import Regions, padded
 
 if TYPE_CHECKING:
-    from storyctl_plugins.encoders.regions.text_encoder import TextEncoder
+    from storyctl_plugins.encoders.text_encoder import TextEncoder
 
 _ROWS_IN_FINGERPRINT = 4
 
 
 class DenseCapOptions(Options):
-    """`path` is the HDF5 file, `photos` lists its rows, and `results` holds the phrases.
+    """The options of the `densecap` importer.
+
+    `path` is the HDF5 file, `photos` lists its rows, and `results` holds the phrases.
 
     A phrase's states are summed over `all` steps, as in the release, or over its `words` alone.
     Either sum is divided by its number of words.
@@ -58,6 +60,8 @@ class _Loaded(NamedTuple):
 
 
 class DenseCapImporter(Encoder):
+    """An encoder that reads each photo's regions and phrases from DenseCap's output."""
+
     Options = DenseCapOptions
     options: DenseCapOptions
     imported = True
@@ -79,7 +83,7 @@ class DenseCapImporter(Encoder):
         self._phrases = options.results and DenseCapPhrases(options.results, options.image_size)
         self._text: TextEncoder | None = None
         if self._phrases and "states" not in self._parts:
-            from storyctl_plugins.encoders.regions import text_encoder
+            from storyctl_plugins.encoders import text_encoder
 
             self._text = text_encoder.TextEncoder(find_model(options.text_encoder))
             note(f"Language features: {options.text_encoder} over DenseCap's phrases.")

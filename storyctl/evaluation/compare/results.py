@@ -1,8 +1,9 @@
-"""What `compare` returns."""
+"""The results that `compare` returns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,23 @@ from storyctl.scoring.significance import Estimate
 ByScore = dict[str, float | None]
 
 
+class ScoreCell(NamedTuple):
+    """One score as the pieces of text that tables show.
+
+    `star` marks a significant difference from the baseline, and `margin` is ± half the interval.
+    Each is empty where it does not apply.
+    """
+
+    score: str
+    star: str
+    margin: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class SystemResult:
-    """With several seeds, `scores` is their mean and `spread` their standard deviation.
+    """One system's scores in a comparison, with their intervals and p-values.
+
+    With several seeds, `scores` is their mean and `spread` their standard deviation.
 
     `p_values` are against the baseline, corrected; None stands wherever there is no figure.
     """
@@ -32,10 +47,23 @@ class SystemResult:
     spread: ByScore
     per_item: dict[str, ByScore]
 
+    def cell(self, name: str, *, level: float, digits: int) -> ScoreCell:
+        """The score `name` to `digits` decimals, starred if its p-value is under `level`."""
+        score, bounds, p = self.scores[name], self.intervals[name], self.p_values[name]
+        if score is None:
+            return ScoreCell("n/a", "", "")
+        # In floating point, 1 - 0.95 is a little more than 0.05.
+        is_significant = p is not None and p < round(level, 12)
+        margin = f"±{(bounds[1] - bounds[0]) / 2:.{digits}f}" if bounds else ""
+        return ScoreCell(f"{score:.{digits}f}", "*" * is_significant, margin)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`systems` starts with the baseline and ends with the controls. See also `ScoreResult`."""
+    """The result of comparing systems on the same references.
+
+    `systems` starts with the baseline and ends with the controls. See also `ScoreResult`.
+    """
 
     protocol: str
     items: int

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from storyctl.contracts.corpus import Corpus, Item, Passage
-    from storyctl.contracts.encoder import BOXES, DESCRIPTIONS, Encoder, Features, StreamShape
+    from storyctl.contracts.encoder import (
+        BOXES,
+        DESCRIPTIONS,
+        Encoder,
+        Features,
+        StreamShape,
+        unknown_recipe,
+    )
     from storyctl.contracts.metric import Floats, Metric, UndefinedScoreError
     from storyctl.contracts.reader import Reader
     from storyctl.contracts.reward import (
@@ -26,14 +33,7 @@ if TYPE_CHECKING:
     from storyctl.files.cache import cache_folder
     from storyctl.files.photo_search import PHOTO_SUFFIXES, PhotoFinder, files_below, photos_by_stem
     from storyctl.files.photos import open_photo
-    from storyctl.files.text import (
-        cannot_read,
-        read_json,
-        read_json_lines,
-        read_text,
-        split_lines,
-        unicode_encoding,
-    )
+    from storyctl.files.text import cannot_read, read_json, read_json_lines, read_text, split_lines
     from storyctl.formats.columns import plain_name
     from storyctl.formats.csv_tables import cell_number, parse_table
     from storyctl.formats.fields import Fields, canonical_split
@@ -78,12 +78,13 @@ if TYPE_CHECKING:
     from storyctl.nn.policy import PLAIN, Policy
     from storyctl.nn.precision import has_bf16
     from storyctl.nn.pretrained import load_frozen, loading_model
+    from storyctl.nn.projected_fusion import ProjectedFusion, ProjectedOptions
     from storyctl.nn.recurrent_decoder import RowDecoder, RowState
     from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
     from storyctl.options import LISTED, Options, added_option
-    from storyctl.records import Photo, Story
+    from storyctl.records import Photo, Story, album_of
     from storyctl.reporting import note, progress, warn
-    from storyctl.rewards.examples import Examples, album_of, photos_by_sentence
+    from storyctl.rewards.examples import Examples, photos_by_sentence
     from storyctl.rewards.mix import WeightedReward, standardised_sum
     from storyctl.scoring.bleu import bleu_scores, bleu_statistics
     from storyctl.scoring.cider import cider_scores, require_documents
@@ -100,7 +101,7 @@ if TYPE_CHECKING:
     from storyctl.text.preparation import sentences_of, tidy
     from storyctl.text.prose import as_prose
     from storyctl.text.stop_words import STOP_WORDS
-    from storyctl.text.vist import vist_tokens
+    from storyctl.text.words import words_of
     from storyctl.training.collapse import text_stats
     from storyctl.training.fitting import fit_module
     from storyctl.training.loss import LossOutput, MeanStat, PreparedBatch
@@ -124,6 +125,7 @@ _HOMES = {
     "Encoder": "contracts.encoder",
     "Features": "contracts.encoder",
     "StreamShape": "contracts.encoder",
+    "unknown_recipe": "contracts.encoder",
     "Floats": "contracts.metric",
     "Metric": "contracts.metric",
     "UndefinedScoreError": "contracts.metric",
@@ -155,7 +157,6 @@ _HOMES = {
     "read_json_lines": "files.text",
     "read_text": "files.text",
     "split_lines": "files.text",
-    "unicode_encoding": "files.text",
     "plain_name": "formats.columns",
     "cell_number": "formats.csv_tables",
     "parse_table": "formats.csv_tables",
@@ -213,6 +214,8 @@ _HOMES = {
     "has_bf16": "nn.precision",
     "load_frozen": "nn.pretrained",
     "loading_model": "nn.pretrained",
+    "ProjectedFusion": "nn.projected_fusion",
+    "ProjectedOptions": "nn.projected_fusion",
     "RowDecoder": "nn.recurrent_decoder",
     "RowState": "nn.recurrent_decoder",
     "Vocabulary": "nn.vocabulary",
@@ -222,11 +225,11 @@ _HOMES = {
     "added_option": "options",
     "Photo": "records",
     "Story": "records",
+    "album_of": "records",
     "note": "reporting",
     "progress": "reporting",
     "warn": "reporting",
     "Examples": "rewards.examples",
-    "album_of": "rewards.examples",
     "photos_by_sentence": "rewards.examples",
     "WeightedReward": "rewards.mix",
     "standardised_sum": "rewards.mix",
@@ -250,7 +253,7 @@ _HOMES = {
     "tidy": "text.preparation",
     "as_prose": "text.prose",
     "STOP_WORDS": "text.stop_words",
-    "vist_tokens": "text.vist",
+    "words_of": "text.words",
     "text_stats": "training.collapse",
     "fit_module": "training.fitting",
     "LossOutput": "training.loss",
@@ -331,6 +334,8 @@ __all__ = [
     "Policy",
     "Predictions",
     "PreparedBatch",
+    "ProjectedFusion",
+    "ProjectedOptions",
     "Reader",
     "ReferenceDocuments",
     "Request",
@@ -430,13 +435,13 @@ __all__ = [
     "text_stats",
     "tidy",
     "train",
-    "unicode_encoding",
+    "unknown_recipe",
     "uses_onednn",
-    "vist_tokens",
     "warn",
     "weighted_sum",
     "with_splits",
     "without_dropout",
+    "words_of",
 ]
 
 

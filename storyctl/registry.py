@@ -13,7 +13,7 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pluggy
 
@@ -24,8 +24,6 @@ from storyctl.hookspecs import ENTRY_POINT_GROUP, KINDS, PluginSpec
 BUILT_IN = "storyctl"
 _FILES_VARIABLE = "STORYCTL_PLUGINS"
 _files: list[Path] = []
-
-Base = TypeVar("Base")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,13 +81,12 @@ def default_name(kind: str, job: str) -> str:
     )
 
 
-def load_subclass(kind: str, name: str, base: type[Base]) -> type[Base]:
-    """Import the class of the chosen plugin, which must be built on `base`."""
-    if not (isinstance(found := load(kind, name), type) and issubclass(found, base)):
-        raise StoryctlError(
-            f"The {kind} {name} is not a subclass of storyctl.api.{base.__name__}.",
-            hint="Report this to its author.",
-        )
+def load_subclass(kind: str, name: str, *bases: type) -> Any:
+    """Import the class of the chosen plugin, which must be built on one of `bases`."""
+    found = load(kind, name)
+    with plugin_errors(kind, name):
+        if not (isinstance(found, type) and issubclass(found, bases)):
+            raise TypeError(f"it is not a subclass of storyctl.api.{bases[0].__name__}")
     return found
 
 

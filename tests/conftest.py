@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from storyctl import registry
 from storyctl.api import StoryctlError
 from storyctl.cli.main import run
 
@@ -22,6 +23,13 @@ def stanza_offline(tmp_path_factory):
         patch.setenv("STANZA_RESOURCES_DIR", str(folder))
         patch.setenv("STANZA_RESOURCES_URL", folder.as_uri())
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_plugin_files_left():
+    """A command that runs in this process leaves its --plugin files registered."""
+    yield
+    registry.use_files(())
 
 
 @pytest.fixture
@@ -58,6 +66,31 @@ def tiny_vlm(tmp_path_factory):
     from pretrained.tiny_models import save_tiny_vlm
 
     return save_tiny_vlm(tmp_path_factory.mktemp("tiny-vlm"))
+
+
+@pytest.fixture(scope="session")
+def tiny_lm(tmp_path_factory):
+    from pretrained.tiny_models import save_tiny_lm
+
+    return save_tiny_lm(tmp_path_factory.mktemp("tiny-lm"))
+
+
+@pytest.fixture(scope="session")
+def tiny_narrator_run(tmp_path_factory, tiny_lm):
+    from narration.described import write_described
+    from storyctl.api import train
+
+    write_described(folder := tmp_path_factory.mktemp("narrator"))
+    settings = {"search.max_length": 6, "search.min_length": 2}
+    return train(
+        decoder="narrator", model=str(tiny_lm), steps=1, set=settings, workspace=folder
+    ).run
+
+
+@pytest.fixture
+def tiny_storyteller(tiny_narrator_run, monkeypatch):
+    """A random narrator in place of the one that ships."""
+    monkeypatch.setattr("storyctl_plugins.generators.storyteller.RUN", tiny_narrator_run)
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,8 @@ from storyctl.api import (
     StoryctlError,
     StreamShape,
     files_below,
+    unknown_recipe,
 )
-from storyctl_plugins.encoders.regions.imports import unknown_recipe
 
 _FILES_IN_FINGERPRINT = 8
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from storyctl.api import Affine, Fused, FusionContext, Stream
-from storyctl_plugins.fusions.projected import ProjectedFusion, ProjectedOptions
+from storyctl.api import Affine, Fused, FusionContext, ProjectedFusion, ProjectedOptions, Stream
 
 
 class LateAttention(ProjectedFusion[Stream]):

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from storyctl.api import Fused, Stream
-from storyctl_plugins.fusions.projected import ProjectedFusion, ProjectedOptions
+from storyctl.api import Fused, ProjectedFusion, ProjectedOptions, Stream
 
 
 class MaximumOptions(ProjectedOptions):

@@ -2,10 +2,9 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from storyctl.api import Options, RunGenerator
-from storyctl_plugins.decoders.pretrained.model_choice import Dtype
 
 RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
 
@@ -16,7 +15,7 @@ class StorytellerOptions(Options):
     prompt: str | None = None
     next_prompt: str | None = None
     tone: str | None = None
-    dtype: Dtype = "fastest"
+    dtype: Literal["auto", "fastest", "fp32", "bf16"] = "fastest"
     tiles: bool = False
 
 

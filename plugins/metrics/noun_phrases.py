@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from storyctl.api import StoryctlError, cell_number, parse_table, plain_name, read_text
+from storyctl.api import StoryctlError, cell_number, parse_table, plain_name, read_text, words_of
 from storyctl_plugins.rewards.entities.pattern_tagger import PRONOUNS, penn_tags
-from storyctl_plugins.rewards.overlap import words_of
 
 _KINDS = {"DT": "d", "PRP$": "d", "CD": "a", "JJ": "a", "JJR": "a", "JJS": "a"}
 _RATINGS = ("concm", "concreteness", "rating")

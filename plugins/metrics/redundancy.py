@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations, pairwise
 from statistics import fmean
 
-from storyctl.api import Corpus, Story
+from storyctl.api import Corpus, Story, words_of
 from storyctl_plugins.metrics.story_measure import StoryMeasure
-from storyctl_plugins.rewards.overlap import Words, words_of
+from storyctl_plugins.rewards.overlap import Words
 
 _CHUNK = 4
 

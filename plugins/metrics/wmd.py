@@ -18,8 +18,8 @@ from storyctl.api import (
     first_line,
     note,
     stamp_of,
+    words_of,
 )
-from storyctl_plugins.rewards.overlap import words_of
 from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from statistics import fmean
 
-from storyctl.api import Example, Reward
-from storyctl_plugins.rewards.overlap import REMEMBERED, References, words_of
+from storyctl.api import Example, Reward, words_of
+from storyctl_plugins.rewards.overlap import REMEMBERED, References
 
 
 class Bleu(Reward):

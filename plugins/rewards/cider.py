@@ -14,8 +14,9 @@ from storyctl.api import (
     RewardContext,
     RewardOptions,
     UndefinedScoreError,
+    words_of,
 )
-from storyctl_plugins.rewards.overlap import REMEMBERED, Words, ngram_counts, words_of
+from storyctl_plugins.rewards.overlap import REMEMBERED, Words, ngram_counts
 
 _ORDERS = (1, 2, 3, 4)
 _END = "<end of sentence>"

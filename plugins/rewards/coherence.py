@@ -52,6 +52,8 @@ class Coherence(Reward):
         if self._name is not None:
             return
         options = self.options
+        if context.is_fit_command and "fit" not in options.model_fields_set:
+            options = options.model_copy(update={"fit": "always"})
         may_fit = context.folder is not None and context.steps != 0 and options.fit != "never"
         is_enough = len(context.stories) >= _FEWEST_STORIES
         self._will_fit = may_fit and (is_enough or options.fit == "always")

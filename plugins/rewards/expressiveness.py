@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from storyctl.api import Example, Reward, RewardOptions
-from storyctl_plugins.rewards.overlap import References, words_of
+from storyctl.api import Example, Reward, RewardOptions, words_of
+from storyctl_plugins.rewards.overlap import References
 
 
 class ExpressivenessOptions(RewardOptions):

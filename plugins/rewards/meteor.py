@@ -2,8 +2,15 @@
 
 from collections.abc import Sequence
 
-from storyctl.api import Example, Floats, Reward, RewardContext, RewardOptions, meteor_scorer
-from storyctl_plugins.rewards.overlap import words_of
+from storyctl.api import (
+    Example,
+    Floats,
+    Reward,
+    RewardContext,
+    RewardOptions,
+    meteor_scorer,
+    words_of,
+)
 
 
 class MeteorOptions(RewardOptions):

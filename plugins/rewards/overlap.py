@@ -4,22 +4,13 @@ The metrics' tables pay off on a corpus. For one sentence, dictionaries are fast
 """
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from math import exp, log
-
-from storyctl.api import tidy, vist_tokens
 
 Words = tuple[str, ...]
 Counts = dict[Words, int]
 
 REMEMBERED = 8192
 """How many texts a cache holds: a step's samples share references, and rewards share samples."""
-
-
-@lru_cache(maxsize=REMEMBERED)
-def words_of(sentence: str) -> Words:
-    """The sentence in VIST's tokens, whatever the protocol, so that training and scoring agree."""
-    return tuple(vist_tokens(tidy(sentence)))
 
 
 def ngram_counts(words: Words, order: int) -> Counts:

@@ -1,18 +1,18 @@
 """Relevance (Hu et al. 2020): BLEU in which the photo's entities count for more."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from storyctl.api import Example, Reward, RewardContext, RewardOptions
+from storyctl.api import Example, Reward, RewardContext, RewardOptions, StoryctlError, words_of
 from storyctl_plugins.rewards.entities.choice import TaggerName, choose_tagger
 from storyctl_plugins.rewards.entities.nouns import Nouns
 from storyctl_plugins.rewards.entities.tagger import Tagger
-from storyctl_plugins.rewards.overlap import REMEMBERED, References, words_of
+from storyctl_plugins.rewards.overlap import REMEMBERED, References
 
 
 class RelevanceOptions(RewardOptions):
@@ -46,6 +46,10 @@ class Relevance(Reward):
     Options = RelevanceOptions
     options: RelevanceOptions
     _tagger: Tagger | None = None
+
+    @classmethod
+    def optional_needs(cls) -> dict[str, Callable[[], str]]:
+        return {"tagger": _stanza_identity}
 
     def check(self, context: RewardContext) -> None:
         self._chosen_tagger()
@@ -102,3 +106,13 @@ class Relevance(Reward):
             smoothing = self.options.smoothing
             score *= ((matched + smoothing) / (max(1.0, total) + smoothing)) ** exponent
         return score
+
+
+def _stanza_identity() -> str:
+    try:
+        return choose_tagger("stanza", None).identity
+    except StoryctlError as error:
+        raise StoryctlError(
+            f"{error.message} Without them, TextBlob's tagger stands in.",
+            hint="Run `storyctl doctor --download --set rl.rewards=relevance`.",
+        ) from error

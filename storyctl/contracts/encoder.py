@@ -1,11 +1,13 @@
 """The contract of an encoder, which turns photos into named streams of features."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from storyctl.options import Options, Plugin
@@ -85,3 +87,14 @@ class Encoder(Plugin, ABC):
     def local_files(self) -> Mapping[str, Path]:
         """The options that name local weights, which stores and runs then keep a copy of."""
         return {}
+
+
+def unknown_recipe(samples: Iterable[NDArray[Any]], **choices: Any) -> dict[str, Any]:
+    """A recipe for features that another tool made.
+
+    How it made them is unknown, but a sample of the content still tells two sets apart.
+    """
+    digest = hashlib.sha256()
+    for sample in samples:
+        digest.update(np.ascontiguousarray(sample).data)
+    return {"recipe": "unknown", "sample": digest.hexdigest()[:16], **choices}

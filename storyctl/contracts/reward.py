@@ -1,7 +1,7 @@
 """The contract of a reward, which gives each sentence of a story a value."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -43,6 +43,8 @@ class RewardContext:
     validation: Sequence[Story] = ()
     folder: Path | None = None
     steps: int | None = None
+    is_fit_command: bool = False
+    """True under `storyctl fit`, where the user wants a model fitted however few the stories."""
 
 
 class RewardOptions(Options):
@@ -72,6 +74,14 @@ class Reward(Plugin, ABC):
 
     def check(self, context: RewardContext) -> None:
         """Fetch what `prepare` will need, or raise `StoryctlError`. It runs before any training."""
+
+    @classmethod
+    def optional_needs(cls) -> Mapping[str, Callable[[], str]]:
+        """Named checks for `doctor`, of things that it can do without.
+
+        Each says what it found, or raises `StoryctlError`. None may download anything.
+        """
+        return {}
 
     def prepare(self, context: RewardContext) -> None:
         """Load, count or fit whatever `values` needs."""

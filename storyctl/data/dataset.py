@@ -8,7 +8,7 @@ from typing import Literal
 
 from storyctl import registry
 from storyctl.contracts.reader import Reader
-from storyctl.errors import StoryctlError, counted, first_line, name_some
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.formats.fields import canonical_split
 from storyctl.options import Options
 from storyctl.records import Photo, Story
@@ -98,8 +98,9 @@ def detect_reader(path: Path) -> str | None:
     """The first reader that recognises `path`. Other packages' readers are asked last."""
     for entry in registry.available("reader"):
         try:
-            if registry.load("reader", entry.name).detect(path):
-                return entry.name
-        except (Exception, SystemExit) as error:
-            warn(f"The reader {entry.name} from {entry.distribution} failed: {first_line(error)}")
+            with registry.plugin_errors("reader", entry.name, os_errors=True):
+                if registry.load("reader", entry.name).detect(path):
+                    return entry.name
+        except StoryctlError as error:
+            warn(error.message)
     return None

@@ -13,7 +13,7 @@ from storyctl.scoring.measurement import ChosenMetric
 
 MetricOptions = Mapping[str, Mapping[str, Any]]
 
-DIAGNOSTICS = ("length", "distinct", "repeated-sentences", "distinct-stories")
+DIAGNOSTICS = ("length", "distinct", "repeated-sentences", "stock-sentences", "distinct-stories")
 _SPELLINGS = {
     **{f"bleu{order}": f"bleu-{order}" for order in range(1, 5)},
     **dict.fromkeys(("rouge", "rougel"), "rouge-l"),
@@ -96,10 +96,7 @@ def _owner(score: str, installed: Sequence[str]) -> str:
 
 
 def _built(name: str, values: Mapping[str, Any]) -> Metric:
-    kind = registry.load("metric", name)
-    with registry.plugin_errors("metric", name):
-        if not (isinstance(kind, type) and issubclass(kind, Metric)):
-            raise TypeError("it is not a subclass of storyctl.api.Metric")
+    kind: type[Metric] = registry.load_subclass("metric", name, Metric)
     options = parse_options(kind.Options, values, section=f"metric.{name}")
     with registry.plugin_errors("metric", name):
         return kind(options)

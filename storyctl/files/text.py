@@ -1,53 +1,37 @@
 """Text, JSON and JSON Lines as editors save them, with faults named by file and line."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from storyctl.errors import StoryctlError
 from storyctl.reporting import warn
-
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
 
 MAX_FILE_BYTES = 2**30
 MAX_NESTING = 100
 
 # In order of preference. `utf_16` and `utf_32` are the forms with a byte-order mark.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le"]
+# High enough for odd prose, and low enough to reject the zero bytes of misread UTF-16.
+_MOST_MESS = 2.0
 
 
 def read_text(path: Path) -> str:
     """Read a file in UTF-8, UTF-16 or UTF-32, or else, with a warning, in Windows-1252."""
     from charset_normalizer import from_bytes
 
-    # The library's taste in text is set aside, since it finds valid but odd UTF-8 too messy and
-    # misjudges short files. A `charset=` inside a story says nothing about the file either.
-    matches = from_bytes(
-        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    readings = from_bytes(
+        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=_MOST_MESS, preemptive_behaviour=False
     )
-    # Readings are merged by hash, and a Windows-1252 one can share its hash with a UTF-16 one.
-    readings = [reading for match in matches for reading in (match, *match.submatch)]
-    for reading in sorted(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)):
-        if _is_text(reading):
-            if reading.encoding == "cp1252":
-                warn(f"{path} is not UTF-8, so it is read as Windows-1252.")
-            return str(reading)
-    raise StoryctlError(f"{path} is not readable text.", hint="Save the file as UTF-8.")
-
-
-def _is_text(reading: "CharsetMatch") -> bool:
-    """Whether to believe a reading. Nearly any bytes decode as UTF-16 or as Windows-1252."""
-    text = str(reading)
-    if reading.encoding == "cp1252":
-        # A sound multi-byte character means that the file is damaged UTF-8.
-        return "\0" not in text and reading.raw.decode("utf-8", "ignore").isascii()
-    if reading.encoding in ("utf_16_le", "utf_16_be"):
-        return re.match(r"[\x01-\xff]{2}", text) is not None
-    return "\0" not in text[:2]
+    # The library's own ranking takes some of VIST's valid UTF-8 for Windows-1252.
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if text is None:
+        raise StoryctlError(f"{path} is not readable text.", hint="Save the file as UTF-8.")
+    if text.encoding == "cp1252":
+        warn(f"{path} is not UTF-8, so it is read as Windows-1252.")
+    return str(text)
 
 
 def split_lines(text: str) -> list[str]:
@@ -141,8 +125,3 @@ def _read_bytes(path: Path) -> bytes:
 def cannot_read(path: Path, error: OSError) -> StoryctlError:
     """The error to raise when reading `path` has failed."""
     return StoryctlError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.")
-
-
-def unicode_encoding(data: bytes) -> str:
-    """The Unicode encoding that a file's first four bytes point to."""
-    return json.detect_encoding(data)

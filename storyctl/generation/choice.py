@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from storyctl import registry
-from storyctl.config import Config
+from storyctl.config import Config, load_config
 from storyctl.errors import StoryctlError
 from storyctl.generation.generator import Generator, StepwiseGenerator
 from storyctl.options import parse_options
-from storyctl.reporting import note
+from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions, search_options
 
 DEFAULT_MODEL = "default"
@@ -47,7 +47,7 @@ def choose_generator(config: Config, model: str | None) -> Generator:
 
 
 def generator_class(name: str) -> type[Generator]:
-    return registry.load_subclass("generator", name, Generator)  # type: ignore[type-abstract]
+    return registry.load_subclass("generator", name, Generator)
 
 
 def build_generator(name: str, options: Mapping[str, Any], section: str = "generator") -> Generator:
@@ -59,19 +59,29 @@ def build_generator(name: str, options: Mapping[str, Any], section: str = "gener
 
 
 def search_for(generator: Generator, given: Mapping[str, Any]) -> SearchOptions:
-    """The user's search settings over the generator's own. One that it cannot honour is refused."""
-    search = search_options(given, generator.usual_search)
+    """The user's search settings over the generator's own.
+
+    One that it cannot honour is refused. Those of the workspace's file may be meant for another
+    model, so they get a warning instead.
+    """
     is_stepwise = isinstance(generator, StepwiseGenerator)
     honoured = {*generator.honours, *_OURS}
-    if is_stepwise or search.rerank_by == "story":
+    if is_stepwise or given.get("rerank_by") == "story":
         honoured.add("rerank_by")
     if "seed" not in honoured:
         honoured -= {"samples", "rerank"}
     if refused := [key for key in given if key not in honoured]:
-        raise StoryctlError(
-            f"The generator {generator.name} cannot honour search.{', search.'.join(refused)}.",
-            hint=f"It takes these search settings: {', '.join(sorted(honoured))}.",
+        message = (
+            f"The generator {generator.name} cannot honour search.{', search.'.join(refused)}."
         )
+        with quietly():
+            standing = load_config().section("search")
+        if any(standing.get(key) != given[key] for key in refused):
+            raise StoryctlError(message, hint=f"It takes: {', '.join(sorted(honoured))}.")
+        warn(message)
+    search = search_options(
+        {k: v for k, v in given.items() if k in honoured}, generator.usual_search
+    )
     return search if is_stepwise else search.model_copy(update={"rerank_by": "story"})
 
 

@@ -29,7 +29,7 @@ class Examples:
     def for_photos(self, story: Story) -> Example:
         """For a model's story, which answers for every human story about the same photos."""
         album = self._by_album[album_of(story)]
-        own = [other for other in album if other.photos == story.photos]
+        own = [other for other in album if other.photo_ids == story.photo_ids]
         return example_for(story, own=own, album=album, written_for=self._written_for)
 
     @property

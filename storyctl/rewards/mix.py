@@ -66,7 +66,7 @@ def choose_rewards(
     terms: dict[str, WeightedReward] = {}
 
     def add(name: str, factor: float) -> None:
-        kind = _reward_class(name)
+        kind = registry.load_subclass("reward", name, Reward, CombinedReward)
         settings = parse_options(kind.Options, options.get(name, {}), section=f"{section}.{name}")
         weight = factor * getattr(settings, "weight", 1.0)
         if issubclass(kind, CombinedReward):
@@ -81,14 +81,6 @@ def choose_rewards(
     for typed in (part for name in names for part in name.split(",") if part.strip()):
         add(*name_and_weight(typed))
     return list(terms.values())
-
-
-def _reward_class(name: str) -> type[Reward | CombinedReward]:
-    kind = registry.load("reward", name)
-    with registry.plugin_errors("reward", name):
-        if not (isinstance(kind, type) and issubclass(kind, Reward | CombinedReward)):
-            raise TypeError("it is not a subclass of storyctl.api.Reward")
-    return kind
 
 
 def name_and_weight(typed: str) -> tuple[str, float]:

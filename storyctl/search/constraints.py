@@ -17,6 +17,8 @@ _REMEMBERED_SENTENCES = 5
 
 
 class Constraints:
+    """The bans and penalties of one search, applied to each step's log-probabilities."""
+
     def __init__(self, tokenizer: Tokenizer, options: SearchOptions) -> None:
         self._tokenizer, self._options = tokenizer, options
         self._never = torch.tensor(sorted(tokenizer.banned - {tokenizer.end}), dtype=torch.long)

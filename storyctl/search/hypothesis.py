@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 
 class Hypothesis(NamedTuple):
-    """`story` is its row in the batch. Sentences hold no end token.
+    """One candidate of the search.
 
+    `story` is its row in the batch. Sentences hold no end token.
     `total` is the mean of the finished sentences' `scores` plus the log-probability of `current`.
     """
 

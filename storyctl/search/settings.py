@@ -17,7 +17,7 @@ _METHOD_KEYS = _SAMPLING_KEYS | {"method", "beam"}
 
 
 class SearchOptions(Options):
-    """Lengths count a sentence's tokens, without its end token.
+    """The settings of a search. Lengths count a sentence's tokens, without its end token.
 
     `sentences` is a paragraph's count, or where it comes from: the decoder's `stop` head or the
     `reference`, either way up to `max_sentences`. The rewards in `rerank` choose among `samples`,

@@ -17,6 +17,7 @@ from storyctl.reporting import progress
 from storyctl.scoring import defaults
 from storyctl.scoring.significance import Plan
 from storyctl.workflows.html_report import illustrate_comparison
+from storyctl.workspace import PathLike, in_workspace
 
 
 def compare(
@@ -42,58 +43,60 @@ def compare(
     confidence: float = defaults.CONFIDENCE,
     correction: str = defaults.CORRECTION,
     seed: int = defaults.SEED,
+    workspace: PathLike | None = None,
 ) -> Comparison:
     """Compare systems as `storyctl compare` does; the keywords are its flags.
 
     `systems` is a list of what `score` takes, baseline first, or a dictionary from names to
     those. A list of them under one name holds that system's seeds.
     """
-    plan = Plan.checked(test, resamples, confidence, correction, seed)
-    controls = chosen_controls(controls, fixed_story)
-    files = open_systems(systems)
-    if not files or sum(map(len, files.values())) + len(controls) < 2:
-        raise StoryctlError(
-            "There is nothing to compare with.",
-            hint="Name a second file, add --control shuffled, or use `storyctl score`.",
+    with in_workspace(workspace):
+        plan = Plan.checked(test, resamples, confidence, correction, seed)
+        controls = chosen_controls(controls, fixed_story)
+        files = open_systems(systems)
+        if not files or sum(map(len, files.values())) + len(controls) < 2:
+            raise StoryctlError(
+                "There is nothing to compare with.",
+                hint="Name a second file, add --control shuffled, or use `storyctl score`.",
+            )
+        choice = MetricChoice(metrics, options)
+        pairing = pair(
+            [file for seeds in files.values() for file in seeds],
+            references=references,
+            protocol=protocol,
+            verbatim=verbatim,
+            subset=subset,
+            split=split,
+            template=template,
+            data=data,
+            needs_references=choice.needs_references,
         )
-    choice = MetricChoice(metrics, options)
-    pairing = pair(
-        [file for seeds in files.values() for file in seeds],
-        references=references,
-        protocol=protocol,
-        verbatim=verbatim,
-        subset=subset,
-        split=split,
-        template=template,
-        data=data,
-        needs_references=choice.needs_references,
-    )
-    scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
-    stories = iter(pairing.systems)
-    entries = [Entry(name, list(islice(stories, len(seeds)))) for name, seeds in files.items()]
-    entries += [
-        control_entry(kind, entries[0], pairing.references, fixed_story=fixed_story, seed=seed)
-        for kind in controls
-    ]
-    scored = _score_all(entries, scorer)
+        scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
+        stories = iter(pairing.systems)
+        entries = [Entry(name, list(islice(stories, len(seeds)))) for name, seeds in files.items()]
+        entries += [
+            control_entry(kind, entries[0], pairing.references, fixed_story=fixed_story, seed=seed)
+            for kind in controls
+        ]
+        scored = _score_all(entries, scorer)
 
-    estimates = uncertainty.estimates(entries, scored, plan)
-    corrected = uncertainty.corrected_p_values(entries, estimates, plan)
-    albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
-    uncertainty.mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
-    comparison = Comparison(
-        protocol=pairing.references.protocol.name,
-        items=scored[0][0].items,
-        albums=albums,
-        signature=scorer.signature(scored[0][0]),
-        **plan._asdict(),
-        systems=list(map(system_result, entries, scored, estimates, corrected)),
-        undefined=scorer.undefined,
-        failures=scorer.failures,
-    )
-    if html:
-        illustrate_comparison(Path(html), comparison, entries, pairing, most=html_stories)
-    return comparison
+        estimates = uncertainty.estimates(entries, scored, plan)
+        corrected = uncertainty.corrected_p_values(entries, estimates, plan)
+        albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
+        uncertainty.mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
+        comparison = Comparison(
+            protocol=pairing.references.protocol.name,
+            items=scored[0][0].items,
+            albums=albums,
+            signature=scorer.signature(scored[0][0]),
+            **plan._asdict(),
+            systems=list(map(system_result, entries, scored, estimates, corrected)),
+            undefined=scorer.undefined,
+            failures=scorer.failures,
+        )
+        if html:
+            illustrate_comparison(Path(html), comparison, entries, pairing, most=html_stories)
+        return comparison
 
 
 def _score_all(entries: list[Entry], scorer: Scorer) -> list[list[Scored]]:

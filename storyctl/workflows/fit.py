@@ -17,8 +17,7 @@ from storyctl.training.settings import TrainOptions
 def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> dict[str, object]:
     """Leave the model in `output`, and return the reward's signature."""
     data, options = config.options("data", DataOptions), config.options("train", TrainOptions)
-    fitting = {"reward": {"coherence": {"fit": "always"}}}
-    terms = choose_rewards([name], config.over(fitting).section("reward"))
+    terms = choose_rewards([name], config.section("reward"))
     if len(terms) != 1:
         raise StoryctlError(
             f"{name} is not a single reward.", hint="Name one, as in `storyctl fit coherence`."
@@ -34,6 +33,7 @@ def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> 
         validation=held_out,
         folder=output,
         steps=options.steps,
+        is_fit_command=True,
     )
     [term] = terms
     make_accelerator(options.precision)

@@ -9,6 +9,7 @@ from storyctl.evaluation.metric_selection import MetricChoice, MetricOptions
 from storyctl.evaluation.pairing import pair
 from storyctl.evaluation.scorer import Scorer
 from storyctl.scoring import defaults
+from storyctl.workspace import PathLike, in_workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,7 @@ def score(
     data: str | Path | None = None,
     engine: str = defaults.ENGINE,
     timeout: float = defaults.TIMEOUT,
+    workspace: PathLike | None = None,
 ) -> ScoreResult:
     """Score predictions as `storyctl score` does; the keywords are its flags.
 
@@ -51,26 +53,27 @@ def score(
     text. `options` holds each metric's settings, as in `{"cider": {"frequencies": path}}`.
     Raises `StoryctlError` for bad input, or when every metric fails.
     """
-    choice = MetricChoice(metrics, options)
-    pairing = pair(
-        [open_predictions(predictions)],
-        references=references,
-        protocol=protocol,
-        verbatim=verbatim,
-        subset=subset,
-        split=split,
-        template=template,
-        data=data,
-        needs_references=choice.needs_references,
-    )
-    scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
-    scored = scorer.run(pairing.systems[0])
-    return ScoreResult(
-        protocol=pairing.references.protocol.name,
-        items=scored.items,
-        signature=scorer.signature(scored),
-        scores=scored.scores(),
-        per_item=scored.per_item(),
-        undefined=scorer.undefined,
-        failures=scorer.failures,
-    )
+    with in_workspace(workspace):
+        choice = MetricChoice(metrics, options)
+        pairing = pair(
+            [open_predictions(predictions)],
+            references=references,
+            protocol=protocol,
+            verbatim=verbatim,
+            subset=subset,
+            split=split,
+            template=template,
+            data=data,
+            needs_references=choice.needs_references,
+        )
+        scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
+        scored = scorer.run(pairing.systems[0])
+        return ScoreResult(
+            protocol=pairing.references.protocol.name,
+            items=scored.items,
+            signature=scorer.signature(scored),
+            scores=scored.scores(),
+            per_item=scored.per_item(),
+            undefined=scorer.undefined,
+            failures=scorer.failures,
+        )

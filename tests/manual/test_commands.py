@@ -18,6 +18,7 @@ import pytest
 from PIL import Image
 
 from manual.pages import PAGES, ROOT, code_blocks, commands
+from manual.values import faults_in
 from models.toys import SENTENCES, write_workspace
 from paragraphs.conftest import tsv_line
 from pretrained.tiny_models import save_tiny_lm
@@ -27,8 +28,8 @@ from storyctl.study.key import Key
 from storyctl_plugins.decoders.pretrained import vlm
 from studies.conftest import write_answers
 
-# These need the real datasets or Java, and hours. Their flags are checked, and nothing more.
-ONLY_PARSED = {"benchmarks.md", "results.md", "story-metrics.md", "java.md"}
+# These need the real datasets or Java, and hours. Their flags and values are checked.
+ONLY_PARSED = {"benchmarks.md", "results.md", "story-metrics.md", "java.md", "storyteller.md"}
 SETTINGS = """
 [train]
 steps = 1
@@ -44,6 +45,8 @@ max_length = 7
 coherence = {{ model = "{bert}" }}
 grounding = {{ model = "{clip}" }}
 arel = {{ filters = 2 }}
+[describer]
+model = "{vlm}"
 [metric]
 coherence = {{ model = "{bert}" }}
 """
@@ -56,20 +59,24 @@ SMALLER = {
     "doctor --recipe": "doctor --set encoder.backbone=resnet18 --recipe",
     "doctor --download": "doctor --set encoder.backbone=resnet18 --download",
     "distilbert/distilgpt2": "tiny-lm",
+    "--encoder descriptions": "--encoder descriptions --set encoder.text_encoder=tiny-bert",
+    "--model HuggingFaceTB/SmolVLM-256M-Instruct": "--model tiny-vlm",
 }
 
 
 @pytest.fixture(scope="module")
-def prepared(tmp_path_factory, hub_model, tiny_berts, tiny_clip):
+def prepared(tmp_path_factory, hub_model, tiny_berts, tiny_clip, tiny_vlm):
     hub_model("timm/resnet18.a1_in1k")
     write_workspace(folder := tmp_path_factory.mktemp("manual"))
     with chdir(folder):
         Path("storyctl.toml").write_text(
-            SETTINGS.format(bert=tiny_berts / "headed", clip=tiny_clip)
+            SETTINGS.format(bert=tiny_berts / "headed", clip=tiny_clip, vlm=tiny_vlm)
         )
         shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("workspace"))
         Path("tiny-lm").mkdir()
         save_tiny_lm(Path("tiny-lm"))
+        shutil.copytree(tiny_berts / "bare", "tiny-bert")
+        shutil.copytree(tiny_vlm, "tiny-vlm")
         write_photos()
         write_paragraphs()
         write_imports()
@@ -77,6 +84,7 @@ def prepared(tmp_path_factory, hub_model, tiny_berts, tiny_clip):
         assert run(["train", "--set", "decoder.hidden=8", "--run", "runs/first"]) == 0
         assert run(["sample", "--output", "baseline.json"]) == 0
         write_texts()
+        write_descriptions()
     return folder
 
 
@@ -97,6 +105,12 @@ def write_paragraphs():
     Path("p").mkdir()
     for number, colour in enumerate([*SENTENCES] * 2):
         Image.new("RGB", (32, 32), colour).save(f"p/{number}.png")
+
+
+def write_descriptions():
+    records = map(json.loads, Path("data/stories.jsonl").read_text().splitlines())
+    described = (record | {"descriptions": record["photos"]} for record in records)
+    Path("described.jsonl").write_text("\n".join(map(json.dumps, described)))
 
 
 def write_imports():
@@ -156,11 +170,13 @@ def example_package(tmp_path_factory, monkeypatch):
     [p for p in PAGES if p.name not in ONLY_PARSED and storyctl_lines(p)],
     ids=lambda p: p.name,
 )
-def test_a_pages_commands_run(page, prepared, example_package, storyctl, tiny_vlm, monkeypatch):
+def test_a_pages_commands_run(
+    page, prepared, example_package, storyctl, tiny_vlm, tiny_storyteller, monkeypatch
+):
     shutil.copytree(prepared, ".", dirs_exist_ok=True)
     for device in vlm.DEFAULT_MODELS:
         monkeypatch.setitem(vlm.DEFAULT_MODELS, device, str(tiny_vlm))
-    if page.name in ("README.md", "pretrained.md"):
+    if page.name in ("README.md", "pretrained.md", "stories.md"):
         shutil.rmtree("runs")
     for code in code_blocks(page, "python"):
         if code.startswith("# "):
@@ -179,12 +195,27 @@ def test_a_pages_commands_run(page, prepared, example_package, storyctl, tiny_vl
 
 
 @pytest.mark.parametrize("name", sorted(ONLY_PARSED))
-def test_the_other_pages_name_real_flags_and_scripts(name, storyctl):
+def test_the_other_pages_name_real_flags_values_and_scripts(name):
     page = ROOT / "docs" / name
     for line in storyctl_lines(page):
-        assert storyctl(*shlex.split(line, comments=True)[1:], "--help").status == 0, line
+        assert faults_in(line) == [], line
     words = page.read_text("utf-8").replace("`", " ").split()
     assert all((ROOT / w).exists() for w in words if w.startswith(("benchmarks/", "examples/")))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "storyctl sample --beam wide",
+        "storyctl sample --set search.beam=0",
+        "storyctl train --set mle.speed=1",
+        "storyctl train --decoder gpt",
+        "storyctl compare a.json --metric cidre",
+        "storyctl study agreement a.csv --protocol vist",
+    ],
+)
+def test_a_bad_value_in_those_pages_would_be_found(line):
+    assert len(faults_in(line)) == 1
 
 
 def test_the_example_package_keeps_the_contracts_and_imports_only_the_api(example_package):

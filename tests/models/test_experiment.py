@@ -39,6 +39,14 @@ def test_one_command_trains_the_systems_and_compares_them(workspace, storyctl):
     assert "Overlap" in storyctl(*command).stdout
 
 
+def test_seeds_share_a_system_that_names_its_own(workspace, storyctl):
+    Path("toy.toml").write_text(RECIPE.replace("mle.steps = 30", "mle.steps = 1\ntrain.seed = 7"))
+    command = ["experiment", "toy.toml", "--system", "bleu-rl", "--seed", 0, "--seed", 1, "--json"]
+    assert [system["seeds"] for system in storyctl(*command).json["tables"][0]["systems"]] == [1, 2]
+    runs = {path.name for path in Path("runs").iterdir()}
+    assert runs == {"toy-mle-seed7", "toy-bleu-rl", "toy-bleu-rl-seed1"}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

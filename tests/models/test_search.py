@@ -168,3 +168,13 @@ def test_settings_imply_the_method_and_keep_the_runs_constraints():
     assert search_options({}, inherited).width == 3
     with pytest.raises(StoryctlError, match=r"search\.beam has no effect"):
         search_options({"beam": 3, "temperature": 0.5})
+
+
+def test_each_use_of_a_word_costs_more_and_a_function_words_a_share():
+    def told(word):
+        decoder = Fixed({word: 0.6, "x": 0.1, "z": 0.09})
+        return write(decoder, [2], method="greedy", min_length=3, max_length=3, frequency_penalty=1)
+
+    # ln(0.6 / 0.1) is 1.8, which two uses use up, or eight at a quarter each.
+    assert told("dog") == [["dog dog x", "z dog x"]]
+    assert told("the") == [["the the the", "the the the"]]

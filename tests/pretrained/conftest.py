@@ -1,17 +1,11 @@
 import pytest
 
 from models.toys import write_workspace
-from pretrained.tiny_models import save_tiny_lm
 
 
 @pytest.fixture(autouse=True)
 def separate_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("storyctl.nn.photo_cache.cache_folder", lambda: tmp_path / "cache")
-
-
-@pytest.fixture(scope="session")
-def tiny_lm(tmp_path_factory):
-    return save_tiny_lm(tmp_path_factory.mktemp("tiny-lm"))
+    monkeypatch.setattr("storyctl.storage.photo_entries.cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

@@ -111,13 +111,11 @@ def test_photos_alone_give_a_story_and_one_photo_a_paragraph(storyctl, tiny_vlm,
     assert len(plain) == 4 and asked["stories"][0]["sentences"] != plain
 
 
-def test_with_no_run_the_default_model_is_chosen_and_named(
-    storyctl, tiny_vlm, colours, monkeypatch
-):
+def test_the_vlms_default_model_is_chosen_and_named(storyctl, tiny_vlm, colours, monkeypatch):
     from storyctl_plugins.decoders.pretrained import vlm
 
     monkeypatch.setattr(vlm, "DEFAULT_MODELS", dict.fromkeys(("cpu", "cuda"), str(tiny_vlm)))
-    outcome = storyctl("sample", colours, *SHORT)
+    outcome = storyctl("sample", colours, "--generator", "vlm", *SHORT)
     assert outcome.status == 0 and f"Model: {tiny_vlm}, the default on" in outcome.stderr
 
 

@@ -106,9 +106,9 @@ def save_tiny_clip(folder):
     return folder
 
 
-def save_tiny_berts(folder):
+def save_tiny_berts(folder, words=""):
     """Two random BERTs over the topics' words: `headed` has a next-sentence head, `bare` none."""
-    words = f"[PAD] [UNK] [CLS] [SEP] [MASK] the . {' '.join(TOPICS)}".split()
+    words = f"[PAD] [UNK] [CLS] [SEP] [MASK] the . {words or ' '.join(TOPICS)}".split()
     tokenizer = transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)})
     config = transformers.BertConfig(
         vocab_size=len(words),

@@ -22,9 +22,23 @@ def test_diagnostics_follow_their_definitions():
             "distinct-3": 100 * 5 / 14,
             "distinct-4": 100 * 5 / 12,
             "repeated-sentences": 100 * 2 / 7,
+            "stock-sentences": 100 * 6 / 7,
             "distinct-stories": 100 * 2 / 3,
         }
     )
+
+
+def test_a_sentence_is_stock_only_if_another_album_has_it():
+    told = {
+        "1": ("x", "We ran.", "We sat."),
+        "2": ("x", "We ran.", "Go!"),
+        "3": ("y", "Go!", "Hi."),
+    }
+    stories = [Story(id=n, album=album, sentences=tuple(s)) for n, (album, *s) in told.items()]
+    result = score(
+        stories, references=stories, protocol="vist-sequence", metrics=["stock-sentences"]
+    )
+    assert result.scores == pytest.approx({"stock-sentences": 100 * 2 / 6})
 
 
 def test_metrics_are_chosen_by_the_names_that_papers_use(scored, albums, refusal):

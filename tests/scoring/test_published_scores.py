@@ -77,3 +77,8 @@ def test_a_fixed_story_beats_reco_rls_published_bleu(storyctl, real_data):
     ).json
     bleu = {system["control"]: system["scores"]["bleu-4"] for system in result["systems"]}
     assert bleu[None] > bleu["fixed"] > 12.4 > bleu["shuffled"]
+
+
+def test_arel_reuses_most_of_its_sentences(vist):
+    scores = vist("arel.json", "--metric", "stock-sentences").json["scores"]
+    assert round(scores["stock-sentences"]) == 60

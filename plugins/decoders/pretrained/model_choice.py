@@ -20,6 +20,7 @@ from storyctl.api import (
     loading_model,
     stamp_of,
 )
+from storyctl_plugins.decoders.pretrained.attention import use_plain_attention
 
 _HEADROOM = 1.2
 _JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -83,13 +84,12 @@ def load_pretrained(kind: Any, options: PretrainedOptions) -> Any:
     dtype, trust = weights_type(options.dtype), options.trust_remote_code
     whole = load_frozen(kind, source_of(options), dtype=dtype, trust_remote_code=trust)
     if dtype == torch.bfloat16 and not torch.cuda.is_available():
-        # In bfloat16 a CPU's fused attention is four times slower than plain products.
-        whole.set_attn_implementation("eager")
+        use_plain_attention(whole)
     return whole
 
 
 def require_usable(kind: Any, options: PretrainedOptions) -> Any:
-    """The config, once the model has been built without weights. Call it within `loading_decoder`."""
+    """The config of a model that can be built, and that fits. Call it within `loading_decoder`."""
     from transformers import AutoConfig
 
     source, trust_remote_code = source_of(options), options.trust_remote_code

@@ -17,9 +17,10 @@ from storyctl.api import (
     StoryctlError,
     StreamShape,
     files_below,
+    unknown_recipe,
 )
 from storyctl_plugins.encoders.regions.bottom_up_files import NpzFiles, TsvFiles
-from storyctl_plugins.encoders.regions.imports import REMAKE, photo_key, unknown_recipe
+from storyctl_plugins.encoders.regions.imports import REMAKE, photo_key
 from storyctl_plugins.encoders.regions.padding import Regions, padded
 
 

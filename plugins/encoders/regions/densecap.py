@@ -19,6 +19,7 @@ from storyctl.api import (
     StreamShape,
     find_model,
     note,
+    unknown_recipe,
 )
 from storyctl_plugins.encoders.regions.densecap_file import DenseCapFile
 from storyctl_plugins.encoders.regions.densecap_phrases import (
@@ -27,7 +28,7 @@ from storyctl_plugins.encoders.regions.densecap_phrases import (
     DenseCapPhrases,
     corners,
 )
-from storyctl_plugins.encoders.regions.imports import photo_key, unknown_recipe
+from storyctl_plugins.encoders.regions.imports import photo_key
 from storyctl_plugins.encoders.regions.padding import Regions, padded
 
 if TYPE_CHECKING:

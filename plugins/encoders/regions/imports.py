@@ -1,7 +1,5 @@
 """Helpers shared by the importers of other tools' region features."""
 
-import hashlib
-from collections.abc import Iterable
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -32,14 +30,3 @@ def storable(values: NDArray[Any], place: str) -> NDArray[np.float32]:
     if not (np.abs(values) <= np.finfo(np.float16).max).all():
         raise StoryctlError(f"{place}: some numbers are not finite in float16.", hint=REMAKE)
     return values.astype(np.float32)
-
-
-def unknown_recipe(samples: Iterable[NDArray[Any]], **choices: Any) -> dict[str, Any]:
-    """A recipe for features that another tool made.
-
-    How it made them is unknown, but a sample of the content still tells two sets apart.
-    """
-    digest = hashlib.sha256()
-    for sample in samples:
-        digest.update(np.ascontiguousarray(sample).data)
-    return {"recipe": "unknown", "sample": digest.hexdigest()[:16], **choices}

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import ClassVar
 
-from storyctl.api import Manifest, Story, StoryctlError, cache_folder, progress, warn
+from storyctl.api import Manifest, Story, StoryctlError, cache_folder, progress, warn, words_of
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
-from storyctl_plugins.rewards.overlap import Words, words_of
+from storyctl_plugins.rewards.overlap import Words
 
 # A file for each so many sentences, so that an interrupted job keeps what it has tagged.
 _SENTENCES_A_FILE = 2000

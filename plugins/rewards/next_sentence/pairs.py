@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Literal, NamedTuple
 
-from storyctl.api import Story, album_of
-from storyctl_plugins.rewards.overlap import words_of
+from storyctl.api import Story, album_of, words_of
 
 Negative = Literal["album", "swapped", "scrambled", "truncated"]
 

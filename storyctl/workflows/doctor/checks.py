@@ -9,6 +9,8 @@ from storyctl.errors import StoryctlError, first_line
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """The result of one check, with the fix if it failed."""
+
     name: str
     needed_for: str
     required: bool
@@ -19,7 +21,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Check:
-    """`probe` describes what it found, or raises StoryctlError with the fix as its hint."""
+    """One check. Its `probe` says what it found, or raises `StoryctlError` with the fix."""
 
     name: str
     needed_for: str

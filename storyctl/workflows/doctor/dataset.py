@@ -43,9 +43,11 @@ def _counts(dataset: Dataset) -> str:
 
 
 def _photos(dataset: Dataset) -> str:
-    photos = dataset.photos()
+    every = dataset.photos()
+    photos = [p for p in every if not p.description or (p.path and p.path.exists())]
     if not (faults := faults_of(photos)):
-        return f"{counted(len(photos), 'photo')} decoded"
+        described = f", and {len(every) - len(photos):,} known only by their descriptions"
+        return f"{counted(len(photos), 'photo')} decoded" + described * (len(photos) < len(every))
     touched = dataset.stories_with(faults)
     lines = [
         f"{photo.path or photo.id}: {reason} (stories {name_some(touched[photo])})"

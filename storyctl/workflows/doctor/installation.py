@@ -3,14 +3,13 @@
 import os
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from storyctl import registry
-from storyctl.contracts.reward import RewardContext
 from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files.cache import cache_folder
-from storyctl.rewards.mix import choose_rewards
 from storyctl.scoring.reference.installation import (
     METEOR_JAR,
     METEOR_PARAPHRASES,
@@ -26,12 +25,11 @@ JAVA_TIMEOUT = 15.0
 
 
 def installation_checks(corenlp: Path | None) -> list[Check]:
-    has_relevance = any(entry.name == "relevance" for entry in registry.available("reward"))
     return [
         Check("device", "extract, train, sample", _device),
         Check("cache", "quick repeats", _cache, required=False),
         Check("models", "work without a network", _models, required=False),
-        *[Check("tagger", "relevance", _tagger, required=False)] * has_relevance,
+        *_optional_needs(),
         Check("meteor", "METEOR", _meteor),
         Check("java", "SPICE, reference engine", _java, required=False),
         Check("spice", "SPICE", partial(_spice, corenlp), required=False),
@@ -88,16 +86,12 @@ def _models() -> str:
     return f"{HF_HUB_CACHE} has the weights of {name_some(names, most=12) or 'no model'}"
 
 
-def _tagger() -> str:
-    [term] = choose_rewards(["relevance"], {"relevance": {"tagger": "stanza"}})
-    try:
-        term.check(RewardContext(stories=()))
-    except StoryctlError as error:
-        raise StoryctlError(
-            f"{error.message} Without them, TextBlob's tagger stands in.",
-            hint="Run `storyctl doctor --download --set rl.rewards=relevance`.",
-        ) from error
-    return str(term.reward.signature()["tagger"])
+def _optional_needs() -> Iterator[Check]:
+    # A plugin that does not load is reported by a check of its own.
+    for entry in (entry for entry in registry.available("reward") if not _fault_of(entry)):
+        kind = registry.load("reward", entry.name)
+        for name, probe in getattr(kind, "optional_needs", dict)().items():
+            yield Check(name, entry.name, probe, required=False)
 
 
 def _meteor() -> str:

@@ -42,8 +42,10 @@ def experiment(
             places = {
                 "train.run": _run_path(recipe, name, seed),
                 "train.warm_start": system.parent and _run_path(recipe, system.parent, seed),
-                "train.seed": seed,
+                "train.seed": _seed_of(recipe, name, seed),
             }
+            if any(file.parent == places["train.run"] for file in files[name]):
+                continue
             files[name].append(_train_and_write(configs[name].with_flags(places), split))
     if not current_group().is_main:
         return
@@ -75,7 +77,14 @@ def _check(recipe: Recipe, configs: Sequence[Config]) -> None:
                 protocol_named(table.protocol)
 
 
+def _seed_of(recipe: Recipe, system: str, seed: int) -> int:
+    """A system that names its own seed is trained once, whatever the experiment's seeds."""
+    own = Config(recipe.systems[system].settings).section("train").get("seed", seed)
+    return Config({"train": {"seed": own}}).options("train", TrainOptions).seed
+
+
 def _run_path(recipe: Recipe, system: str, seed: int) -> Path:
+    seed = _seed_of(recipe, system, seed)
     return RUNS_FOLDER / (f"{recipe.name}-{system}" + (f"-seed{seed}" if seed else ""))
 
 

@@ -111,7 +111,7 @@ class TrainingSetup:
             options = stage.options
             settings[name] = dump(options, "epochs", "steps")
             # `mle.objective` is an added option, which stays out of the hash at its default.
-            if name == "rl" or not stage.is_usual:
+            if not stage.is_usual or (name == "rl" and not only_changed):
                 settings[name]["objective"] = stage.name
             if options.anneal or options.warm_up:
                 settings[name]["limits"] = [options.epochs, options.steps, steps]
@@ -162,7 +162,7 @@ def decoder_name(config: Config, parent: Run | None = None) -> str:
 
 
 def _objective_class(name: str) -> type[Objective]:
-    return registry.load_subclass("objective", name, Objective)  # type: ignore[type-abstract]
+    return registry.load_subclass("objective", name, Objective)
 
 
 def _choose_objective(

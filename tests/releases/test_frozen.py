@@ -10,13 +10,24 @@ import pytest
 from safetensors import safe_open
 
 from models.toys import log_events
-from storyctl.api import Photo, Story
-from storyctl.nn.photo_cache import PhotoCache
-from storyctl.storage.features import FeatureStore
-from storyctl.study.ratings import read_ratings
-from storyctl_plugins.rewards.entities.nouns import Nouns
+from storyctl.api import Photo, PhotoCache, Story, score
 
-FROZEN = Path(__file__).parent / "frozen"
+SPY = """
+import numpy as np
+from storyctl.api import PluginSpec, hookimpl
+from storyctl_plugins.decoders.hierarchical import Hierarchical
+
+class Spy(Hierarchical):
+    def fit_features(self, batches):
+        batch = next(iter(batches))
+        stream, ids = batch.streams["visual"], [photo.id for photo in batch.photos]
+        np.savez("seen.npz", ids=ids, values=stream.values, mask=stream.mask)
+
+@hookimpl
+def storyctl_decoders():
+    return [PluginSpec("spy", "Saves what it is shown", "spy:Spy")]
+"""
+FROZEN = Path(__file__).parents[1] / "frozen"
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +36,7 @@ def workspace(tmp_path, own_cache, storyctl):
 
 
 def test_every_format_in_the_source_has_a_sample():
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     source = (
         f.read_text("utf-8") for p in ("storyctl", "plugins") for f in (root / p).rglob("*.py")
     )
@@ -35,13 +46,15 @@ def test_every_format_in_the_source_has_a_sample():
     assert len(formats) > 10 and [name for name in formats if name.encode() not in stored] == []
 
 
-def test_features_keep_their_values_and_masks():
-    [path] = Path("features").glob("bottom-up-*")
-    store = FeatureStore(path)
-    places = [store.locate(Photo(name)) for name in ("red.png", "blue.png")]
-    found = store.read(places, ["visual"])["visual"]
-    assert found.mask.tolist() == [[True, False, False], [True, True, True]]
-    assert np.array_equal(found.values[:, 0], [[3, 0, 0, 0], [0, 0, 3, 0]])
+def test_features_keep_their_values_and_masks(storyctl):
+    Path("spy.py").write_text(SPY)
+    [store] = Path("features").glob("bottom-up-*")
+    flags = f"--decoder spy --features {store} --steps 0 --set decoder.hidden=4"
+    assert storyctl("--plugin", "spy.py", "train", *flags.split()).status == 0
+    seen = np.load("seen.npz")
+    rows = [seen["ids"].tolist().index(name) for name in ("red.png", "blue.png")]
+    assert seen["mask"][rows].tolist() == [[True, False, False], [True, True, True]]
+    assert np.array_equal(seen["values"][rows, 0], [[3, 0, 0, 0], [0, 0, 3, 0]])
 
 
 @pytest.mark.parametrize("run", ["manager-worker", "arel", "hsrl", "hierarchical", "prefix-lm"])
@@ -74,16 +87,33 @@ def test_predictions_and_a_fitted_model_give_the_same_scores(storyctl):
 def test_a_studys_key_answers_and_ratings_are_read(storyctl):
     results = storyctl("study", "report", "answers", "--json").json["results"]
     assert [(row["judgements"], row["scores"]["loss"]) for row in results] == [(4, 100)] * 3
-    rated = {(r.system, r.story.id): r.ratings for r in read_ratings(Path("ratings.jsonl"))}
-    assert len(rated) == 4 and rated["human", "16"]["coherence"] == [100, 100]
+    flags = "--references data/stories.jsonl --protocol vist-sequence --metric bleu-1 --json"
+    agreement = storyctl("study", "agreement", "ratings.jsonl", *flags.split()).json
+    assert (agreement["stories"], agreement["systems"]) == (4, ["arel", "human"])
+    assert agreement["aspects"] == ["relevance", "coherence", "expressiveness"]
+    assert agreement["correlations"] == 1
 
 
-def test_the_cache_is_still_used():
+def test_cached_tensors_and_nouns_are_still_used(monkeypatch):
     photo = Photo("red", Path("data/red.png"))
     assert PhotoCache({"model": "frozen"}).get(photo).tolist() == [0, 1, 2]
 
-    class Absent:
-        identity = "textblob-0.20.1"
-
+    # With its tagger broken, relevance can only come from the cache.
+    monkeypatch.setattr("textblob.en.parser.find_tags", None)
+    monkeypatch.setattr(
+        "storyctl_plugins.rewards.entities.pattern_tagger.version", lambda _: "0.20.1"
+    )
     sentences = ("a red rose grew here .", "the grass was long .", "we swam in the sea .")
-    assert Nouns(Absent, [Story(id="", sentences=sentences)], ()).of(sentences[2]) == ("sea",)
+    stories, options = [Story(id="1", sentences=sentences)], {"relevance": {"tagger": "textblob"}}
+    result = score(stories, references=stories, metrics=["relevance"], options=options)
+    assert result.scores["relevance"] == pytest.approx(100)
+
+
+def test_stored_descriptions_are_still_used(storyctl, tmp_path):
+    shutil.copytree(FROZEN / "v1-descriptions", tmp_path, dirs_exist_ok=True)
+    flags = "--plugin frozen.py sample data/red.png data/blue.png --generator echo --json "
+    flags += "--set describer.generator=mute"
+    [story] = storyctl(*flags.split()).json["stories"]
+    assert story["sentences"] == ["A red square.", "A blue square."]
+    [story] = storyctl(*flags.split(), "--descriptions", "story.json").json["stories"]
+    assert story["descriptions"] == ["A red square.", "The sea."]

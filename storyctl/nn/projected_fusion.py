@@ -6,7 +6,9 @@ from typing import Literal, TypeVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from storyctl.api import Affine, Fusion, FusionContext, FusionOptions, Stream
+from storyctl.nn.batch import Stream
+from storyctl.nn.fusion import Fusion, FusionContext, FusionOptions
+from storyctl.nn.linear import Affine
 
 Memory = TypeVar("Memory")
 

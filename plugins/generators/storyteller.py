@@ -4,6 +4,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from storyctl.api import Options, RunGenerator
 
 RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
@@ -16,6 +18,7 @@ class StorytellerOptions(Options):
     next_prompt: str | None = None
     tone: str | None = None
     dtype: Literal["auto", "fastest", "fp32", "bf16"] = "fastest"
+    copy_bonus: float = Field(0.75, ge=0)
     tiles: bool = False
 
 

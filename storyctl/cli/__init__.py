@@ -1,1 +1,1 @@
-"""One module a command. The only code that prints or exits."""
+"""The command line, with one module for each command. Only this code prints or exits."""

@@ -1,4 +1,4 @@
-"""`storyctl doctor`."""
+"""The `storyctl doctor` command."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

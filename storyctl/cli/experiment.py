@@ -1,4 +1,4 @@
-"""`storyctl experiment`."""
+"""The `storyctl experiment` command."""
 
 from pathlib import Path
 from typing import Annotated

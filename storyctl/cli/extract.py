@@ -1,4 +1,4 @@
-"""`storyctl extract`."""
+"""The `storyctl extract` command."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`storyctl fit`."""
+"""The `storyctl fit` command."""
 
 from pathlib import Path
 from typing import Annotated

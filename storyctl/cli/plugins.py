@@ -1,4 +1,4 @@
-"""`storyctl plugins`."""
+"""The `storyctl plugins` command."""
 
 from dataclasses import asdict, replace
 from typing import Annotated

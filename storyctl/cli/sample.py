@@ -1,4 +1,4 @@
-"""`storyctl sample`."""
+"""The `storyctl sample` command."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""`storyctl train`."""
+"""The `storyctl train` command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

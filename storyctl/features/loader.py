@@ -1,4 +1,4 @@
-"""Batches out of feature stores."""
+"""The loader that makes batches out of feature stores."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

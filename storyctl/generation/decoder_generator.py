@@ -20,6 +20,7 @@ from storyctl.search.beam import generate
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import Run
+from storyctl.training.allocator import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class DecoderGenerator(StepwiseGenerator):
         """The decoder, with its weights."""
 
     def load(self) -> None:
-        self.use(self.build().to(best_device()), self._loader)
+        self.use(self.build().to(device := best_device()), self._loader)
+        if device.type == "cpu":
+            keep_freed_memory()
 
     def use(self, decoder: Decoder[Any], loader: FeatureLoader) -> None:
         """Write with a decoder and features that are already loaded, as training does."""

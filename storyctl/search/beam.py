@@ -1,4 +1,4 @@
-"""Writes a batch of stories. Greedy search is a beam of one, and sampling draws its one token.
+"""The token search, which writes a batch of stories. Greedy and sampled search are beams of one.
 
 The beam runs across the whole story (Hu et al. 2020): each sentence starts from every
 hypothesis that ended the one before, and a hypothesis that ends narrows the beam by one.

@@ -1,1 +1,1 @@
-"""The one training loop, its objectives and its checkpoints. Imports torch."""
+"""The one training loop, the contract of objectives, and checkpoints. Imports torch."""

@@ -106,7 +106,8 @@ def test_an_lstm_learns_from_descriptions_alone_and_then_reads_new_photos(
         photo.unlink()
     extract = ["extract", "--encoder", "descriptions", "--set", colour_bert, "--json"]
     assert storyctl(*extract).json["encoded"] == 5
-    flags = "--steps 250 --set mle.decay=1 --set decoder.dropout=0 --set decoder.hidden=32 --set decoder.embedding=16 --set mle.rate=0.02 "
+    flags = "--steps 250 --set mle.decay=1 --set decoder.dropout=0 --set decoder.hidden=32 "
+    flags += "--set decoder.embedding=16 --set mle.rate=0.02 "
     flags += "--set mle.batch_size=8 --set describer.generator=pixel"
     assert "stand in for visual ones" in storyctl("train", *flags.split()).stderr
     stories = storyctl("sample", "--json").json["stories"]

@@ -20,6 +20,8 @@ from storyctl_plugins.decoders.pretrained.language_model import KVCache, Languag
 
 Turn = Literal["story", "next-photo", "paragraph", "next-sentence"]
 
+_CUES_AT_ONCE = 8
+
 
 class Cue(NamedTuple):
     """The request for sentence `place` of a story, whose `photos` are rows of the batch's."""
@@ -41,11 +43,13 @@ class Cue(NamedTuple):
 class PromptEmbeddings(NamedTuple):
     """A batch's cues. `embed` gives one as embeddings [T, D], and T may be 0 within a story.
 
-    `guides` [P, D] are added to the states that predict each photo's words.
+    `guides` [P, D] are added to the states that predict each photo's words, and `biases` [P, V] to
+    their logits.
     """
 
     embed: Callable[[Cue], Tensor]
     guides: Tensor | None = None
+    biases: Tensor | None = None
 
 
 class _Row(NamedTuple):
@@ -99,8 +103,7 @@ class CausalDecoder(Decoder[CausalState]):
             sequences.append(torch.cat(parts))
         rows, places, steps, targets, photos = batch.photo_rows.new_tensor(table).unbind(dim=1)
         states = self.model(pad_sequence(sequences, batch_first=True))[rows, places]
-        guided = states if cues.guides is None else states + cues.guides.index_select(0, photos)
-        found = policy.log_probs(self.model.logits(guided), targets, steps)
+        found = policy.log_probs(self._logits(states, cues, photos), targets, steps)
         return TeacherForced(found, states=states.detach().float())
 
     def start(self, batch: Batch) -> CausalState:
@@ -137,12 +140,8 @@ class CausalDecoder(Decoder[CausalState]):
             state = replace(
                 state, rows=rows, layers=layers, attention_mask=attention_mask, last=states[:, 0]
             )
-        guided = state.last
-        if state.cues.guides is not None:
-            guided = (
-                guided + state.cues.guides[[row.turns[state.position].photo for row in state.rows]]
-            )
-        return self.model.logits(guided), state
+        photos = tokens.new_tensor([row.turns[state.position].photo for row in state.rows])
+        return self._logits(state.last, state.cues, photos), state
 
     def select(self, state: CausalState, rows: Tensor) -> CausalState:
         return self._taken(state, rows.tolist())
@@ -151,7 +150,11 @@ class CausalDecoder(Decoder[CausalState]):
         longest = max(state.attention_mask.shape[1] for state in states)
 
         def joined(parts: Sequence[Tensor]) -> Tensor:
-            return torch.cat([pad(part, (0, 0, longest - part.shape[2], 0)) for part in parts])
+            _, heads, _, width = parts[0].shape
+            whole = parts[0].new_zeros(sum(map(len, parts)), heads, longest, width)
+            for rows, part in zip(whole.split(list(map(len, parts))), parts, strict=True):
+                rows[:, :, longest - part.shape[2] :] = part
+            return whole
 
         by_layer = zip(*(state.layers for state in states), strict=True)
         return replace(
@@ -164,7 +167,22 @@ class CausalDecoder(Decoder[CausalState]):
             last=torch.cat([state.last for state in states]),
         )
 
+    def _logits(self, states: Tensor, cues: PromptEmbeddings, photos: Tensor) -> Tensor:
+        guided = states if cues.guides is None else states + cues.guides.index_select(0, photos)
+        logits = self.model.logits(guided)
+        return logits if cues.biases is None else logits + cues.biases.index_select(0, photos)
+
     def _cued(self, state: CausalState) -> CausalState:
+        """Cues of like length are read together, since padding costs as much as tokens do."""
+        lengths = [len(state.cues.embed(row.turns[state.position])) for row in state.rows]
+        if len(lengths) <= _CUES_AT_ONCE or len(set(lengths)) == 1 or state.last.is_cuda:
+            return self._cued_together(state)
+        order = sorted(range(len(lengths)), key=lengths.__getitem__)
+        groups = (order[at : at + _CUES_AT_ONCE] for at in range(0, len(order), _CUES_AT_ONCE))
+        cued = self.join([self._cued_together(self._taken(state, rows)) for rows in groups])
+        return self._taken(cued, sorted(range(len(order)), key=order.__getitem__))
+
+    def _cued_together(self, state: CausalState) -> CausalState:
         cues = [state.cues.embed(row.turns[state.position]) for row in state.rows]
         lengths = torch.tensor([len(cue) for cue in cues], device=state.attention_mask.device)
         if not lengths.any():
@@ -187,10 +205,15 @@ class CausalDecoder(Decoder[CausalState]):
         kept = slice(
             int(attention_mask.any(dim=0).int().argmax()) if attention_mask.numel() else 0, None
         )
+
+        def taken(part: Tensor) -> Tensor:
+            # Whole rows are copied as blocks, many times faster than by indexing a slice.
+            return part.index_select(0, index)[:, :, kept]
+
         return replace(
             state,
             rows=[state.rows[row] for row in rows],
-            layers=[(k[:, :, kept][index], v[:, :, kept][index]) for k, v in state.layers],
+            layers=[(taken(keys), taken(values)) for keys, values in state.layers],
             attention_mask=attention_mask[:, kept],
             last=state.last[index],
         )

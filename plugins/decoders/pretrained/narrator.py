@@ -9,16 +9,19 @@ which keeps a small model on the right photo however long the album is:
     [Last: A family at a table.] Then we all had dinner.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, ClassVar
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from storyctl.api import (
     DESCRIPTIONS,
     LISTED,
+    STOP_WORDS,
     TOKENIZER_FILES,
     Batch,
     DecoderContext,
@@ -45,7 +48,8 @@ class NarratorOptions(PretrainedOptions):
 
     `prompt` follows the album, and `next_prompt` each later photo. A description keeps
     `description_tokens`. With `prose`, human sentences in VIST's token form are learnt as ordinary
-    prose.
+    prose. `copy_bonus` is added to the logits of the words in the present photo's description,
+    function words aside, which keeps the story close to the photos.
     """
 
     prompt: str | None = None
@@ -53,6 +57,7 @@ class NarratorOptions(PretrainedOptions):
     tone: str | None = None
     description_tokens: int = Field(40, ge=1)
     prose: bool = True
+    copy_bonus: float = Field(0.0, ge=0)
     banned_words: Annotated[tuple[str, ...], LISTED] = ()
 
 
@@ -65,7 +70,7 @@ class Narrator(CausalDecoder):
     streams = (DESCRIPTIONS,)
     sampling_options: ClassVar[Sequence[str]] = (
         *("prompt", "next_prompt", "tone"),
-        *("banned_words", "dtype", "trust_remote_code"),
+        *("banned_words", "copy_bonus", "dtype", "trust_remote_code"),
     )
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "mle": {"rate": 5e-4, "batch_size": 4, "amsgrad": False, "clip": 1, "normalise": "tokens"},
@@ -121,7 +126,20 @@ class Narrator(CausalDecoder):
             tokens = self._tokens(self._cue_text(cue, descriptions))
             return self.model.embed(tokens if cue.place else self._opening + tokens)
 
-        return PromptEmbeddings(embed)
+        return PromptEmbeddings(embed, biases=self._biases(descriptions, batch.mask.device))
+
+    def _biases(self, descriptions: Sequence[str], device: torch.device) -> Tensor | None:
+        if not self.options.copy_bonus:
+            return None
+        biases = torch.zeros(len(descriptions), self.tokenizer.size)
+        for row, text in enumerate(descriptions):
+            words = set(re.findall(r"[^\W\d_]{3,}", text.lower())) - STOP_WORDS
+            # A word of several tokens could be begun, and then finished as another.
+            spelt = (self._tokens(f" {word}") for word in words)
+            biases[row, [tokens[0] for tokens in spelt if len(tokens) == 1]] = (
+                self.options.copy_bonus
+            )
+        return biases.to(device)
 
     def _cue_text(self, cue: Cue, descriptions: Sequence[str]) -> str:
         options = self.options

@@ -70,7 +70,7 @@ def search_for(generator: Generator, given: Mapping[str, Any]) -> SearchOptions:
         honoured.add("rerank_by")
     if "seed" not in honoured:
         honoured -= {"samples", "rerank"}
-    if refused := [key for key in given if key not in honoured]:
+    if refused := [key for key in given if key in SearchOptions.model_fields.keys() - honoured]:
         message = (
             f"The generator {generator.name} cannot honour search.{', search.'.join(refused)}."
         )
@@ -80,7 +80,7 @@ def search_for(generator: Generator, given: Mapping[str, Any]) -> SearchOptions:
             raise StoryctlError(message, hint=f"It takes: {', '.join(sorted(honoured))}.")
         warn(message)
     search = search_options(
-        {k: v for k, v in given.items() if k in honoured}, generator.usual_search
+        {k: v for k, v in given.items() if k not in refused}, generator.usual_search
     )
     return search if is_stepwise else search.model_copy(update={"rerank_by": "story"})
 

@@ -91,7 +91,7 @@ def test_a_studys_key_answers_and_ratings_are_read(storyctl):
     agreement = storyctl("study", "agreement", "ratings.jsonl", *flags.split()).json
     assert (agreement["stories"], agreement["systems"]) == (4, ["arel", "human"])
     assert agreement["aspects"] == ["relevance", "coherence", "expressiveness"]
-    assert agreement["correlations"] == 1
+    assert agreement["correlations"][0]["by_story"] == pytest.approx(0.7071, abs=1e-4)
 
 
 def test_cached_tensors_and_nouns_are_still_used(monkeypatch):

@@ -14,7 +14,7 @@ from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.loader import FeatureLoader
 from storyctl.features.store_selection import candidate_stores, complete_store
 from storyctl.generation.describer import Describer, describer_settings
-from storyctl.records import Story
+from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
@@ -67,18 +67,16 @@ def plan_training(config: Config) -> TrainPlan:
             hint='Give them "sentences", or put them in the test split.',
         )
     describer = describer_settings(earlier.manifest.describer if earlier else {}, config)
+    undescribed: dict[Photo, str] = {}
     if (own_input or (stores[0].encoder if stores else EncoderRecord.none())).reads_descriptions:
-        described = Describer(describer).describe(training + validation)
-        training, validation = (
-            described.stories[: len(training)],
-            described.stories[len(training) :],
-        )
+        described, undescribed = Describer(describer).describe(training + validation)
+        training, validation = described[: len(training)], described[len(training) :]
     photos = list(dict.fromkeys(p for story in training + validation for p in story.photos))
     store, loader, encoder = None, FeatureLoader(), own_input or EncoderRecord.none()
-    if own_input and own_input.reads_descriptions:
-        loader.add_described(photos)
-    elif own_input:
-        for photo, reason in loader.add_files(photos).items():
+    if own_input:
+        loader.add_described(photos if own_input.reads_descriptions else ())
+        bad = undescribed if own_input.reads_descriptions else loader.add_files(photos)
+        for photo, reason in bad.items():
             warn(f"Bad photo {photo.path or photo.id}: {reason}.")
     else:
         store, loader = complete_store(stores, photos, dataset.path, earlier)

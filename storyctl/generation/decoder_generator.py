@@ -20,7 +20,7 @@ from storyctl.search.beam import generate
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import Run
-from storyctl.training.allocator import keep_freed_memory
+from storyctl.training.allocator import keep_freed_memory, release_freed_memory
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class DecoderGenerator(StepwiseGenerator):
         """The decoder, with its weights."""
 
     def load(self) -> None:
+        release_freed_memory()
         self.use(self.build().to(device := best_device()), self._loader)
         if device.type == "cpu":
             keep_freed_memory()

@@ -19,7 +19,7 @@ from storyctl.records import Photo, Story
 from storyctl.reporting import note, progress
 from storyctl.storage.descriptions import DescriptionCache
 
-PROMPT = "What is happening in this photo? Answer in one short sentence."
+PROMPT = "Write a short caption for this photo."
 # People's captions, on which narrators train, do not speak of the photo itself.
 _LEAD_IN = re.compile(
     r"^(?:in (?:this|the) (?:image|photo|picture),? (?:(?:we|i|you) can see |there (?:is|are) )?"

@@ -1,4 +1,4 @@
-"""Keeping the memory that one training step frees for the next."""
+"""Keeping the memory that one step of training or search frees for the next."""
 
 import ctypes
 import platform
@@ -15,3 +15,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def release_freed_memory() -> None:
+    """Hand back what was kept, before a model is loaded on top of it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -13,7 +13,7 @@ from storyctl.formats.fields import canonical_split
 from storyctl.generation.choice import choose_generator
 from storyctl.processes import current_group
 from storyctl.records import Story
-from storyctl.reporting import note
+from storyctl.reporting import note, progress
 from storyctl.scoring import defaults
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import RUNS_FOLDER, Run
@@ -136,10 +136,12 @@ def write_predictions(
         attention_plots.require_attention(run)
     data = config.options("data", DataOptions)
     stories, origin, protocol = _own_photos(photos) if photos else _from_dataset(data, split, run)
-    if run:
-        generator = run_generator(run, config, stores=features or not photos)
-    else:
-        generator = choose_generator(config, model)
+    # Importing torch takes some seconds.
+    with progress("Starting"):
+        if run:
+            generator = run_generator(run, config, stores=features or not photos)
+        else:
+            generator = choose_generator(config, model)
     storyteller = Storyteller(generator, config)
     with storyteller.writing(
         with_corrections(stories, descriptions, describe),

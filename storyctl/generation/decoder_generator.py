@@ -20,7 +20,7 @@ from storyctl.search.beam import generate
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import Run
-from storyctl.training.allocator import keep_freed_memory, release_freed_memory
+from storyctl.training.allocator import release_freed_memory
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,7 @@ class DecoderGenerator(StepwiseGenerator):
 
     def load(self) -> None:
         release_freed_memory()
-        self.use(self.build().to(device := best_device()), self._loader)
-        if device.type == "cpu":
-            keep_freed_memory()
+        self.use(self.build().to(best_device()), self._loader)
 
     def use(self, decoder: Decoder[Any], loader: FeatureLoader) -> None:
         """Write with a decoder and features that are already loaded, as training does."""

@@ -1,4 +1,4 @@
-"""Keeping the memory that one step of training or search frees for the next."""
+"""Keeping the memory that one training step frees for the next."""
 
 import ctypes
 import platform
@@ -10,6 +10,7 @@ def keep_freed_memory() -> None:
     """Tell glibc's allocator to keep freed memory for reuse.
 
     It would hand large blocks back at once, and each step would then fault every page in anew.
+    Keeping them takes a sixth off an MLE step, and nothing off a search.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
@@ -18,6 +19,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Hand back what was kept, before a model is loaded on top of it."""
+    """Hand freed memory back, such as a describer's, before another model is loaded."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -123,7 +123,7 @@ class Narrator(CausalDecoder):
 
         @cache
         def embed(cue: Cue) -> Tensor:
-            tokens = self._tokens(self._cue_text(cue, descriptions))
+            tokens = self.tokenizer.ids_of(self._cue_text(cue, descriptions))
             return self.model.embed(tokens if cue.place else self._opening + tokens)
 
         return PromptEmbeddings(embed, biases=self._biases(descriptions, batch.mask.device))
@@ -135,7 +135,7 @@ class Narrator(CausalDecoder):
         for row, text in enumerate(descriptions):
             words = set(re.findall(r"[^\W\d_]{3,}", text.lower())) - STOP_WORDS
             # A word of several tokens could be begun, and then finished as another.
-            spelt = (self._tokens(f" {word}") for word in words)
+            spelt = (self.tokenizer.ids_of(f" {word}") for word in words)
             biases[row, [tokens[0] for tokens in spelt if len(tokens) == 1]] = (
                 self.options.copy_bonus
             )
@@ -156,9 +156,5 @@ class Narrator(CausalDecoder):
         """One line in one style, however the description was typed."""
         text = tidy(photo.description or "").translate(_BRACKETS)
         text = text.lower() if text.isupper() else text
-        text = self.tokenizer.decode(self._tokens(text)[: self.options.description_tokens])
+        text = self.tokenizer.decode(self.tokenizer.ids_of(text)[: self.options.description_tokens])
         return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "!", "?")))
-
-    def _tokens(self, text: str) -> list[int]:
-        inner = self.tokenizer.inner
-        return list(inner.encode(text, add_special_tokens=False, split_special_tokens=True))

@@ -61,8 +61,11 @@ class HFTokenizer(Tokenizer):
 
     def encode(self, sentence: str) -> list[int]:
         text = self._gap + (as_prose(tidy(sentence)) if self._prose else tidy(sentence))
-        tokens = self.inner.encode(text, add_special_tokens=False, split_special_tokens=True)
-        return list(tokens[: self._max_tokens])
+        return self.ids_of(text)[: self._max_tokens]
+
+    def ids_of(self, text: str) -> list[int]:
+        """The ids of any text as it is. A special token's name in it stays plain text."""
+        return list(self.inner.encode(text, add_special_tokens=False, split_special_tokens=True))
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.inner.decode(list(tokens), clean_up_tokenization_spaces=False)).strip()

@@ -1,0 +1,1 @@
+"""Photos turned into stored features, and those features loaded as batches."""

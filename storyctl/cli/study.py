@@ -125,13 +125,18 @@ def report(
     ratings: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the ratings for `study agreement`.")
     ] = None,
+    pairs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the preferences for `train --pairs`.")
+    ] = None,
     output_format: scoring.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
     """Read the answers back: rates or means, with intervals, tests and the raters' agreement."""
     from storyctl.workflows.study.report import report_study
 
-    found = report_study(answers, key, drop_flagged=drop_flagged, ratings_file=ratings)
+    found = report_study(
+        answers, key, drop_flagged=drop_flagged, ratings_file=ratings, pairs_file=pairs
+    )
     if as_json or output_format is Format.JSON:
         rows = {
             name: [row._asdict() for row in getattr(found, name)]

@@ -58,7 +58,7 @@ class Agreement(NamedTuple):
 def analyse(key: Key, answers: Answers) -> tuple[list[Result], list[Agreement]]:
     results, agreements = [], []
     for criterion in key.criteria:
-        judged = _judged(key, answers, criterion)
+        judged = judgements(key, answers, criterion)
         find = _preferences if key.design == "pairwise" else _ratings
         results += _corrected(list(find(key, judged, criterion)))
         units = list(judged.values())
@@ -71,7 +71,8 @@ def analyse(key: Key, answers: Answers) -> tuple[list[Result], list[Agreement]]:
     return results, agreements
 
 
-def _judged(key: Key, answers: Answers, criterion: str) -> _Judged:
+def judgements(key: Key, answers: Answers, criterion: str) -> _Judged:
+    """The answers on one criterion, checks apart, by item and by system or pair of systems."""
     judged = defaultdict(list)
     for asked, value in sorted(answers.items()):
         question = key.questions[asked.question]
@@ -107,8 +108,8 @@ def _ratings(key: Key, judged: _Judged, criterion: str) -> Iterator[Result]:
         gaps = {item: [fmean(ours[item]) - fmean(theirs[item])] for item in ours if item in theirs}
         if albums := _by_album(key, gaps):
             found = _estimated(key, criterion, pair, {"difference": albums})
-            judgements = sum(len(ours[item]) + len(theirs[item]) for item in gaps)
-            yield replace(found, judgements=judgements, uncorrected_p_value=_test(albums))
+            count = sum(len(ours[item]) + len(theirs[item]) for item in gaps)
+            yield replace(found, judgements=count, uncorrected_p_value=_test(albums))
 
 
 def _by_album(key: Key, by_item: Mapping[str, list[float]]) -> list[list[float]]:

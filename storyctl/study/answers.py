@@ -1,7 +1,7 @@
 """Answer files, from raters' pages or from Mechanical Turk, also as spreadsheets save them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -44,12 +44,12 @@ class AnswerFile:
     remarks: list[str] = field(default_factory=list)
 
 
-def read_answers(paths: Sequence[Path], key: Key) -> tuple[Answers, list[AnswerFile]]:
-    """Read the answers in these files and folders, with a record of each file.
+def read_answers(files: Iterable[Path], key: Key) -> tuple[Answers, list[AnswerFile]]:
+    """Read the answers in these files, with a record of each file.
 
     Each answer counts once. Where files disagree, the fuller one holds, or else the first.
     """
-    read = [_read(path, key) for path in _files(paths)]
+    read = [_read(path, key) for path in files]
     answers: Answers = {}
     homes: dict[Asked, str] = {}
     for record, found in sorted(read, key=lambda pair: -len(dict(pair[1]))):
@@ -68,7 +68,8 @@ def read_answers(paths: Sequence[Path], key: Key) -> tuple[Answers, list[AnswerF
     return answers, [record for record, _ in read]
 
 
-def _files(paths: Sequence[Path]) -> Iterator[Path]:
+def answer_files(paths: Sequence[Path]) -> Iterator[Path]:
+    """These files, and the visible ones below these folders."""
     for path in paths:
         if not path.exists():
             raise StoryctlError(f"There are no answers at {path}.", hint="Check the path.")

@@ -68,7 +68,8 @@ def chosen_criteria(design: Design, typed: Sequence[str]) -> dict[str, str]:
 
 
 def design_study(systems: list[str], items: dict[str, StudyItem], plan: Plan) -> Key:
-    content = [systems, {name: item.model_dump() for name, item in items.items()}, asdict(plan)]
+    shown = {name: item.model_dump(exclude={"sentences"}) for name, item in items.items()}
+    content = [systems, shown, asdict(plan)]
     # The names in it are secret, so no one can work the key out from a page and the seed.
     random = Random(hashlib.sha256(json.dumps(content).encode()).digest())
     study, tasks = _name(random), _tasks(systems, list(items), plan, random)

@@ -14,12 +14,14 @@ MTURK = "mturk"
 class StudyItem(BaseModel):
     """One photo sequence in a study.
 
-    `texts` holds each system's story.
+    `texts` holds each system's story as raters see it, and `sentences` as the system wrote it.
+    The earliest keys have no `sentences`.
     """
 
     album: str
     photos: list[str]
     texts: dict[str, str]
+    sentences: dict[str, list[str]] = {}
 
 
 class Question(BaseModel):

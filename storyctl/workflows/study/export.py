@@ -138,6 +138,7 @@ def _items(
             album=pairing.references.targets[name].album,
             photos=list(first[name].photo_ids),
             texts={system: prepare(stories[name].text) for system, stories in systems.items()},
+            sentences={system: list(told[name].sentences) for system, told in systems.items()},
         )
         for name in first
         if name in photos

@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from storyctl.errors import StoryctlError, name_some
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.atomic import write_text
-from storyctl.reporting import warn
+from storyctl.files.outputs import check_outputs
+from storyctl.reporting import note, warn
 from storyctl.study import ratings
 from storyctl.study.analysis import Agreement, Result, analyse
-from storyctl.study.answers import AnswerFile, Answers, read_answers
+from storyctl.study.answers import AnswerFile, Answers, answer_files, read_answers
 from storyctl.study.key import Design, Key
+from storyctl.study.preferences import preferred_pairs
 from storyctl.study.raters import Rater, review_raters
 
 
@@ -35,12 +37,24 @@ class Report:
 
 
 def report_study(
-    paths: Sequence[Path], key_file: Path, *, drop_flagged: bool, ratings_file: Path | None
+    paths: Sequence[Path],
+    key_file: Path,
+    *,
+    drop_flagged: bool,
+    ratings_file: Path | None,
+    pairs_file: Path | None,
 ) -> Report:
     if not key_file.exists():
         raise StoryctlError(f"There is no key at {key_file}.", hint="Name the study's with --key.")
+    sources = list(answer_files(paths))
+    check_outputs(inputs=[key_file, *sources], files=[ratings_file, pairs_file])
     key = Key.read(key_file)
-    answers, files = read_answers(paths, key)
+    if pairs_file and not all(item.sentences for item in key.items.values()):
+        raise StoryctlError(
+            f"{key_file} is from an earlier storyctl, and lacks the sentences that --pairs saves.",
+            hint="Leave out --pairs, or export a new study.",
+        )
+    answers, files = read_answers(sources, key)
     for file in files:
         if file.remarks:
             warn(f"{file.file} ({file.status}): {'; '.join(file.remarks).rstrip('.')}.")
@@ -56,6 +70,10 @@ def report_study(
         )
     if ratings_file:
         _write_ratings(ratings_file, key, answers)
+    if pairs_file:
+        pairs, ties = preferred_pairs(key, answers)
+        _write_lines(pairs_file, pairs)
+        note(f"{pairs_file}: {counted(len(pairs), 'pair')}. Left out {counted(ties, 'tie')}.")
     absent = sorted(set(key.raters) - {rater.rater for rater in raters})
     return Report(
         study=key.study,
@@ -95,4 +113,8 @@ def _write_ratings(path: Path, key: Key, answers: Answers) -> None:
         }
         for (name, system), by_rater in sorted(rated.items())
     )
+    _write_lines(path, records)
+
+
+def _write_lines(path: Path, records: Iterable[object]) -> None:
     write_text(path, "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records))

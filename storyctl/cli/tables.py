@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from storyctl.cli.console import plain, show
+from storyctl.reporting import warn
 
 Cell = str | float | None
 
@@ -52,6 +53,13 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
     signature: str | None = None
+
+
+def chosen_format(output_format: Format, *, as_json: bool) -> Format:
+    """The format that `--format` and `--json` ask for together."""
+    if as_json and output_format not in (Format.RICH, Format.JSON):
+        warn(f"--json prints JSON, so --format {output_format} has no effect. Leave out one.")
+    return Format.JSON if as_json else output_format
 
 
 def show_tables(summary: Table, details: Table | None, format: Format) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.features.encoding import build_encoder, encode_into
 from storyctl.features.loader import FeatureLoader
 from storyctl.records import Photo
 from storyctl.reporting import note
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.runs import Run
-from storyctl.features.encoding import build_encoder, encode_into
 
 
 @contextmanager

@@ -4,7 +4,7 @@ Paragraphs of one sentence have no score, and are left out of the mean.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -20,21 +20,27 @@ from storyctl.api import (
     cider_scores,
     require_documents,
 )
+from storyctl_plugins.metrics.story_measure import refuse_endless
 
 _Paragraphs = Sequence[Sequence[str]]
+# A table of n-grams takes about 150 bytes a token while it is built.
+_TOKENS_AT_ONCE = 1_000_000
 
 
 class _WithinParagraphs(Metric):
     whole_stories = True
+    title: str
 
     def statistics(self, corpus: Corpus) -> Floats:
+        refuse_endless((item.prediction for item in corpus.items), self.title)
         paragraphs = [[s for s in item.prediction.sentences if s.strip()] for item in corpus.items]
         rows = np.zeros((len(paragraphs), 2))
         if not (scored := [row for row, sentences in enumerate(paragraphs) if len(sentences) > 1]):
             raise UndefinedScoreError(
                 "mBLEU and self-CIDEr compare a text's sentences, and no text here has two."
             )
-        rows[scored, 0] = self.of_paragraphs([paragraphs[row] for row in scored], corpus)
+        batches = _batches([paragraphs[row] for row in scored])
+        rows[scored, 0] = [score for some in batches for score in self.of_paragraphs(some, corpus)]
         rows[scored, 1] = 1
         return rows
 
@@ -51,6 +57,7 @@ class MutualBleu(_WithinParagraphs):
     The score is the mean over sentences and over BLEU-1 to 4. Lower is more diverse.
     """
 
+    title = "mBLEU"
     needs_references = False
 
     def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
@@ -68,6 +75,8 @@ class SelfCider(_WithinParagraphs):
     Higher is more diverse.
     """
 
+    title = "Self-CIDEr"
+
     def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
         require_documents(corpus.references)
         pairs = [list(combinations_with_replacement(paragraph, 2)) for paragraph in paragraphs]
@@ -79,6 +88,16 @@ class SelfCider(_WithinParagraphs):
         scores = cider_scores(table, documents_from=len(flat))[: len(flat)]
         triangles = _parts(scores, list(map(len, pairs)))
         return list(map(_spread, triangles, map(len, paragraphs)))
+
+
+def _batches(paragraphs: _Paragraphs) -> Iterator[_Paragraphs]:
+    """Runs of paragraphs that fit one table, which holds a paragraph once for each sentence."""
+    start = tokens = 0
+    for end, paragraph in enumerate(paragraphs, 1):
+        tokens += len(paragraph) * sum(len(sentence.split()) for sentence in paragraph)
+        if tokens >= _TOKENS_AT_ONCE or end == len(paragraphs):
+            yield paragraphs[start:end]
+            start, tokens = end, 0
 
 
 def _spread(triangle: Floats, size: int) -> float:

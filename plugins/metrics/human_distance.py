@@ -7,7 +7,7 @@ from storyctl.api import Corpus, Floats, Metric, Options
 from storyctl_plugins.metrics.order import SentenceOrder, SentenceOrderOptions
 from storyctl_plugins.metrics.phrases import PhraseGrounding, PhraseGroundingOptions
 from storyctl_plugins.metrics.redundancy import NonRedundancy
-from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
+from storyctl_plugins.metrics.story_measure import StoryMeasure, references_alike
 
 
 class HumanDistanceOptions(Options):
@@ -40,11 +40,8 @@ class HumanDistance(Metric):
             part.check()
 
     def statistics(self, corpus: Corpus) -> Floats:
-        groups = []
-        for item in corpus.items:
-            ours, humans = in_sentences(item.prediction), list(map(in_sentences, item.references))
-            groups.append([ours, *([h for h in humans if h.photo_ids == ours.photo_ids] or humans)])
-        every = [story for group in groups for story in group]
+        groups = [[item.prediction, *references_alike(item)] for item in corpus.items]
+        every = [passage for group in groups for passage in group]
         values = np.column_stack([part.measure(every, corpus) for part in self._parts.values()])
         by_item = np.split(values, np.cumsum([len(group) for group in groups])[:-1])
         return np.array([np.abs(rows[1:] - rows[0]).mean(axis=0) for rows in by_item])

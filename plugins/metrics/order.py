@@ -5,8 +5,8 @@ from functools import cached_property
 from statistics import fmean
 from typing import Literal
 
-from storyctl.api import Corpus, Options, RewardContext, Story, note, progress
-from storyctl_plugins.metrics.story_measure import StoryMeasure
+from storyctl.api import Corpus, Options, Passage, RewardContext, Story, note, progress
+from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences, refuse_endless
 from storyctl_plugins.rewards.coherence import Coherence, CoherenceOptions
 from storyctl_plugins.rewards.next_sentence.pairs import Pair, as_pair_text
 
@@ -36,8 +36,9 @@ class SentenceOrder(StoryMeasure):
     def check(self) -> None:
         self._coherence.signature()
 
-    def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
-        judge, pairs = self._coherence, [list(self._pairs(story)) for story in stories]
+    def measure(self, passages: Sequence[Passage], corpus: Corpus) -> list[float]:
+        refuse_endless(passages, "Sentence order")
+        judge, pairs = self._coherence, [list(self._pairs(in_sentences(p))) for p in passages]
         new = list(dict.fromkeys(pair for story in pairs for pair in story if pair))
         chances: dict[Pair | None, float] = {None: 0.0}
         with progress("Judging sentence order", len(new)) as task:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from storyctl.api import Corpus, Options, Photo, Story, StoryctlError, progress, stamp_of
+from storyctl.api import Corpus, Options, Passage, Photo, Story, StoryctlError, progress, stamp_of
 from storyctl_plugins.metrics.noun_phrases import noun_phrases, read_concreteness
 from storyctl_plugins.metrics.region_vectors import RegionVectors
 from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
@@ -59,7 +59,7 @@ class PhraseGrounding(StoryMeasure):
     def check(self) -> None:
         self._regions.of([])
 
-    def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
+    def measure(self, passages: Sequence[Passage], corpus: Corpus) -> list[float]:
         if not isinstance(self._threshold, float):
             humans = [in_sentences(passage) for item in corpus.items for passage in item.references]
             every = [score for found in self._scores(humans, corpus) for score in found.values()]
@@ -67,7 +67,7 @@ class PhraseGrounding(StoryMeasure):
         limit = self._threshold
         weighted = (
             [self._weight(phrase) * (s if s >= limit else s - limit) for phrase, s in found.items()]
-            for found in self._scores(stories, corpus)
+            for found in self._scores(list(map(in_sentences, passages)), corpus)
         )
         return [tanh(fmean(scores)) if scores else 0.0 for scores in weighted]
 

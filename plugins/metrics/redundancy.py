@@ -1,47 +1,83 @@
 """The non-redundancy metric RoViST-NR (Wang, Han and Poon 2022)."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import combinations, pairwise
+from math import comb
 from statistics import fmean
 
-from storyctl.api import Corpus, Story, words_of
+from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer
+from nltk.tokenize.punkt import PunktParameters
+
+from storyctl.api import Corpus, Options, Passage, is_abbreviation, tidy
 from storyctl_plugins.metrics.story_measure import StoryMeasure
-from storyctl_plugins.rewards.overlap import Words
 
 _CHUNK = 4
+
+
+class _Abbreviations:
+    """storyctl's abbreviations as Punkt looks them up, in place of the table that it downloads."""
+
+    def __contains__(self, word: str) -> bool:
+        return is_abbreviation(f"{word}.")
 
 
 class NonRedundancy(StoryMeasure):
     """A metric of how little a story repeats itself.
 
-    It is 1 minus the mean of the overlap between sentences and the overlap within them.
+    It is 1 minus the mean of the overlap between sentences and the overlap within them. Sentences
+    and words are cut by NLTK's rules under every protocol, and keep their letter case.
     """
 
-    def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
-        return [_non_redundancy(story.sentences) if story.sentences else 0.0 for story in stories]
+    def __init__(self, options: Options | None = None) -> None:
+        super().__init__(options)
+        parameters = PunktParameters()
+        parameters.abbrev_types = _Abbreviations()
+        self._sentences_of = PunktSentenceTokenizer(parameters).tokenize
+        self._words_of = NLTKWordTokenizer().tokenize
+
+    def measure(self, passages: Sequence[Passage], corpus: Corpus) -> list[float]:
+        return [_non_redundancy(self._sentences(passage)) for passage in passages]
+
+    def signature(self, corpus: Corpus) -> dict[str, object]:
+        # The first rule, which signatures did not name, used VIST's tokens and whole chunks only.
+        return {"rule": 2}
+
+    def _sentences(self, passage: Passage) -> list[tuple[str, ...]]:
+        texts = (
+            text for part in passage.story.sentences for text in self._sentences_of(tidy(part))
+        )
+        # The last token is taken to be the full stop, whatever it is.
+        return [tuple(self._words_of(text)[:-1]) for text in texts]
 
 
-def _non_redundancy(texts: Sequence[str]) -> float:
-    # The last token is taken to be the full stop, whatever it is.
-    sentences = [words_of(text)[:-1] for text in texts]
-    within = (pair for words in sentences for pair in pairwise(_chunks(words)))
-    return 1 - (_mean_overlap(combinations(sentences, 2)) + _mean_overlap(within)) / 2
+def _non_redundancy(sentences: Sequence[tuple[str, ...]]) -> float:
+    if not sentences:
+        return 0.0
+    within = [_overlap(*pair) for words in sentences for pair in pairwise(_chunks(words))]
+    return 1 - (_between(sentences) + (fmean(within) if within else 0.0)) / 2
 
 
-def _chunks(words: Words) -> list[Words]:
-    return [words[start : start + _CHUNK] for start in range(0, len(words) - _CHUNK + 1, _CHUNK)]
+def _chunks(words: Sequence[str]) -> list[Counter[str]]:
+    return [Counter(words[start : start + _CHUNK]) for start in range(0, len(words), _CHUNK)]
 
 
-def _mean_overlap(pairs: Iterable[tuple[Words, Words]]) -> float:
-    overlaps = [_overlap(*pair) for pair in pairs]
-    return fmean(overlaps) if overlaps else 0.0
+def _between(sentences: Sequence[tuple[str, ...]]) -> float:
+    """The mean overlap of all pairs of sentences, but for those in which neither has a word."""
+    # A model that loops writes one sentence thousands of times, so each is compared only once.
+    uses = Counter(sentences)
+    bags = [(Counter(words), times) for words, times in uses.items() if words]
+    total = sum(comb(times, 2) * _overlap(bag, bag) for bag, times in bags)
+    total += sum(m * n * _overlap(one, other) for (one, m), (other, n) in combinations(bags, 2))
+    return total / max(1, comb(len(sentences), 2) - comb(uses[()], 2))
 
 
-def _overlap(first: Words, second: Words) -> float:
+def _overlap(first: Counter[str], second: Counter[str]) -> float:
     """The matches between two texts, divided by the number of their distinct words.
 
     Every pair of equal tokens counts, so this can exceed 1.
     """
-    counts = Counter(second)
-    return sum(counts[word] for word in first) / max(1, len({*first, *second}))
+    if not (shared := first.keys() & second.keys()):
+        return 0.0
+    matches = sum(first[word] * second[word] for word in shared)
+    return matches / (len(first) + len(second) - len(shared))

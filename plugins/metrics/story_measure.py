@@ -1,10 +1,12 @@
 """A metric that gives each story one number, and so can measure the human stories too."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from storyctl.api import Corpus, Metric, Passage, Story
+from storyctl.api import Corpus, Item, Metric, Passage, Story, StoryctlError, name_some
+
+_MOST_SENTENCES = 200
 
 
 class StoryMeasure(Metric):
@@ -14,13 +16,30 @@ class StoryMeasure(Metric):
     needs_references = False
 
     def statistics(self, corpus: Corpus) -> list[float]:
-        return self.measure([in_sentences(item.prediction) for item in corpus.items], corpus)
+        return self.measure([item.prediction for item in corpus.items], corpus)
 
     @abstractmethod
-    def measure(self, stories: Sequence[Story], corpus: Corpus) -> list[float]:
-        """One number for each story. No sentence is blank, and a story without any scores 0."""
+    def measure(self, passages: Sequence[Passage], corpus: Corpus) -> list[float]:
+        """One number for each story. An empty one scores 0."""
 
 
 def in_sentences(passage: Passage) -> Story:
+    """The passage's story, cut into sentences of which none is blank."""
     sentences = tuple(sentence for sentence in passage.written_sentences if sentence.strip())
     return replace(passage.story, sentences=sentences)
+
+
+def references_alike(item: Item) -> Sequence[Passage]:
+    """The references about the prediction's own photos, or else all of them."""
+    photos = item.prediction.story.photo_ids
+    return [p for p in item.references if p.story.photo_ids == photos] or item.references
+
+
+def refuse_endless(passages: Iterable[Passage], metric: str) -> None:
+    """Refuse texts of too many sentences for a metric that sets each beside all the others."""
+    if ids := [p.story.id for p in passages if len(p.written_sentences) > _MOST_SENTENCES]:
+        raise StoryctlError(
+            f"{metric} takes at most {_MOST_SENTENCES} sentences a text, "
+            f"and these have more: {name_some(ids)}.",
+            hint="Shorten them, or measure their repetition with --metric rovist-nr.",
+        )

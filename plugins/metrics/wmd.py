@@ -16,11 +16,15 @@ from storyctl.api import (
     StoryctlError,
     find_model,
     first_line,
+    name_some,
     note,
     stamp_of,
     words_of,
 )
 from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
+
+# The cost of moving words grows with the product of two texts' counts, in memory and in time.
+_MOST_WORDS = 2500
 
 
 class WordMoversOptions(Options):
@@ -53,6 +57,13 @@ class WordMovers(Metric):
             [_content(passage.story.text) for passage in (item.prediction, *item.references)]
             for item in corpus.items
         ]
+        sizes = (max(len(set(words)) for words in item) for item in texts)
+        if ids := [item.id for item, n in zip(corpus.items, sizes, strict=True) if n > _MOST_WORDS]:
+            raise StoryctlError(
+                f"WMD takes at most {_MOST_WORDS:,} different words a text, "
+                f"and the texts of these items have more: {name_some(ids)}.",
+                hint="Shorten them, or leave this metric out.",
+            )
         self._look_up({word for item in texts for words in item for word in words})
         return [
             max(self._similarity(ours, theirs) for theirs in references)

@@ -1,7 +1,11 @@
 """The contract of a metric."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -10,8 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 from storyctl.contracts.corpus import Corpus
 from storyctl.errors import StoryctlError
 from storyctl.options import Plugin
+from storyctl.reporting import warn
+from storyctl.scoped import holding
 
 Floats = NDArray[np.float64]
+
+_counts: ContextVar[Counter[tuple[str, str]] | None] = ContextVar("tallies", default=None)
 
 
 class UndefinedScoreError(StoryctlError):
@@ -59,3 +67,42 @@ class Metric(Plugin, ABC):
     def signature(self, corpus: Corpus) -> Mapping[str, object]:
         """The choices that move the score. The default is every option that was changed."""
         return dict(self.options.model_dump(mode="json", exclude_defaults=True))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A count of what a metric could not score in full, and the sentence that reports it."""
+
+    kind: str
+    count: int
+    message: str
+
+
+def tally(kind: str, what: str, count: int) -> None:
+    """Count what a metric or reward could not score in full, such as texts that were `cut`.
+
+    Scoring adds up a system's counts, and reports `what: total` beside its scores. Anywhere else,
+    as in training, this warns at once.
+    """
+    if not count:
+        return
+    if (counts := _counts.get()) is None:
+        warn(_message(what, count))
+    else:
+        counts[kind, what] += count
+
+
+@contextmanager
+def collecting_tallies() -> Iterator[list[Tally]]:
+    """Yield a list that holds the block's totals once it ends, and warn of each of them then."""
+    counts: Counter[tuple[str, str]] = Counter()
+    totals: list[Tally] = []
+    with holding(_counts, counts):
+        yield totals
+    for (kind, what), count in counts.items():
+        totals.append(Tally(kind, count, _message(what, count)))
+        warn(totals[-1].message)
+
+
+def _message(what: str, count: int) -> str:
+    return f"{what}: {count:,}."

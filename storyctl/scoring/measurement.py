@@ -9,8 +9,8 @@ import numpy as np
 
 from storyctl import registry
 from storyctl.contracts.corpus import Corpus
-from storyctl.contracts.metric import Floats, Metric
-from storyctl.errors import StoryctlError
+from storyctl.contracts.metric import Floats, Metric, Tally, collecting_tallies
+from storyctl.errors import StoryctlError, counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +58,7 @@ class Measurement:
     """One metric's scores for one system, with the statistics behind them.
 
     `rows` [N, K + 1] end in a column of ones. They are None where resampling is ruled out.
+    `tallies` count what the metric could not score in full.
     """
 
     chosen: ChosenMetric
@@ -66,11 +67,20 @@ class Measurement:
     scores: dict[str, Floats]
     per_item: dict[str, Floats]
     rows: Floats | None
+    tallies: Sequence[Tally] = ()
 
 
 def measure(chosen: ChosenMetric, corpus: Corpus, albums: Sequence[str]) -> Measurement:
     """Run the metric on the corpus. The caller reports faults, with `chosen.errors`."""
-    rows = np.asarray(chosen.metric.statistics(corpus), dtype=np.float64)
+    try:
+        with collecting_tallies() as tallies:
+            rows = np.asarray(chosen.metric.statistics(corpus), dtype=np.float64)
+    except MemoryError:
+        raise StoryctlError(
+            f"There is too little memory to score {chosen.name} on "
+            f"{counted(len(corpus.items), 'item')}.",
+            hint="Allow the command more memory, or leave this metric out.",
+        ) from None
     if rows.ndim not in (1, 2) or len(rows) != len(corpus.items):
         raise ValueError(f"it gave rows of shape {rows.shape} for {len(corpus.items):,} items")
     if not np.isfinite(rows).all():
@@ -83,6 +93,7 @@ def measure(chosen: ChosenMetric, corpus: Corpus, albums: Sequence[str]) -> Meas
         scores=chosen.scores(rows.sum(axis=0)),
         per_item=chosen.scores(rows),
         rows=rows if chosen.metric.resamplable else None,
+        tallies=tallies,
     )
 
 

@@ -52,6 +52,25 @@ def test_self_cider_counts_the_different_things_said(text, expected):
     assert per_item("self-cider", text)["a"] == pytest.approx(100 * expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("metric", ["mbleu", "self-cider"])
+def test_diversity_is_the_same_in_batches_of_any_size(metric, monkeypatch):
+    text = "a dog runs on snow. a dog runs home. we ate."
+    whole = per_item(metric, text)
+    monkeypatch.setattr("storyctl_plugins.metrics.diversity._TOKENS_AT_ONCE", 1)
+    assert per_item(metric, text) == whole and whole["a"] != whole["b"]
+
+
+def test_wmd_refuses_a_text_of_too_many_different_words():
+    with pytest.raises(StoryctlError, match=r"at most 2,500 different words.*: a\."):
+        per_item("wmd", " ".join(f"w{number}" for number in range(2501)))
+
+
+def test_running_out_of_memory_is_not_blamed_on_the_metric(monkeypatch):
+    monkeypatch.setattr("storyctl_plugins.metrics.diversity.NgramTable", lambda *_: np.ones(2**58))
+    with pytest.raises(StoryctlError, match="too little memory to score mbleu on 3 items"):
+        per_item("mbleu", "we met. we left.")
+
+
 def test_single_sentences_have_no_diversity():
     result = score(OTHERS, references=OTHERS, protocol="paragraph", metrics=["mbleu"])
     assert result.scores == {"mbleu": None} and "no text here has two" in result.undefined["mbleu"]

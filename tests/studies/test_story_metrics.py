@@ -1,3 +1,4 @@
+import csv
 from math import tanh
 from pathlib import Path
 
@@ -14,10 +15,13 @@ PHOTOS = Path(__file__).parents[2] / "examples" / "workspace" / "data" / "photos
 SHOWN = (Photo("cat.jpg", PHOTOS / "cat.jpg"), Photo("coffee.jpg", PHOTOS / "coffee.jpg"))
 
 
-def scores(metric, *sentences, references=None, **options):
+def scored(metric, *sentences, references=None, **options):
     story = Story(id="1", sentences=sentences, photos=SHOWN)
-    result = score([story], references=references, metrics=[metric], options={metric: options})
-    return {name: value / 100 for name, value in result.scores.items()}
+    return score([story], references=references, metrics=[metric], options={metric: options})
+
+
+def scores(*given, **options):
+    return {name: value / 100 for name, value in scored(*given, **options).scores.items()}
 
 
 @pytest.mark.parametrize(
@@ -28,8 +32,16 @@ def scores(metric, *sentences, references=None, **options):
         (["a b .", "a c .", "d e ."], 1 - (1 / 3 + 0 + 0) / 3 / 2),
         # Four pairs of equal tokens in a union of one.
         (["no no .", "no no ."], 1 - 4 / 2),
-        # Two chunks share two of six words. The ninth word makes no chunk.
-        (["a b c d a b e f g ."], 1 - 2 / 6 / 2),
+        # Two chunks share two of six words. The last, short chunk shares one of four.
+        (["a b c d a b e f e ."], 1 - (2 / 6 + 1 / 4) / 2 / 2),
+        (["My dog barked. We fed my cat."], 1),
+        (["I don't. We can't."], 1 - 1 / 5 / 2),
+        (["Mr. Fox hid. Mr. Owl flew."], 1 - 1 / 5 / 2),
+        # A listed sentence may hold two.
+        (["a b . a c .", "d e ."], 1 - (1 / 3 + 0 + 0) / 3 / 2),
+        # Of six pairs, the one without any word is left out.
+        (["go on .", "go on .", "hi", "ho"], 1 - 1 / 5 / 2),
+        (["It was fun. " * 1580], 1 - 1 / 2),
         # The last token goes, even if it is a word.
         (["we ran home", "they walked home"], 1),
         ([""], 0),
@@ -37,6 +49,23 @@ def scores(metric, *sentences, references=None, **options):
 )
 def test_non_redundancy_follows_its_formula(sentences, expected):
     assert scores("rovist-nr", *sentences)["rovist-nr"] == pytest.approx(expected)
+
+
+def test_non_redundancy_equals_the_published_scores(real_data):
+    folder = real_data / "vist-text" / "predictions"
+    with (folder / "llava.rovist-nr.csv").open() as file:
+        published = {row["story_id"]: float(row["R_score"]) for row in csv.DictReader(file)}
+    result = score(folder / "llava.by-story-id.json", metrics=["rovist-nr"])
+    gaps = [result.per_item[name]["rovist-nr"] / 100 - value for name, value in published.items()]
+    assert len(gaps) > 5000 and np.mean(np.abs(gaps) < 1e-6) > 0.999
+    assert "|rovist-nr.rule:2|" in result.signature
+
+
+@pytest.mark.parametrize("metric", ["mbleu", "self-cider", "sentence-order"])
+def test_a_text_of_too_many_sentences_is_refused_by_name(metric):
+    texts = {"short": "we met . we left .", "looping": "It was fine. " * 1500}
+    with pytest.raises(StoryctlError, match=r"at most 200 sentences a text.*: looping\."):
+        score(texts, references={"short": "a b .", "looping": "c d ."}, metrics=[metric])
 
 
 def test_sentence_order_is_the_mean_chance_and_a_repeat_scores_nothing(hub_model):
@@ -80,11 +109,13 @@ def test_the_distance_from_human_stories_is_the_mean_of_three_gaps(tiny_clip, hu
     grounding = {"model": str(tiny_clip), "regions": 2, "size": 64, "threshold": 0.1}
     ours, theirs = ("the cat slept .", "the cat slept ."), ("a cat woke up .", "we drank coffee .")
     human = [Story(id="1", sentences=theirs, photos=SHOWN)]
-    found = scores("human-distance", *ours, references=human, grounding=grounding)
+    result = scored("human-distance", *ours, references=human, grounding=grounding)
+    found = {name: value / 100 for name, value in result.scores.items()}
     each = [
         scores("phrase-grounding", *text, **grounding)["phrase-grounding"]
         for text in (ours, theirs)
     ]
     assert found["human-distance-grounding"] == pytest.approx(abs(each[0] - each[1]), abs=1e-5)
     assert found["human-distance-redundancy"] == 0.5 and found["human-distance-order"] > 0.5
+    assert "redundancy.rule:2" in result.signature
     assert found.pop("human-distance") == pytest.approx(np.mean(list(found.values())))

@@ -26,11 +26,13 @@ def score(
     protocol: scoring.Protocol = None,
     metrics: scoring.Metrics = None,
     verbatim: scoring.Verbatim = False,
+    clean: scoring.Clean = False,
     subset: scoring.Subset = False,
     per_item: scoring.PerItem = False,
     split: scoring.Split = None,
     template: scoring.Template = None,
     data: Photos = None,
+    photos_from: scoring.PhotosFrom = None,
     engine: scoring.Engine = defaults.ENGINE,
     timeout: scoring.Timeout = defaults.TIMEOUT,
     corenlp: scoring.CoreNlp = None,
@@ -49,10 +51,13 @@ def score(
         metrics=metrics,
         options=scoring.metric_options(config, assignments, corenlp),
         verbatim=verbatim,
+        clean=clean,
         subset=subset,
+        per_item=per_item,
         split=split,
         template=template,
         data=data,
+        photos_from=photos_from,
         engine=engine,
         timeout=timeout,
     )
@@ -71,7 +76,10 @@ def _scores_table(result: "ScoreResult", *, is_csv: bool) -> Table:
     return Table(
         header=("metric", "score") if is_csv else ("Metric", "Score"),
         rows=list(zip(names, result.scores.values(), strict=True)),
-        notes=[f"{items} under {result.protocol}. Report the scores with their signature:"],
+        notes=[
+            *scoring.check_notes(result.checks),
+            f"{items} under {result.protocol}. Report the scores with their signature:",
+        ],
         signature=result.signature,
     )
 

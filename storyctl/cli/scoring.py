@@ -8,14 +8,16 @@ import typer
 
 from storyctl.cli.tables import Format
 from storyctl.errors import StoryctlError
+from storyctl.evaluation.findings import summary_lines
 from storyctl.scoring.protocols import PROTOCOLS
 
 References = Annotated[
-    Path | None,
+    list[Path] | None,
     typer.Option(
         "--references",
         metavar="FILE",
-        help="The human stories: a file or a dataset's folder. Default: those in the predictions",
+        help="The human stories: a file or a dataset's folder. Repeat it for several. "
+        "Default: those in the predictions",
     ),
 ]
 Protocol = Annotated[
@@ -33,6 +35,18 @@ Metrics = Annotated[
 ]
 Verbatim = Annotated[
     bool, typer.Option("--verbatim", help="Take text exactly as stored, without tokenising it.")
+]
+Clean = Annotated[
+    bool,
+    typer.Option("--clean", help="Take out titles, Markdown, reasoning and special tokens first."),
+]
+PhotosFrom = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--photos-from",
+        metavar="FILE",
+        help="Which photos each story tells, where the predictions name only albums.",
+    ),
 ]
 Subset = Annotated[bool, typer.Option("--subset", help="Score only the ids on both sides.")]
 PerItem = Annotated[bool, typer.Option("--per-item", help="Also give each item's scores.")]
@@ -68,6 +82,8 @@ OutputFormat = Annotated[
         "--format", metavar="NAME", case_sensitive=False, help="rich, json, markdown, latex or csv."
     ),
 ]
+
+check_notes = summary_lines
 
 _TITLES = {
     name.lower(): name

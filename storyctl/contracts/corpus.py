@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Photo, Story
+
+HOW_TO_STATE_PHOTOS = (
+    'Give each story a "story_id" or "photos", or add --photos-from FILE, '
+    "naming a table or JSON file with each album's photos."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +69,15 @@ class Corpus:
     def located(self, photo: Photo) -> Photo:
         """The photo with its file, if that can be found."""
         return self._locate(photo)
+
+    def require_photos(self) -> None:
+        """Raise `StoryctlError` unless every prediction's photos are known. None is guessed."""
+        if unknown := [item.id for item in self.items if not item.prediction.story.photos]:
+            raise StoryctlError(
+                f"It needs photos, and the files do not say which photos are told by "
+                f"{counted(len(unknown), 'story')}: {name_some(unknown, most=3)}.",
+                hint=HOW_TO_STATE_PHOTOS,
+            )
 
     @cached_property
     def predictions(self) -> list[str]:

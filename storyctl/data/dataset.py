@@ -9,6 +9,7 @@ from typing import Literal
 from storyctl import registry
 from storyctl.contracts.reader import Reader
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.text import listing_reads
 from storyctl.formats.fields import canonical_split
 from storyctl.options import Options
 from storyctl.records import Photo, Story
@@ -25,11 +26,15 @@ class DataOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """A dataset's stories, each with its split. `protocol` is the one that its reader names."""
+    """A dataset's stories, each with its split. `protocol` is the one that its reader names.
+
+    `files` are those that the stories were read from, without the photos.
+    """
 
     path: Path
     protocol: str | None
     stories: list[Story]
+    files: tuple[Path, ...] = ()
 
     @property
     def splits(self) -> Counter[str]:
@@ -79,7 +84,7 @@ def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
             "which holds paragraphs_v1.json, COCO's captions, or a .jsonl file "
             "with id, split, photos and sentences on each line.",
         )
-    with registry.plugin_errors("reader", name):
+    with registry.plugin_errors("reader", name), listing_reads() as files:
         reader: Reader = registry.load("reader", name)()
         read = reader.read(path)
     unsplit = [story.id for story in read if not story.split]
@@ -88,7 +93,7 @@ def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
     stories = [story if story.split else replace(story, split="train") for story in read]
     if not stories:
         raise StoryctlError(f"{path} holds no stories.", hint="Check the path.")
-    dataset = Dataset(path=path, protocol=reader.protocol, stories=stories)
+    dataset = Dataset(path=path, protocol=reader.protocol, stories=stories, files=(path, *files))
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.splits.items())
     note(f"Data: {path}, read as {name}; {counted(len(stories), 'story')} ({sizes}).")
     return dataset

@@ -21,7 +21,7 @@ class PhotoLocator:
     """
 
     def __init__(
-        self, files: Sequence[StoryFile], data: str | Path | None, references: object = None
+        self, files: Sequence[StoryFile], data: str | Path | None, references: Sequence[object] = ()
     ) -> None:
         self._files, self._references = files, references
         self._data = Path(data).expanduser() if data else None
@@ -51,7 +51,7 @@ class PhotoLocator:
     def _places(self) -> list[Path]:
         if self._data:
             return [self._data]
-        named = [*(file.source.get("data") for file in self._files), self._references, "data"]
+        named = [*(file.source.get("data") for file in self._files), *self._references, "data"]
         paths = (Path(name) for name in named if isinstance(name, str | Path))
         return [path for path in dict.fromkeys(paths) if path.exists() and detect_reader(path)]
 

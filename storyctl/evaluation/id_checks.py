@@ -1,12 +1,13 @@
-"""Tells the user which ids are missing, unknown, passed over or empty."""
+"""Finds the ids that are missing, unknown, repeated or ambiguous."""
 
-from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.errors import StoryctlError, counted
+from storyctl.evaluation.findings import Findings, examples
 from storyctl.formats.story_file import StoryFile
-from storyctl.records import Story
 from storyctl.reporting import note, warn
 from storyctl.scoring.matching import Matching
 from storyctl.scoring.protocols import Protocol
-from storyctl.scoring.reference_set import ReferenceSet
+
+_CHANCE_SHARE = 0.1
 
 
 def check_ids(
@@ -15,63 +16,78 @@ def check_ids(
     required: list[str],
     humans: StoryFile,
     protocol: Protocol,
+    findings: Findings,
     *,
     subset: bool,
 ) -> bool:
     """Refuse missing and unknown ids, or under `subset` say whether there were any."""
     missing = [name for name in required if name not in matching.stories]
-    if len(missing) == len(required):
-        raise StoryctlError(
-            f"No id in {file.name} is in {humans.name}. The predictions have "
-            f"{_examples([story.id for story in file.stories])}; "
-            f"the references have {_examples(required)}.",
-            hint="Check that both are for the same dataset and split. "
-            "Story ids need references that have them, such as VIST's story-in-sequence file.",
-        )
-    problems = {
-        f"{counted(len(ids), noun)} {fault}": ids
-        for ids, noun, fault in (
-            (missing, protocol.unit, "missing a prediction"),
-            (matching.unknown, "unknown id", "with no references"),
+    _refuse_unrelated(file, matching, required, len(required) - len(missing), humans)
+    problems = [
+        (kind, ids, f"{counted(len(ids), noun)} {fault}")
+        for kind, ids, noun, fault in (
+            ("missing", missing, protocol.unit, "missing a prediction"),
+            ("unknown", matching.unknown, "unknown id", "with no references"),
         )
         if ids
-    }
+    ]
     if problems and not subset:
-        listed = " and ".join(f"{what} ({_examples(ids)})" for what, ids in problems.items())
+        listed = " and ".join(f"{what} ({examples(ids)})" for _, ids, what in problems)
         raise StoryctlError(
             f"{file.name} does not match {humans.name}: {listed}.",
             hint="Correct the ids, or add --subset to score only those on both sides.",
         )
     if problems:
-        note(f"Subset of {file.name}: left out {' and '.join(problems)}.")
+        note(f"Subset of {file.name}: left out {' and '.join(what for *_, what in problems)}.")
+    for kind, ids, what in problems:
+        findings.record(kind, file.name, ids, f"--subset left out {what}.")
     return bool(problems)
 
 
-def mention_passed_over(file: StoryFile, matching: Matching, protocol: Protocol) -> None:
+def check_matches(
+    file: StoryFile, matching: Matching, protocol: Protocol, findings: Findings
+) -> None:
+    """Say where a choice was made in matching, or where the two sides disagree."""
     if matching.passed_over:
-        which = "first story in the file" if matching.by_file_order else "lowest story id"
-        note(
+        which = "first story in the file" if matching.repeated else "lowest story id"
+        message = (
             f"{file.name}: took each {protocol.unit}'s {which}, "
             f"and passed over {counted(matching.passed_over, 'story')}."
         )
+        if not matching.repeated:
+            note(message)
+        elif file.id_kind == "album":
+            # One story an album is the protocol's own rule, and so no fault of the file.
+            warn(f"{message} These have several: {examples(matching.repeated)}.")
+        else:
+            message += f" These ids have several texts: {examples(matching.repeated)}."
+            findings.add("duplicate", file.name, matching.repeated, message)
+    message = (
+        f"The ids in {file.name} name stories and albums alike ({examples(matching.ambiguous)}), "
+        'and are taken for stories. A column named "story_id" or "album_id" says which.'
+    )
+    findings.add("ambiguous", file.name, matching.ambiguous, message)
+    message = (
+        f"{counted(len(matching.other_photos), 'story')} in {file.name} with other photos than "
+        f"the references give under the same id: {examples(matching.other_photos)}."
+    )
+    findings.add("other-photos", file.name, matching.other_photos, message)
 
 
-def mention_empty(file: StoryFile, stories: dict[str, Story]) -> None:
-    if empty := [story.id for story in stories.values() if not story.text.strip()]:
-        warn(
-            f"{counted(len(empty), 'empty prediction')} in {file.name}, "
-            f"scored 0 and kept in the count: {_examples(empty)}."
-        )
-
-
-def mention_blank_references(references: ReferenceSet, names: list[str], humans: StoryFile) -> None:
-    stories = (passage.story for name in names for passage in references.targets[name].references)
-    if blank := [story.id for story in stories if not story.text.strip()]:
-        warn(
-            f"{counted(len(blank), 'empty reference')} in {humans.name}, "
-            f"which can lower scores: {_examples(blank)}."
-        )
-
-
-def _examples(ids: list[str]) -> str:
-    return name_some(ids, most=5 if len(ids[0]) < 30 else 2)
+def _refuse_unrelated(
+    file: StoryFile, matching: Matching, required: list[str], shared: int, humans: StoryFile
+) -> None:
+    """Refuse files that share no id, or so few that story ids may have met album ids by chance."""
+    unshared = min(len(matching.unknown), len(required) - shared)
+    by_chance = shared <= _CHANCE_SHARE * (shared + unshared) or (shared == 1 and unshared > 1)
+    if not by_chance:
+        return
+    found = f"No id in {file.name} is in {humans.name}"
+    if shared:
+        found = f"{file.name} shares only {counted(shared, 'id')} with {humans.name}, as by chance"
+    raise StoryctlError(
+        f"{found}. The predictions have {examples([story.id for story in file.stories])}; "
+        f"the references have {examples(required)}.",
+        hint="Check that both are for the same dataset and split. "
+        "Story ids need references that have them, such as VIST's story-in-sequence file.",
+    )

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from storyctl.errors import StoryctlError
+from storyctl.files.text import listing_reads
 from storyctl.formats.columns import Role
 from storyctl.formats.detect import parse_stories, read_document
 from storyctl.formats.records import keyed_records, stories_from_records
 from storyctl.formats.story_file import StoryFile
 from storyctl.records import Story
+from storyctl.reporting import note
 from storyctl.storage.predictions import Predictions, StoredStory
 from storyctl.storage.runs import PREDICTIONS_FILE, Run
 
@@ -19,6 +21,8 @@ Source = str | PathLike[str] | Iterable[Story] | Mapping[Any, str | Sequence[str
 """A path, `Story` records, or `{id: text}`. In place of a text, a list holds a prediction's
 sentences, or an item's several references."""
 
+References = Source | Sequence[Source]
+"""One source of human stories, or a list of sources whose stories all count."""
 
 NO_REFERENCES = "no references"
 
@@ -48,7 +52,37 @@ def open_predictions(source: Source, *, name: str = "the predictions") -> StoryF
     return file
 
 
-def open_references(source: Source) -> StoryFile:
+def sources_in(references: References | None) -> list[Source]:
+    if isinstance(references, list | tuple) and not any(isinstance(r, Story) for r in references):
+        return list(references)
+    return [] if references is None else [cast(Source, references)]
+
+
+def open_references(references: References) -> StoryFile:
+    """Open one source, or gather the stories of several."""
+    files = list(map(_open_references, sources_in(references)))
+    if len(files) == 1:
+        return files[0]
+    # A plain list of further references takes its albums and photos from a file that has them.
+    known = {s.id: s for file in files for s in file.stories if s.album or s.photos}
+    stories = [
+        s if s.album or s.photos else replace(known.get(s.id, s), sentences=s.sentences)
+        for file in files
+        for s in file.stories
+    ]
+    name = " + ".join(dict.fromkeys(file.name for file in files))
+    note(f"References: {' + '.join(f'{len(file.stories):,}' for file in files)} texts in {name}.")
+    protocols = {file.protocol for file in files} - {None}
+    return replace(
+        files[0],
+        name=name,
+        stories=stories,
+        protocol=protocols.pop() if len(protocols) == 1 else None,
+        files=tuple(path for file in files for path in file.files),
+    )
+
+
+def _open_references(source: Source) -> StoryFile:
     if not isinstance(source, str | PathLike):
         return _in_memory(source, "the references", "references")
     path = Path(source)
@@ -60,7 +94,11 @@ def open_references(source: Source) -> StoryFile:
 
     dataset = open_dataset(path)
     return StoryFile(
-        name=str(path), format="a dataset", stories=dataset.stories, protocol=dataset.protocol
+        name=str(path),
+        format="a dataset",
+        stories=dataset.stories,
+        protocol=dataset.protocol,
+        files=dataset.files,
     )
 
 
@@ -70,9 +108,7 @@ def embedded_references(file: StoryFile) -> StoryFile:
             f"There are no references in {file.name}.",
             hint="Add --references FILE, naming the human stories to score against.",
         )
-    return StoryFile(
-        name=file.name, format=file.format, stories=file.references, protocol=file.protocol
-    )
+    return replace(file, stories=file.references, references=[], source={})
 
 
 def blank_references(files: Sequence[StoryFile]) -> StoryFile:
@@ -84,6 +120,11 @@ def blank_references(files: Sequence[StoryFile]) -> StoryFile:
 
 
 def _open(path: Path, role: Role) -> StoryFile:
+    with listing_reads() as files:
+        return replace(_read(path, role), files=tuple(files))
+
+
+def _read(path: Path, role: Role) -> StoryFile:
     document = read_document(path)
     if not isinstance(document, dict):
         return parse_stories(document, path, role)

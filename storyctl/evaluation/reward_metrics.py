@@ -54,6 +54,7 @@ class RewardMetric(Metric):
         self._prepare([story for album in albums for story in album])
         stories = [_prediction(item) for item in corpus.items]
         if any(term.reward.needs_photos for term in self.terms):
+            corpus.require_photos()
             stories = [replace(s, photos=tuple(map(corpus.located, s.photos))) for s in stories]
         examples = [
             _example(story, album, corpus) for story, album in zip(stories, albums, strict=True)

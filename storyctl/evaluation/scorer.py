@@ -19,6 +19,7 @@ from storyctl.scoring.choices import one_of
 from storyctl.scoring.measurement import ChosenMetric, Measurement, measure, number
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.scoring.signature import format_signature
+from storyctl.text.markup import CLEANING_VERSION
 
 ENGINES = ("native", "reference")
 
@@ -96,6 +97,8 @@ class Scorer:
             "refs": references.digest(stories) if self._pairing.has_references else "none",
             "items": baseline.items,
         }
+        if self._pairing.is_cleaned:
+            parts["clean"] = CLEANING_VERSION
         if self._pairing.subset_of is not None:
             parts["subset"] = f"{len(stories)}/{self._pairing.subset_of}"
         if references.protocol.per_photo or any(c.metric.whole_stories for c in self.metrics):

@@ -31,6 +31,12 @@ def photos_by_stem(root: Path) -> Callable[[str], Photo]:
     return cache(lambda stem: Photo(stem, Path(files[stem]) if stem in files else None))
 
 
+def photo_stem(name: str) -> str:
+    """A photo's name, path or URL without its folders and its ending."""
+    name = name[max(name.rfind("/"), name.rfind("\\")) + 1 :]
+    return name[: name.rfind(".")] if _is_photo(name) else name
+
+
 def files_below(root: Path) -> Iterator[tuple[str, list[str]]]:
     """Yield each visible folder below `root` with its file names. Links are followed once."""
     seen = set()

@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from storyctl.errors import StoryctlError
 from storyctl.reporting import warn
+from storyctl.scoped import holding
 
 MAX_FILE_BYTES = 2**30
 MAX_NESTING = 100
@@ -17,13 +20,22 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le"]
 # High enough for odd prose, and low enough to reject the zero bytes of misread UTF-16.
 _MOST_MESS = 2.0
 
+_listeners: ContextVar[tuple[list[Path], ...]] = ContextVar("listeners", default=())
+
+
+@contextmanager
+def listing_reads() -> Iterator[list[Path]]:
+    """List the files that the block reads through this module, so that no output replaces one."""
+    with holding(_listeners, (*_listeners.get(), files := [])):
+        yield files
+
 
 def read_text(path: Path) -> str:
     """Read a file in UTF-8, UTF-16 or UTF-32, or else, with a warning, in Windows-1252."""
     from charset_normalizer import from_bytes
 
     readings = from_bytes(
-        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=_MOST_MESS, preemptive_behaviour=False
+        read_bytes(path), cp_isolation=_ENCODINGS, threshold=_MOST_MESS, preemptive_behaviour=False
     )
     # The library's own ranking takes some of VIST's valid UTF-8 for Windows-1252.
     text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
@@ -106,7 +118,9 @@ def _too_deep(place: str) -> StoryctlError:
     )
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
+    for files in _listeners.get():
+        files.append(path)
     try:
         if path.stat().st_size <= MAX_FILE_BYTES:
             with path.open("rb") as file:

@@ -58,7 +58,13 @@ def parse_stories(document: Any, path: Path, role: Role) -> StoryFile:
     if isinstance(document, Table):
         stories = stories_from_records(table_records(document, path, role), role)
         kind = "TSV" if document.delimiter == "\t" else "CSV"
-        return StoryFile(name=str(path), format=kind, stories=stories, albums_may_repeat=True)
+        return StoryFile(
+            name=str(path),
+            format=kind,
+            stories=stories,
+            albums_may_repeat=True,
+            id_kind=None if document.header else "album",
+        )
     if isinstance(document, JsonLines):
         return _from_lines(document.lines, path, role)
     if isinstance(document, list):

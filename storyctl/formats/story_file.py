@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from storyctl.errors import StoryctlError
 from storyctl.records import Story
@@ -18,7 +19,8 @@ class StoryFile:
     `protocol` is the one that the file or its format names. `references` are embedded ones.
 
     `albums_may_repeat` marks files like AREL's, with a line for each sequence under its album's id.
-    `source` is what storyctl's own predictions record of their making.
+    `id_kind` is what the ids name, where the file says. `source` is what storyctl's own predictions
+    record of their making, and `files` are all that were read.
     """
 
     name: str
@@ -27,7 +29,9 @@ class StoryFile:
     protocol: str | None = None
     references: list[Story] = field(default_factory=list)
     albums_may_repeat: bool = False
+    id_kind: Literal["story", "album", "line"] | None = None
     source: dict[str, Any] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.stories:

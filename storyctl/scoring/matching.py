@@ -1,13 +1,15 @@
 """Matches each prediction with the target that it is scored against."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.photo_search import photo_stem
 from storyctl.formats.story_file import StoryFile, sequence_id
-from storyctl.records import Story, natural_key
+from storyctl.records import Story, natural_key, sequence_of
 from storyctl.scoring.reference_set import ReferenceSet
 
 
@@ -18,71 +20,123 @@ class _Key(NamedTuple):
     of_reference: Callable[[Story], Hashable]
 
 
+def _loosely(story: Story) -> tuple[str, ...]:
+    """The story's photos, or else its id, without folders, endings, separators or padding."""
+    stems = " ".join(map(photo_stem, story.photo_ids or (story.id,)))
+    return tuple(part.lstrip("0") for part in re.split(r"[\W_]+", stems))
+
+
 _PHOTOS = _Key(lambda story: story.photo_ids or story.id, lambda story: story.photo_ids)
 _STORY = _Key(lambda story: story.id, lambda story: story.id)
 _ALBUM = _Key(lambda story: story.album or story.id, lambda story: story.album or story.id)
 _PHOTO_NAMES = _Key(lambda story: story.id, lambda story: sequence_id(story.photo_ids))
+_PHOTO_STEMS = _Key(_loosely, _loosely)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Matching:
     """One file's predictions, matched with their targets.
 
-    `stories` is keyed by target. `by_file_order` means that no story id could break a tie.
+    `stories` is keyed by target, and so is each of the further `samples`, by its number.
+    `repeated` names the targets where no story id could choose among several stories.
     """
 
     stories: dict[str, Story]
+    samples: dict[int, dict[str, Story]]
     unknown: list[str]
     passed_over: int
-    by_file_order: bool
+    repeated: list[str]
+    ambiguous: list[str]
+    other_photos: list[str]
 
 
-def matched_references(predictions: Sequence[Story], references: Sequence[Story]) -> list[Story]:
+class _Index:
+    """The references, looked up in the one way that suits a file's predictions."""
+
+    def __init__(self, key: _Key, references: ReferenceSet) -> None:
+        self._key, self._targets = key, references.targets
+        self.homes: dict[Hashable, dict[str, Story]] = {}
+        for name, target in references.targets.items():
+            for story in (passage.story for passage in target.references):
+                self.homes.setdefault(key.of_reference(story), {}).setdefault(name, story)
+        # Where some albums have several sequences, others may have more than the references hold.
+        self._tells_photos = key is not _ALBUM or len(self.homes) == len(
+            {(key.of_reference(story), story.photo_ids) for story in references.stories}
+        )
+
+    def find(self, story: Story) -> tuple[str, Story] | None:
+        """The story's target, and the human story that it names."""
+        return next(iter(self.homes.get(self._key.of_prediction(story), {}).items()), None)
+
+    def with_photos(self, story: Story, target: str, human: Story) -> Story:
+        """The story with the photos that it names or implies, as the references spell them."""
+        # COCO's results name a photo only by their id.
+        if story.photo_ids in ((), (story.id,)):
+            return (
+                replace(story, photos=human.photos or story.photos) if self._tells_photos else story
+            )
+        humans = [human, *(passage.story for passage in self._targets[target].references)]
+        for key in (_PHOTOS, _PHOTO_STEMS):
+            wanted = key.of_prediction(story)
+            if same := next(
+                (h for h in humans if h.photos and key.of_reference(h) == wanted), None
+            ):
+                return replace(story, photos=same.photos)
+        return story
+
+
+def matched_references(file: StoryFile, references: Sequence[Story]) -> list[Story]:
     """The human stories that some prediction names."""
-    key = _best_key(predictions, references)
-    named = set(map(key.of_prediction, predictions))
+    key = _best_key(file.stories, references, file.id_kind)
+    named = set(map(key.of_prediction, file.stories))
     return [story for story in references if key.of_reference(story) in named]
 
 
-def match(file: StoryFile, references: ReferenceSet) -> Matching:
-    """Match a file's predictions with the targets.
+def match(file: StoryFile, references: ReferenceSet, stated: Callable[[Story], Story]) -> Matching:
+    """Match a file's predictions with the targets. `stated` adds the photos that the user named.
 
     Of several stories for one target, take the lowest story id, or else the file's first.
     """
-    key = _best_key(file.stories, references.stories)
-    protocol = references.protocol
-    if not (protocol.unit == "album" and file.albums_may_repeat and _are_albums(key, references)):
+    protocol, stories = references.protocol, list(map(stated, file.stories))
+    by_album = protocol.unit == "album"
+    # Stating photos must not change which story stands for an album.
+    key = _best_key(file.stories if by_album else stories, references.stories, file.id_kind)
+    if not (by_album and file.albums_may_repeat and _are_albums(key, references)):
         _refuse_repeats(file)
-    index: dict[Hashable, tuple[str, Story]] = {}
-    for name, target in references.targets.items():
-        for passage in target.references:
-            story = passage.story
-            known, _ = index.setdefault(key.of_reference(story), (name, story))
-            if known != name and key is _ALBUM:
-                raise StoryctlError(
-                    f"{file.name} names albums, but {protocol.name} scores photo sequences, "
-                    f"and album {story.album} has several.",
-                    hint="Use --protocol vist-album, or name each prediction by its story id.",
-                )
-
+    index = _Index(key, references)
+    if key is _ALBUM and (split := [name for name, homes in index.homes.items() if len(homes) > 1]):
+        raise StoryctlError(
+            f"{file.name} names albums, but {protocol.name} scores photo sequences, "
+            f"and album {split[0]} has several.",
+            hint="Use --protocol vist-album, name each prediction by its story id, "
+            "or state its photos with --photos-from FILE.",
+        )
     candidates: dict[str, list[tuple[tuple[str, ...], Story]]] = {}
-    unknown = []
-    for story in file.stories:
-        if (found := index.get(key.of_prediction(story))) is None:
+    unknown, other_photos = [], []
+    for story in stories:
+        if (found := index.find(story)) is None:
             unknown.append(story.id)
             continue
         name, human = found
-        if key is not _ALBUM or _has_one_sequence(references, name):
-            story = replace(story, photos=human.photos or story.photos)
+        story = index.with_photos(story, name, human)
+        if key is _STORY and human.photos and story.photo_ids != human.photo_ids:
+            other_photos.append(story.id)
         candidates.setdefault(name, []).append((_story_ids(story, human, key), story))
-    contested = [rivals for rivals in candidates.values() if len(rivals) > 1]
-    for rivals in contested:
-        rivals.sort(key=lambda rival: [natural_key(name) for name in rival[0]])
+    contested = {name: rivals for name, rivals in candidates.items() if len(rivals) > 1}
+    samples: dict[int, dict[str, Story]] = {}
+    for name, rivals in contested.items():
+        rivals.sort(key=lambda rival: [natural_key(part) for part in rival[0]])
+        for _, story in rivals:
+            if number := re.fullmatch(rf"{re.escape(rivals[0][1].id)}/([0-9]{{1,6}})", story.id):
+                samples.setdefault(int(number[1]), {})[name] = story
     return Matching(
         stories={name: rivals[0][1] for name, rivals in candidates.items()},
+        samples=samples,
         unknown=list(dict.fromkeys(unknown)),
-        passed_over=sum(len(rivals) - 1 for rivals in contested),
-        by_file_order=any(rivals[0][0] == rivals[1][0] for rivals in contested),
+        passed_over=sum(len(rivals) - 1 for rivals in contested.values()),
+        repeated=[name for name, rivals in contested.items() if rivals[0][0] == rivals[1][0]],
+        ambiguous=_also_albums(file, references.stories) if key is _STORY else [],
+        other_photos=other_photos,
     )
 
 
@@ -90,36 +144,45 @@ def targets_of(
     stories: Sequence[Story], references: ReferenceSet
 ) -> list[tuple[str, Story] | None]:
     """Each story's target, and the story with its photos. Many may answer for one target."""
-    key = _best_key(stories, references.stories)
-    index = {
-        key.of_reference(passage.story): (name, passage.story)
-        for name, target in references.targets.items()
-        for passage in target.references
-    }
-    found = ((story, index.get(key.of_prediction(story))) for story in stories)
-    return [
-        (hit[0], story if key is _ALBUM else replace(story, photos=hit[1].photos or story.photos))
-        if hit
-        else None
-        for story, hit in found
-    ]
+    index = _Index(_best_key(stories, references.stories), references)
+    found = ((story, index.find(story)) for story in stories)
+    return [hit and (hit[0], index.with_photos(story, *hit)) for story, hit in found]
 
 
-def _best_key(predictions: Sequence[Story], references: Sequence[Story]) -> _Key:
+def _best_key(
+    predictions: Sequence[Story], references: Sequence[Story], id_kind: str | None = None
+) -> _Key:
     # A file is matched in one way throughout, because VIST has a story and an album with one id.
-    def hits(key: _Key) -> int:
+    keys = [_PHOTOS, _STORY, _ALBUM, _PHOTO_NAMES, _PHOTO_STEMS]
+    if all(story.id == story.album for story in predictions):
+        keys = [_PHOTOS, _ALBUM, _PHOTO_STEMS] if any(s.photos for s in predictions) else [_ALBUM]
+    elif id_kind == "story" and not any(story.album for story in predictions):
+        keys.remove(_ALBUM)
+    best, most = keys[0], -1
+    for key in keys:
         known = set(map(key.of_reference, references))
-        return sum(key.of_prediction(story) in known for story in predictions)
+        # Photos in different folders may have one name.
+        if key is _PHOTO_STEMS and len(known) < len(set(map(sequence_of, references))):
+            continue
+        if (hits := sum(key.of_prediction(story) in known for story in predictions)) > most:
+            best, most = key, hits
+        if most == len(predictions):
+            break
+    return best
 
-    return max((_PHOTOS, _STORY, _ALBUM, _PHOTO_NAMES), key=hits)
+
+def _also_albums(file: StoryFile, references: Sequence[Story]) -> list[str]:
+    """The ids that would match other references as albums, if all the file's are albums' too."""
+    albums = {story.id: story.album for story in references}
+    if file.id_kind == "story" or any(story.album or story.photos for story in file.stories):
+        return []
+    if not {story.id for story in file.stories} <= set(albums.values()):
+        return []
+    return [story.id for story in file.stories if albums.get(story.id) != story.id]
 
 
 def _are_albums(key: _Key, references: ReferenceSet) -> bool:
     return key is _ALBUM or not any(story.album or story.photos for story in references.stories)
-
-
-def _has_one_sequence(references: ReferenceSet, name: str) -> bool:
-    return len({passage.story.photo_ids for passage in references.targets[name].references}) == 1
 
 
 def _story_ids(prediction: Story, human: Story, key: _Key) -> tuple[str, ...]:
@@ -131,12 +194,9 @@ def _story_ids(prediction: Story, human: Story, key: _Key) -> tuple[str, ...]:
 
 
 def _refuse_repeats(file: StoryFile) -> None:
-    if repeated := _repeated(story.id for story in file.stories):
+    uses = Counter(story.id for story in file.stories)
+    if repeated := [name for name, count in uses.items() if count > 1]:
         raise StoryctlError(
             f"{file.name} has {counted(len(repeated), 'duplicate id')}: {name_some(repeated)}.",
-            hint="Keep one prediction for each id.",
+            hint='Keep one prediction for each id. If each row is a sentence, add a "position".',
         )
-
-
-def _repeated(names: Iterable[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from storyctl.errors import StoryctlError
 from storyctl.formats.story_file import COCO_FORMAT, StoryFile
 from storyctl.records import Story
+from storyctl.scoring.protocols import PROTOCOLS
+from storyctl.text.preparation import sentences_of
 
 
 def infer_protocol(predictions: StoryFile, references: StoryFile) -> tuple[str, str]:
@@ -19,9 +21,7 @@ def infer_protocol(predictions: StoryFile, references: StoryFile) -> tuple[str, 
     if references.protocol:
         return references.protocol, f"implied by {references.name}"
     if has_photos and all(len(story.photos) == 1 for story in stories):
-        if all(len(story.sentences) == 1 for story in stories):
-            return "coco", "each reference is one sentence about one photo"
-        return "paragraph", "each reference is several sentences about one photo"
+        return _for_single_photos(stories)
     if all(story.album for story in stories):
         return "vist-album", "the references are stories in albums"
     if has_photos:
@@ -32,6 +32,16 @@ def infer_protocol(predictions: StoryFile, references: StoryFile) -> tuple[str, 
         f"Neither {predictions.name} nor {references.name} shows which protocol applies.",
         hint="Add --protocol vist-album for stories, coco for captions, or paragraph.",
     )
+
+
+def _for_single_photos(stories: Sequence[Story]) -> tuple[str, str]:
+    counts = [len(s.sentences if len(s.sentences) > 1 else sentences_of(s.text)) for s in stories]
+    if 2 * sum(count > 1 for count in counts) < len(counts):
+        return "coco", "the references are single sentences about one photo"
+    reason = "the references are paragraphs about one photo"
+    if max(counts) > (most := PROTOCOLS["paragraph"].reference_sentences or 0):
+        return "paragraph-uncut", f"{reason}, and `paragraph` would cut some to {most} sentences"
+    return "paragraph", reason
 
 
 def _in_vist_tokens(stories: Sequence[Story]) -> bool:

@@ -55,6 +55,7 @@ PROTOCOLS = {
             hter=False,
             reference_sentences=6,
         ),
+        Protocol(name="paragraph-uncut", unit="photo", tokenisation="paragraph", hter=False),
         Protocol(name="per-photo", unit="sequence", tokenisation="ptb", hter=False, per_photo=True),
     )
 }

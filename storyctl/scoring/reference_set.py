@@ -44,6 +44,7 @@ class ReferenceSet:
         for story in self.stories:
             groups.setdefault(group_of(story), []).append(story)
         self.targets: dict[str, Target] = {}
+        self._cut: dict[Passage, int] = {}
         for first, *others in groups.values():
             name = first.album if by_album and first.album else first.id
             if name in self.targets:
@@ -121,11 +122,17 @@ class ReferenceSet:
         content = json.dumps(sorted(map(sorted, self.documents(names))))
         return hashlib.sha256(content.encode()).hexdigest()[:8]
 
+    def cut(self, passages: Iterable[Passage]) -> list[tuple[str, int]]:
+        """The id of each of these references that the protocol cut, and the sentences it lost."""
+        return [(p.story.id, self._cut[p]) for p in passages if p in self._cut]
+
     def _reference(self, story: Story) -> Passage:
         passage, most = self.passage(story), self.protocol.reference_sentences
         if most is None or self.verbatim or len(passage.written_sentences) <= most:
             return passage
-        return self.passage(replace(story, sentences=passage.written_sentences[:most]))
+        kept = self.passage(replace(story, sentences=passage.written_sentences[:most]))
+        self._cut[kept] = len(passage.written_sentences) - most
+        return kept
 
     def _sentence_items(self, target: Target, prediction: Story) -> list[Item]:
         story = self._aligned(prediction)

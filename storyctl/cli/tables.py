@@ -5,29 +5,30 @@ import io
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
+
+from rich.text import Text
 
 from storyctl.cli.console import plain, show
+from storyctl.cli.latex import latex_text, mention_foreign_characters
 from storyctl.reporting import warn
-
-Cell = str | float | None
+from storyctl.scoring import defaults
 
 _GAP = 2
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After the `\\` that ends a row, either of these would be read as its argument.
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-}
+
+
+@dataclass(frozen=True)
+class Bold:
+    """A cell that opens with `text` in bold, and goes on with `rest`."""
+
+    text: str
+    rest: str = ""
+
+
+Cell = str | float | Bold | None
 
 
 class Format(StrEnum):
@@ -44,7 +45,9 @@ class Format(StrEnum):
 class Table:
     """A table of results, ready to print in any format.
 
-    The first column names the rows, and the others hold figures.
+    The first column names the rows, and the others hold figures, except that with `ends_in_prose`
+    the last one holds running text. `groups` has the heading of each row that opens a group, by the
+    row's index; an empty heading is only a rule.
 
     On a terminal, a row whose name begins with a space is a detail of the row above.
     """
@@ -53,6 +56,23 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
     signature: str | None = None
+    groups: Mapping[int, str] = field(default_factory=dict)
+    decimals: int = defaults.DECIMALS
+    ends_in_prose: bool = False
+
+    def texts(
+        self, escaped: Callable[[str], str] = str, bold: str = "%s"
+    ) -> Iterator[tuple[str | None, list[str]]]:
+        """Each row as text, after the heading of the group that it opens. The header is first."""
+
+        def written(cell: Cell) -> str:
+            if isinstance(cell, Bold):
+                return bold % written(cell.text) + written(cell.rest)
+            return escaped(_text(cell, self.decimals))
+
+        for index, row in enumerate((self.header, *self.rows), start=-1):
+            heading = self.groups.get(index)
+            yield heading and written(heading), list(map(written, row))
 
 
 def chosen_format(output_format: Format, *, as_json: bool) -> Format:
@@ -62,13 +82,15 @@ def chosen_format(output_format: Format, *, as_json: bool) -> Format:
     return Format.JSON if as_json else output_format
 
 
-def show_tables(summary: Table, details: Table | None, format: Format) -> None:
-    """Print a summary and its details.
+def show_tables(
+    summary: Table, details: Table | None, format: Format, examples: Table | None = None
+) -> None:
+    """Print a summary after its details and examples.
 
     The summary comes last, where a terminal leaves it in view. CSV holds just one table.
     """
-    if details:
-        show_table(details, format)
+    for table in filter(None, (details, examples)):
+        show_table(table, format)
         if format is Format.CSV:
             return
         print()
@@ -86,38 +108,40 @@ def show_table(table: Table, format: Format) -> None:
 
 
 def as_markdown(table: Table) -> str:
-    def escaped(cell: Cell) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _text(cell))
+    escaped = partial(re.sub, r"[\\`*_\[\]<>|&~$]", r"\\\g<0>")
 
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    header, *rows = (line([escaped(cell) for cell in row]) for row in (table.header, *table.rows))
-    lines = [header, line([":--", *["--:"] * (len(table.header) - 1)]), *rows]
+    (_, header), *rows = table.texts(escaped, "**%s**")
+    last = ":--" if table.ends_in_prose else "--:"
+    lines = [line(header), line([":--", *["--:"] * (len(header) - 2), last][: len(header)])]
+    for heading, cells in rows:
+        lines += [line([f"*{heading}*", *[""] * (len(header) - 1)])] if heading else []
+        lines.append(line(cells))
     if table.notes:
-        lines += ["", *map(escaped, table.notes)]
+        lines += ["", *(escaped(_text(note)) for note in table.notes)]
     if table.signature:
-        lines += ["", f"`{table.signature.replace('`', '')}`"]
+        lines += ["", f"`{_text(table.signature).replace('`', '')}`"]
     return "\n".join(lines) + "\n"
 
 
 def as_latex(table: Table) -> str:
     """A `tabular` with booktabs rules. The notes are comments, for the caption."""
-
-    def line(cells: Sequence[Cell]) -> str:
-        texts = ("".join(_LATEX.get(part, part) for part in _text(cell)) for cell in cells)
-        return " & ".join(texts) + r" \\"
-
-    lines = [
-        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-        r"\toprule",
-        line(table.header),
-        r"\midrule",
-        *map(line, table.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-        *(f"% {_text(note)}" for note in (*table.notes, table.signature) if note),
-    ]
+    width = len(table.header)
+    columns = "l" + "r" * (width - 1)
+    if table.ends_in_prose:
+        columns = columns[:-1] + r"p{0.6\linewidth}"
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    for index, (heading, cells) in enumerate(table.texts(latex_text, r"\textbf{%s}"), start=-1):
+        if index == 0 or heading is not None:
+            lines.append(r"\midrule")
+        if heading:
+            lines.append(rf"\multicolumn{{{width}}}{{l}}{{\emph{{{heading}}}}} \\")
+        lines.append(" & ".join(cells) + r" \\")
+    mention_foreign_characters("".join(lines))
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    lines += [f"% {_text(note)}" for note in (*table.notes, table.signature) if note]
     return "\n".join(lines) + "\n"
 
 
@@ -125,7 +149,7 @@ def as_csv(table: Table) -> str:
     """Figures keep their precision. The signature is a last column, and notes are left out."""
 
     def guarded(cell: Cell) -> Cell:
-        if not isinstance(cell, str):
+        if not isinstance(cell, str | Bold):
             return cell
         # A spreadsheet would run these as formulas.
         return f"'{text}" if (text := _text(cell)).lstrip().startswith(tuple("=+-@")) else text
@@ -138,25 +162,33 @@ def as_csv(table: Table) -> str:
     return text.getvalue()
 
 
-def _text(cell: Cell) -> str:
+def _text(cell: Cell, decimals: int = defaults.DECIMALS) -> str:
+    if isinstance(cell, Bold):
+        cell = cell.text + cell.rest
     if isinstance(cell, str):
         return plain(re.sub(r"[\t\r\n\u2028\u2029]+", " ", cell)).plain
-    return "n/a" if cell is None else f"{cell:.2f}"
+    return "n/a" if cell is None else f"{cell:.{decimals}f}"
 
 
 def _show_in_terminal(table: Table) -> None:
     from rich.table import Table as RichTable
 
-    header, *rows = ([_text(cell) for cell in row] for row in (table.header, *table.rows))
+    (_, header), *rows = table.texts()
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 240
-    for number, columns in enumerate(_panels([header, *rows], width)):
+    panels = _panels([header, *(cells for _, cells in rows)], width)
+    for number, columns in enumerate([range(1, len(header))] if table.ends_in_prose else panels):
         panel = RichTable(box=None, pad_edge=False)
-        panel.add_column(plain(header[0]), overflow="fold")
+        panel.add_column(Text(header[0]), overflow="fold")
         for column in columns:
-            panel.add_column(plain(header[column]), justify="right", no_wrap=True)
-        for row in rows:
-            cells = (plain(row[column]) for column in (0, *columns))
-            panel.add_row(*cells, style="dim" if row[0].startswith(" ") else None)
+            if table.ends_in_prose and column == len(header) - 1:
+                panel.add_column(Text(header[column]), overflow="fold")
+            else:
+                panel.add_column(Text(header[column]), justify="right", no_wrap=True)
+        for (heading, texts), row in zip(rows, table.rows, strict=True):
+            if heading:
+                panel.add_row(Text(heading, "italic underline"))
+            cells = (Text(texts[n], "bold" * isinstance(row[n], Bold)) for n in (0, *columns))
+            panel.add_row(*cells, style="dim" if texts[0].startswith(" ") else None)
         if number:
             print()
         show(panel)

@@ -1,7 +1,7 @@
 """Intervals and p-values for systems scored on the same albums, each with one or more seeds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -32,15 +32,9 @@ class Plan(NamedTuple):
     def checked(
         cls, test: str, resamples: int, confidence: float, correction: str, seed: int
     ) -> Self:
-        for flag, value, is_sound, wanted in (
-            ("resamples", resamples, 100 <= resamples <= 200_000, "100 to 200,000"),
-            ("confidence", confidence, 0.5 <= confidence < 1, "0.5 up to 1, as in 0.95"),
-            ("seed", seed, seed >= 0, "0 up"),
-        ):
-            if not is_sound:
-                raise StoryctlError(
-                    f"--{flag} cannot be {value}.", hint=f"Give a number from {wanted}."
-                )
+        check_range("resamples", resamples, 100 <= resamples <= 200_000, "100 to 200,000")
+        check_range("confidence", confidence, 0.5 <= confidence < 1, "0.5 up to 1, as in 0.95")
+        check_range("seed", seed, seed >= 0, "0 up")
         test = one_of(test, TESTS, "test")
         correction = one_of(correction, CORRECTIONS, "correction")
         return cls(test, resamples, confidence, correction, seed)
@@ -49,15 +43,22 @@ class Plan(NamedTuple):
         return np.random.default_rng(self.seed)
 
 
+def check_range(flag: str, value: object, is_sound: bool, wanted: str) -> None:
+    if not is_sound:
+        raise StoryctlError(f"--{flag} cannot be {value}.", hint=f"Give a number from {wanted}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
     """One system's intervals and p-values, by score.
 
-    `p_values` are against the first system, and not yet corrected.
+    `gap_intervals` bound its lead over the first system, and `p_values` test that lead. Neither is
+    corrected for multiple comparisons.
     """
 
-    intervals: dict[str, Floats]
-    p_values: dict[str, float]
+    intervals: dict[str, Floats] = field(default_factory=dict)
+    gap_intervals: dict[str, Floats] = field(default_factory=dict)
+    p_values: dict[str, float] = field(default_factory=dict)
 
 
 def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
@@ -67,7 +68,7 @@ def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
     """
     albums = sorted({album for found in systems[0][0].values() for album in found.albums})
     if len(albums) < 2:
-        return [Estimate(intervals={}, p_values={}) for _ in systems]
+        return [Estimate() for _ in systems]
     layout = _Layout(systems[0][0], albums)
     totals = [[layout.totals(seed) for seed in seeds] for seeds in systems]
     stacked = [seed for seeds in totals for seed in seeds]
@@ -84,16 +85,16 @@ def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
         first, second = np.mean(totals[0], axis=0), np.mean(totals[index], axis=0)
         return resampling.randomisation_p(first, second, layout.scores, plan.resamples, plan.rng())
 
-    return [
+    def intervals(scores: Floats) -> dict[str, Floats]:
+        return dict(zip(layout.names, resampling.interval(scores, plan.confidence).T, strict=True))
+
+    return [Estimate(intervals=intervals(samples[0]))] + [
         Estimate(
-            intervals=dict(
-                zip(layout.names, resampling.interval(s, plan.confidence).T, strict=True)
-            ),
-            p_values=dict(zip(layout.names, p_values(index).tolist(), strict=True))
-            if index
-            else {},
+            intervals=intervals(samples[index]),
+            gap_intervals=intervals(samples[index] - samples[0]),
+            p_values=dict(zip(layout.names, p_values(index).tolist(), strict=True)),
         )
-        for index, s in enumerate(samples)
+        for index in range(1, len(systems))
     ]
 
 

@@ -1,39 +1,53 @@
 """Comparing systems: scores with intervals, paired tests against the first, and controls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from storyctl.errors import StoryctlError
 from storyctl.evaluation.compare import uncertainty
-from storyctl.evaluation.compare.results import Comparison, system_result
-from storyctl.evaluation.compare.rows import Entry, chosen_controls, control_entry
+from storyctl.evaluation.compare.differences import largest_differences, output_of, ranking_score
+from storyctl.evaluation.compare.groups import Groups, group_of_each_row
+from storyctl.evaluation.compare.layout import Layout
+from storyctl.evaluation.compare.plot import plot_format, save_plot
+from storyctl.evaluation.compare.quoted import named_apart, quoted_results, read_quoted
+from storyctl.evaluation.compare.results import Comparison, SystemResult, directions, system_result
+from storyctl.evaluation.compare.rows import Entry, chosen_controls, control_entries
 from storyctl.evaluation.compare.systems import Systems, open_systems
-from storyctl.evaluation.inputs import Source
+from storyctl.evaluation.inputs import References
 from storyctl.evaluation.metric_selection import MetricChoice, MetricOptions
 from storyctl.evaluation.pairing import pair
 from storyctl.evaluation.scorer import Scored, Scorer
-from storyctl.reporting import progress
+from storyctl.files.outputs import check_outputs
+from storyctl.reporting import progress, warn
 from storyctl.scoring import defaults
-from storyctl.scoring.significance import Plan
+from storyctl.scoring.significance import Plan, check_range
 from storyctl.workflows.html_report import illustrate_comparison
-from storyctl.workspace import PathLike, in_workspace
+from storyctl.workspace import PathLike, as_paths, in_workspace
 
 
 def compare(
     systems: Systems,
     *,
-    references: Source | None = None,
+    references: References | None = None,
     protocol: str | None = None,
     metrics: Sequence[str] | None = None,
     options: MetricOptions | None = None,
     verbatim: bool = False,
+    clean: bool = False,
     subset: bool = False,
     split: str | None = None,
     template: str | Path | None = None,
     data: str | Path | None = None,
+    photos_from: PathLike | Sequence[PathLike] | None = None,
+    quoted: PathLike | Sequence[PathLike] | None = None,
+    differences: int | None = None,
+    groups: Groups = (),
+    decimals: int = defaults.DECIMALS,
+    plot: PathLike | None = None,
     html: str | Path | None = None,
-    html_stories: int = defaults.HTML_STORIES,
+    html_stories: int | None = None,
     engine: str = defaults.ENGINE,
     timeout: float = defaults.TIMEOUT,
     controls: Sequence[str] = (),
@@ -52,51 +66,116 @@ def compare(
     """
     with in_workspace(workspace):
         plan = Plan.checked(test, resamples, confidence, correction, seed)
+        _check_views(differences, decimals, plot, html, html_stories)
         controls = chosen_controls(controls, fixed_story)
         files = open_systems(systems)
-        if not files or sum(map(len, files.values())) + len(controls) < 2:
-            raise StoryctlError(
-                "There is nothing to compare with.",
-                hint="Name a second file, add --control shuffled, or use `storyctl score`.",
+        opened = [file for seeds in files.values() for file in seeds]
+        read = [*(path for file in opened for path in file.files), *as_paths(quoted)]
+        check_outputs(inputs=read, files=[plot], pages=[html])
+        copied = [row for path in as_paths(quoted) for row in read_quoted(path)]
+        _require_rivals(len(opened) + len(controls) + len(copied) if opened else 0)
+        if differences or plot:
+            _require_rivals(
+                len(files) + len(controls), "--differences" if differences else "--plot"
             )
         choice = MetricChoice(metrics, options)
         pairing = pair(
-            [file for seeds in files.values() for file in seeds],
+            opened,
             references=references,
             protocol=protocol,
             verbatim=verbatim,
+            clean=clean,
             subset=subset,
             split=split,
             template=template,
             data=data,
+            photos_from=photos_from,
             needs_references=choice.needs_references,
         )
-        scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
+        # Only pairing knows which files a folder of references stands for.
+        check_outputs(inputs=pairing.files, files=[plot], pages=[html])
         stories = iter(pairing.systems)
         entries = [Entry(name, list(islice(stories, len(seeds)))) for name, seeds in files.items()]
-        entries += [
-            control_entry(kind, entries[0], pairing.references, fixed_story=fixed_story, seed=seed)
-            for kind in controls
-        ]
-        scored = _score_all(entries, scorer)
+        entries += control_entries(
+            controls, entries, pairing.references, fixed_story=fixed_story, seed=seed
+        )
+        names = [entry.name for entry in entries]
+        copied = named_apart(copied, names)
+        headings = group_of_each_row(groups, names + [row.name for row in copied])
 
-        estimates = uncertainty.estimates(entries, scored, plan)
-        corrected = uncertainty.corrected_p_values(entries, estimates, plan)
+        scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
+        scored = _score_all(entries, scorer)
+        baseline = scored[0][0]
+        rows = _measured_rows(entries, scored, plan) + quoted_results(copied, baseline)
         albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
         uncertainty.mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
         comparison = Comparison(
             protocol=pairing.references.protocol.name,
-            items=scored[0][0].items,
+            items=baseline.items,
             albums=albums,
-            signature=scorer.signature(scored[0][0]),
+            signature=scorer.signature(baseline),
             **plan._asdict(),
-            systems=list(map(system_result, entries, scored, estimates, corrected)),
+            systems=[replace(row, group=headings.get(row.name)) for row in rows],
             undefined=scorer.undefined,
             failures=scorer.failures,
+            checks=pairing.checks,
+            higher_is_better=directions(baseline),
         )
+
+        layout = Layout(comparison, decimals)
+        if plot:
+            save_plot(Path(plot), layout)
+        if not html and not differences:
+            return comparison
+        outputs = list(map(output_of, entries, scored))
+        ranking = ranking_score(outputs[0], metrics)
         if html:
-            illustrate_comparison(Path(html), comparison, entries, pairing, most=html_stories)
-        return comparison
+            told = outputs[: len(files)]
+            illustrate_comparison(
+                Path(html), layout, told, pairing, ranking=ranking, most=html_stories
+            )
+        found = (
+            largest_differences(outputs[0], outputs[1], pairing, ranking, differences)
+            if differences
+            else []
+        )
+        return replace(comparison, differences=found)
+
+
+def _check_views(
+    differences: int | None,
+    decimals: int,
+    plot: PathLike | None,
+    html: PathLike | None,
+    html_stories: int | None,
+) -> None:
+    check_range("decimals", decimals, 0 <= decimals <= 10, "0 to 10")
+    for flag, count in (("differences", differences), ("html-stories", html_stories)):
+        check_range(flag, count, count is None or count > 0, "1 up")
+    if plot:
+        plot_format(Path(plot))
+    if html_stories and not html:
+        warn("--html-stories has no effect without --html FILE.")
+
+
+def _require_rivals(rows: int, flag: str | None = None) -> None:
+    if rows < 2:
+        raise StoryctlError(
+            f"{flag} needs two systems that are scored here."
+            if flag
+            else "There is nothing to compare with.",
+            hint="Name a second file, add --control shuffled, or use `storyctl score`.",
+        )
+
+
+def _measured_rows(
+    entries: list[Entry], scored: list[list[Scored]], plan: Plan
+) -> list[SystemResult]:
+    estimates = uncertainty.estimates(entries, scored, plan)
+    corrected = uncertainty.corrected_p_values(entries, estimates, plan)
+    first, *others = zip(entries, scored, estimates, corrected, strict=True)
+    baseline = system_result(*first, baseline=None)
+    return [baseline, *(system_result(*row, baseline=baseline) for row in others)]
 
 
 def _score_all(entries: list[Entry], scorer: Scorer) -> list[list[Scored]]:

@@ -1,100 +1,193 @@
 """What the illustrated page shows of one system's predictions, or of a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
+from functools import cache
+from itertools import chain, combinations, islice, zip_longest
 from pathlib import Path
-from statistics import fmean
 
 from storyctl.data.photo_locator import PhotoLocator
-from storyctl.evaluation.compare.results import ByScore, Comparison, SystemResult
-from storyctl.evaluation.compare.rows import Entry
+from storyctl.evaluation.compare.differences import Output
+from storyctl.evaluation.compare.layout import Layout, label
+from storyctl.evaluation.compare.results import SystemResult, gap
 from storyctl.evaluation.pairing import Pairing
 from storyctl.formats.story_file import StoryFile
-from storyctl.records import Story
+from storyctl.pages.marks import Marker, entities_in, unmarked
+from storyctl.pages.stories import Column, Illustrated, Summary, SummaryRow, Telling, write_page
+from storyctl.records import Photo, Story, album_of, sequence_of
+from storyctl.reporting import note, warn
+from storyctl.scoring import defaults
+from storyctl.scoring.titles import title
 from storyctl.storage.predictions import Predictions, StoredStory
 
-_LEFT_OUT_BESIDE_STORIES = ("bleu-1", "bleu-2", "bleu-3")
+_MINOR_SCORES = ("bleu-1", "bleu-2", "bleu-3")
 
 
 def illustrate_predictions(path: Path, predictions: Predictions, *, most: int) -> None:
-    from storyctl.pages.stories import Illustrated, Telling, write_page
-
     source, stories = predictions.source, list(map(StoredStory.story, predictions.stories))
     locate = PhotoLocator([StoryFile(name="", format="", stories=stories, source=source)], None)
     model = source.get("decoder", {}).get("model")
     generator = f"the generator {source.get('generator')}" + (f", on {model}" if model else "")
-    descriptions = {tuple(story.photos): story.descriptions or () for story in predictions.stories}
+    descriptions = {story.id: story.descriptions or () for story in predictions.stories}
     scores = source.get("reranking", {}).get("scores", {})
-    humans = {tuple(story.photos): story for story in reversed(predictions.references)}
-    by_photos: dict[tuple[str, ...], list[Story]] = {}
-    for story in stories:
-        by_photos.setdefault(story.photo_ids, []).append(story)
-    shown = []
-    for photos, samples in islice(by_photos.items(), most):
+    marker = Marker((album_of(story), story.sentences) for story in stories)
+    humans = _by_sequence(map(StoredStory.story, predictions.references))
+    sequences, shown = _by_sequence(stories), []
+    for sequence, samples in islice(sequences.items(), most):
+        pairs = zip_longest(map(locate, samples[0].photos), descriptions[samples[0].id])
+        photos = [replace(photo, description=text) for photo, text in pairs]
+        own = humans.get(sequence, [])
+        entities = entities_in(human.text for human in own)
         tellings = [
-            Telling(s.id if len(samples) > 1 else "model", s.sentences, scores.get(s.id) or {})
-            for s in samples
+            Telling(
+                sample.id if len(samples) > 1 else "model",
+                marker.marked(sample.sentences, entities),
+                photos,
+                scores.get(sample.id) or {},
+            )
+            for sample in samples
         ]
-        tellings += [Telling("human", humans[photos].sentences)] if photos in humans else []
-        pairs = zip_longest(map(locate, samples[0].photos), descriptions[photos])
-        described = [replace(photo, description=text) for photo, text in pairs]
-        shown.append(Illustrated(samples[0].id, described, tellings))
+        references = [Telling("human", unmarked(human.sentences), human.photos) for human in own]
+        shown.append(Illustrated(samples[0].id, tellings, references))
     notes = [f"Written by {source.get('run') or generator}."]
     if any(descriptions.values()):
         notes.append(
             "The model read only the small text under each photo. To correct one, add "
             '--describe "PHOTO=what it shows" to the command.'
         )
-    write_page(path, shown, total=len(by_photos), notes=notes)
+    if len(shown) < len(sequences):
+        notes.append(f"The first {len(shown):,} of {len(sequences):,} stories.")
+    write_page(path, shown, total=len(sequences), notes=notes)
 
 
 def illustrate_comparison(
-    path: Path, comparison: Comparison, entries: Sequence[Entry], pairing: Pairing, *, most: int
+    path: Path,
+    layout: Layout,
+    outputs: Sequence[Output],
+    pairing: Pairing,
+    *,
+    ranking: str | None,
+    most: int | None,
 ) -> None:
-    """A system with several seeds shows its first one's stories, beside the mean scores."""
-    from storyctl.pages.stories import Illustrated, Telling, write_page
+    """Write the page of the systems' `outputs`. `most` stories are shown, all with their photos.
 
-    references, shown = pairing.references, []
-    systems = [
-        pair for pair in zip(entries, comparison.systems, strict=True) if not pair[0].control
+    Without `most`, the page has the text of many more stories than it has the photos of.
+    """
+    total, locate = len(outputs[0].stories), cache(pairing.locate)
+    names = sorted(layout.names, key=lambda name: name != ranking)
+    kept = _extremes_first(outputs, names)[: most or defaults.HTML_COMPARED_STORIES]
+    bare = set() if most else _past_the_photo_limit(kept, outputs, locate)
+    notes = []
+    if unknown := pairing.unknown_photos():
+        warn(unknown)
+        notes.append(unknown)
+    if (whole := len(kept) - len(bare)) < total:
+        texts = f"{len(kept):,} of the" if len(kept) < total else "all"
+        notes.append(
+            f"The page has {texts} {total:,} stories"
+            + f", and the photos of {whole:,}" * bool(bare)
+            + ". The worst, the best and the widest gaps were taken first."
+        )
+        note(notes[-1] + f" --html-stories {total} shows every photo." * bool(bare))
+    if any(system.seeds > 1 for system in layout.comparison.systems):
+        notes.append("Of several seeds, the first one's stories and their own scores are shown.")
+    stories = _illustrated(set(kept), outputs, pairing, locate)
+    write_page(
+        path,
+        [replace(story, has_photos=story.name not in bare) for story in stories],
+        total=total,
+        notes=notes,
+        summary=_summary(layout, [output.name for output in outputs], names[0]),
+        decimals=layout.decimals,
+    )
+
+
+def _by_sequence(stories: Iterable[Story]) -> dict[object, list[Story]]:
+    found: dict[object, list[Story]] = {}
+    for story in stories:
+        found.setdefault(sequence_of(story), []).append(story)
+    return found
+
+
+def _extremes_first(outputs: Sequence[Output], names: Sequence[str]) -> list[str]:
+    """The targets, taken in turn from both ends of every order that the page can sort them in."""
+    targets = list(outputs[0].stories)
+    orders: list[list[str]] = []
+    for name in names:
+        columns = [[output.scores[target].get(name) for target in targets] for output in outputs]
+        columns += [list(map(gap, one, other)) for one, other in combinations(columns, 2)]
+        known = [{t: v for t, v in zip(targets, c, strict=True) if v is not None} for c in columns]
+        for is_descending in (False, True):
+            orders += [sorted(k, key=k.__getitem__, reverse=is_descending) for k in known]
+    in_turn = chain.from_iterable(zip_longest(*orders))
+    return [target for target in dict.fromkeys(chain(in_turn, targets)) if target is not None]
+
+
+def _past_the_photo_limit(
+    targets: Sequence[str], outputs: Sequence[Output], locate: Callable[[Photo], Photo]
+) -> set[str]:
+    stored: set[Path] = set()
+    bare = set()
+    for target in targets:
+        photos = (locate(photo) for output in outputs for photo in output.stories[target].photos)
+        new = {photo.path for photo in photos if photo.path} - stored
+        if len(stored) + len(new) <= defaults.HTML_COMPARED_PHOTOS:
+            stored |= new
+        else:
+            bare.add(target)
+    return bare
+
+
+def _illustrated(
+    kept: set[str], outputs: Sequence[Output], pairing: Pairing, locate: Callable[[Photo], Photo]
+) -> list[Illustrated]:
+    targets = pairing.references.targets
+    sentences = [
+        {t: pairing.references.passage(story).written_sentences for t, story in o.stories.items()}
+        for o in outputs
     ]
-    for name, story in islice(pairing.systems[0].items(), most):
-        passages = references.targets[name].references
-        human = next((p for p in passages if p.story.photo_ids == story.photo_ids), passages[0])
+    markers = [Marker((targets[t].album, told) for t, told in each.items()) for each in sentences]
+    stories = []
+    for target in filter(kept.__contains__, outputs[0].stories):
+        humans = targets[target].references * pairing.has_references
+        entities = entities_in(human.story.text for human in humans)
         tellings = [
             Telling(
-                entry.name,
-                references.passage(entry.seeds[0][name]).written_sentences,
-                _scores_of(name, len(story.photos), result),
+                output.name,
+                marker.marked(told[target], entities),
+                list(map(locate, output.stories[target].photos)),
+                {
+                    title(name): output.scores[target].get(name)
+                    for name in outputs[0].scores[target]
+                },
             )
-            for entry, result in systems
+            for output, marker, told in zip(outputs, markers, sentences, strict=True)
         ]
-        tellings += [Telling("human", human.written_sentences)] * pairing.has_references
-        shown.append(Illustrated(name, list(map(pairing.locate, story.photos)), tellings))
-    names, level = list(comparison.systems[0].scores), 1 - comparison.confidence
-    table = [["System", *names]]
-    table += [[s.name, *(_cell(s, name, level) for name in names)] for s in comparison.systems]
-    legend = (
-        f"± is half the {comparison.confidence * 100:g}% interval. "
-        f"* marks p < {level:g} against {comparison.systems[0].name}."
+        references = [
+            Telling("human", unmarked(h.written_sentences), h.story.photos) for h in humans
+        ]
+        stories.append(Illustrated(target, tellings, references))
+    return stories
+
+
+def _summary(layout: Layout, systems: list[str], ranking: str) -> Summary:
+    def row(system: SystemResult) -> SummaryRow:
+        cells = [layout.cell(system, name) for name in layout.names]
+        is_shown = not system.control and not system.quoted
+        return SummaryRow(
+            label(system),
+            [(cell.score, cell.after_score, cell.is_best) for cell in cells],
+            systems.index(system.name) if is_shown else None,
+        )
+
+    directions = layout.comparison.higher_is_better
+    return Summary(
+        systems=systems,
+        columns=[
+            Column(title(name), layout.heading(name), directions[name], name in _MINOR_SCORES)
+            for name in layout.names
+        ],
+        groups=[(heading, list(map(row, members))) for heading, members in layout.groups()],
+        notes=[*layout.notes(), layout.comparison.signature],
+        ranking=layout.names.index(ranking),
     )
-    total, notes = len(pairing.systems[0]), [legend, comparison.signature]
-    write_page(path, shown, total=total, table=table, notes=notes)
-
-
-def _scores_of(name: str, photos: int, system: SystemResult) -> ByScore:
-    """Under `per-photo`, a story's score is the mean of its sentences'."""
-    items = [
-        system.per_item.get(key, {}) for key in (name, *(f"{name}/{n + 1}" for n in range(photos)))
-    ]
-    scores: ByScore = {}
-    for metric in (name for name in system.scores if name not in _LEFT_OUT_BESIDE_STORIES):
-        values = [value for item in items if (value := item.get(metric)) is not None]
-        scores[metric] = items[0].get(metric, fmean(values) if values else None)
-    return scores
-
-
-def _cell(system: SystemResult, name: str, level: float) -> str:
-    score, star, margin = system.cell(name, level=level, digits=1)
-    return f"{score}{star} {margin}".rstrip()

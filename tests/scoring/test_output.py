@@ -34,7 +34,7 @@ def test_tables_hold_the_score_its_margin_a_star_and_the_signature(shown, output
     low, high = base["intervals"]["rouge-l"]
     assert f"{base['scores']['rouge-l']:.2f}" in text
     assert f"{(high - low) / 2:.2f}" in text
-    assert re.search(r"\*100\.00|100\.00[\\{]\*", text)
+    assert re.search(r"\*100\.00|100\.00(\*\*\\|\}\{)\*", text)
     assert result["signature"] in text
 
 
@@ -63,7 +63,7 @@ def test_latex_escapes_every_special_character(shown):
     assert row.startswith(
         r"{[}bold]a\_b{[}/bold] \textbar{} \textless{}i\textgreater{}{*}50\%{*}"
         r"\textless{}/i\textgreater{} \& \$x\textasciicircum{}2\$ \textbackslash{}input\{f\} "
-        r"`\#1` :smile: \textasciitilde{} & 100.00"
+        r"`\#1` :smile: \textasciitilde{} & \textbf{100.00}"
     )
 
 

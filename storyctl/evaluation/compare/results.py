@@ -1,30 +1,21 @@
 """The results that `compare` returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import TypedDict
 
 import numpy as np
 
+from storyctl.contracts.metric import Floats
 from storyctl.evaluation.compare.rows import Entry
+from storyctl.evaluation.findings import Finding
 from storyctl.evaluation.scorer import Scored
 from storyctl.scoring.measurement import number
 from storyctl.scoring.significance import Estimate
 
 ByScore = dict[str, float | None]
-
-
-class ScoreCell(NamedTuple):
-    """One score as the pieces of text that tables show.
-
-    `star` marks a significant difference from the baseline, and `margin` is ± half the interval.
-    Each is empty where it does not apply.
-    """
-
-    score: str
-    star: str
-    margin: str
+Intervals = dict[str, tuple[float, float] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,36 +24,47 @@ class SystemResult:
 
     With several seeds, `scores` is their mean and `spread` their standard deviation.
 
-    `p_values` are against the baseline, corrected; None stands wherever there is no figure.
+    `gaps` are its scores less the baseline's, and `p_values` test them, corrected. None stands
+    wherever there is no figure. A `quoted` row was copied from `source`, and has only `scores`.
     """
 
     name: str
-    control: str | None
+    control: str | None = None
+    quoted: bool = False
+    source: str | None = None
+    group: str | None = None
     items: int
     seeds: int
     scores: ByScore
-    intervals: dict[str, tuple[float, float] | None]
+    intervals: Intervals
+    gaps: ByScore
+    gap_intervals: Intervals
     p_values: ByScore
     uncorrected_p_values: ByScore
     spread: ByScore
     per_item: dict[str, ByScore]
 
-    def cell(self, name: str, *, level: float, digits: int) -> ScoreCell:
-        """The score `name` to `digits` decimals, starred if its p-value is under `level`."""
-        score, bounds, p = self.scores[name], self.intervals[name], self.p_values[name]
-        if score is None:
-            return ScoreCell("n/a", "", "")
-        # In floating point, 1 - 0.95 is a little more than 0.05.
-        is_significant = p is not None and p < round(level, 12)
-        margin = f"±{(bounds[1] - bounds[0]) / 2:.{digits}f}" if bounds else ""
-        return ScoreCell(f"{score:.{digits}f}", "*" * is_significant, margin)
+
+class Difference(TypedDict):
+    """An item on which two systems differ, with their stories and scores by system.
+
+    `gap` is the second system's score on `metric` less the first one's.
+    """
+
+    id: str
+    metric: str
+    gap: float
+    scores: dict[str, float]
+    stories: dict[str, str]
+    references: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """The result of comparing systems on the same references.
 
-    `systems` starts with the baseline and ends with the controls. See also `ScoreResult`.
+    `systems` starts with the baseline, and ends with the controls and then the quoted rows.
+    `higher_is_better` is None for a score with no direction. See also `ScoreResult`.
     """
 
     protocol: str
@@ -77,42 +79,72 @@ class Comparison:
     systems: list[SystemResult]
     undefined: dict[str, str]
     failures: dict[str, str]
+    checks: list[Finding] = field(default_factory=list)
+    higher_is_better: dict[str, bool | None] = field(default_factory=dict)
+    differences: list[Difference] = field(default_factory=list)
 
 
 def system_result(
-    entry: Entry, seeds: Sequence[Scored], found: Estimate, corrected: Mapping[str, float]
+    entry: Entry,
+    seeds: Sequence[Scored],
+    found: Estimate,
+    corrected: Mapping[str, float],
+    *,
+    baseline: SystemResult | None,
 ) -> SystemResult:
     by_seed = [result.scores() for result in seeds]
-    values = {name: [scores.get(name) for scores in by_seed] for name in by_seed[0]}
-
-    def bounds(name: str) -> tuple[float, float] | None:
-        low, high = map(number, found.intervals.get(name, (np.nan, np.nan)))
-        return None if low is None or high is None else (low, high)
-
+    # Every row has the baseline's columns, even where a metric is undefined for one of them.
+    names = baseline.scores if baseline else by_seed[0]
+    values = {name: [scores.get(name) for scores in by_seed] for name in names}
+    scores = {name: mean(scores) for name, scores in values.items()}
+    # The human control has other references, so its distance from the baseline means little.
+    against = baseline.scores if baseline and not entry.references else {}
     return SystemResult(
         name=entry.name,
         control=entry.control,
         items=seeds[0].items,
         seeds=len(seeds),
-        scores={name: _mean(scores) for name, scores in values.items()},
-        intervals={name: bounds(name) for name in values},
-        p_values={name: number(corrected.get(name, np.nan)) for name in values},
-        uncorrected_p_values={name: number(found.p_values.get(name, np.nan)) for name in values},
+        scores=scores,
+        intervals={name: _bounds(found.intervals.get(name)) for name in names},
+        gaps={name: gap(against.get(name), scores[name]) for name in names},
+        gap_intervals={name: _bounds(found.gap_intervals.get(name)) for name in names},
+        p_values={name: number(corrected.get(name, np.nan)) for name in names},
+        uncorrected_p_values={name: number(found.p_values.get(name, np.nan)) for name in names},
         spread={name: _deviation(scores) for name, scores in values.items()},
         per_item=_mean_per_item([result.per_item() for result in seeds]),
     )
+
+
+def directions(scored: Scored) -> dict[str, bool | None]:
+    """Whether a higher value of each score is better. It always is for a reward."""
+    found: dict[str, bool | None] = dict.fromkeys(scored.scores())
+    for measured in filter(None, scored.measurements.values()):
+        stated = measured.chosen.plugin[0] == "reward" or measured.chosen.metric.higher_is_better
+        for name in measured.scores:
+            found[name] = stated.get(name) if isinstance(stated, Mapping) else stated
+    return found
+
+
+def gap(first: float | None, second: float | None) -> float | None:
+    return None if first is None or second is None else second - first
+
+
+def _bounds(interval: Floats | None) -> tuple[float, float] | None:
+    if interval is None or not np.isfinite(interval).all():
+        return None
+    return float(interval[0]), float(interval[1])
 
 
 def _mean_per_item(seeds: Sequence[dict[str, ByScore]]) -> dict[str, ByScore]:
     if len(seeds) == 1:
         return seeds[0]
     return {
-        item: {name: _mean([seed.get(item, {}).get(name) for seed in seeds]) for name in scores}
+        item: {name: mean([seed.get(item, {}).get(name) for seed in seeds]) for name in scores}
         for item, scores in seeds[0].items()
     }
 
 
-def _mean(values: list[float | None]) -> float | None:
+def mean(values: list[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
 

@@ -1,7 +1,7 @@
 """The rows of a comparison: the user's systems, then the controls made from the baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,8 +39,22 @@ def chosen_controls(names: Sequence[str], fixed_story: str | None) -> list[str]:
     return [name for name in CONTROLS if name in chosen]
 
 
-def control_entry(
-    kind: str, baseline: Entry, references: ReferenceSet, *, fixed_story: str | None, seed: int
+def control_entries(
+    kinds: Sequence[str],
+    systems: Sequence[Entry],
+    references: ReferenceSet,
+    *,
+    fixed_story: str | None,
+    seed: int,
+) -> list[Entry]:
+    """The controls' rows, made from the first of `systems` and named apart from them all."""
+    taken = {system.name for system in systems}
+    entries = [_control_entry(kind, systems[0], references, fixed_story, seed) for kind in kinds]
+    return [replace(e, name=f"{e.name} (control)") if e.name in taken else e for e in entries]
+
+
+def _control_entry(
+    kind: str, baseline: Entry, references: ReferenceSet, fixed_story: str | None, seed: int
 ) -> Entry:
     stories = baseline.seeds[0]
     rng = np.random.default_rng([seed, 1 + CONTROLS.index(kind)])

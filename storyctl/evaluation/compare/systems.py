@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from storyctl.errors import StoryctlError
 from storyctl.evaluation.inputs import ScoresGivenError, Source, open_predictions
 from storyctl.formats.story_file import StoryFile
 from storyctl.records import Story
-from storyctl.reporting import note
+from storyctl.reporting import note, warn
 from storyctl.scoring.signature import differences
 from storyctl.storage.runs import PREDICTIONS_FILE, Run
 
@@ -40,7 +41,20 @@ def open_systems(systems: Systems) -> dict[str, list[StoryFile]]:
                 results.append(result)
     if results:
         raise _explained(results)
+    for name, seeds in opened.items():
+        _mention_repeated_seeds(name, seeds)
     return opened
+
+
+def _mention_repeated_seeds(name: str, seeds: Sequence[StoryFile]) -> None:
+    for (first, one), (second, other) in combinations(enumerate(seeds, start=1), 2):
+        if one.stories == other.stories:
+            warn(
+                f"Seeds {first} and {second} of {name} hold the same stories ({one.name} and "
+                f"{other.name}). They count twice, which distorts the mean and the standard "
+                "deviation. Name each seed's own file once."
+            )
+            return
 
 
 def _seeds(sources: Any) -> list[Source]:

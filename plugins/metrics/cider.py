@@ -26,6 +26,7 @@ class Cider(Metric):
 
     Options = CiderOptions
     options: CiderOptions
+    higher_is_better = True
 
     def __init__(self, options: CiderOptions | None = None) -> None:
         super().__init__(options)

@@ -24,6 +24,7 @@ class Distinct(Metric):
     An n-gram used k times gives each use 1/k, so that the items' rows add up to the count.
     """
 
+    higher_is_better = True
     whole_stories = True
     needs_references = False
     resamplable = False
@@ -45,6 +46,7 @@ class Distinct(Metric):
 class RepeatedSentences(Metric):
     """Sentences that equal an earlier one in their story, over all sentences."""
 
+    higher_is_better = False
     whole_stories = True
     needs_references = False
 
@@ -62,6 +64,7 @@ class RepeatedSentences(Metric):
 class DistinctStories(Metric):
     """The number of different stories, as a share of all."""
 
+    higher_is_better = True
     whole_stories = True
     needs_references = False
     resamplable = False
@@ -75,6 +78,7 @@ class DistinctStories(Metric):
 class StockSentences(Metric):
     """The share of a system's sentences that it also wrote, word for word, for another album."""
 
+    higher_is_better = False
     whole_stories = True
     needs_references = False
     resamplable = False

@@ -57,6 +57,7 @@ class MutualBleu(_WithinParagraphs):
     The score is the mean over sentences and over BLEU-1 to 4. Lower is more diverse.
     """
 
+    higher_is_better = False
     title = "mBLEU"
     needs_references = False
 
@@ -75,6 +76,7 @@ class SelfCider(_WithinParagraphs):
     Higher is more diverse.
     """
 
+    higher_is_better = True
     title = "Self-CIDEr"
 
     def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:

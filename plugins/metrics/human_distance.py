@@ -24,6 +24,7 @@ class HumanDistance(Metric):
     """
 
     Options = HumanDistanceOptions
+    higher_is_better = False
     whole_stories = True
 
     def __init__(self, options: HumanDistanceOptions | None = None) -> None:

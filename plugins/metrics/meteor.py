@@ -11,6 +11,7 @@ class Meteor(Metric):
     Counts are pooled over the corpus, but the VIST challenge takes the mean of item scores.
     """
 
+    higher_is_better = True
     _scorer: Any = None
 
     def statistics(self, corpus: Corpus) -> Floats:

@@ -32,6 +32,7 @@ class SentenceOrder(StoryMeasure):
 
     Options = SentenceOrderOptions
     options: SentenceOrderOptions
+    higher_is_better = True
 
     def check(self) -> None:
         self._coherence.signature()

@@ -7,6 +7,8 @@ from storyctl_plugins.metrics.rouge import rouge_l
 class Bleu(Metric):
     """The BLEU-1 to BLEU-4 metrics, with counts pooled over the corpus."""
 
+    higher_is_better = True
+
     def statistics(self, corpus: Corpus) -> Floats:
         return bleu_statistics(ngrams_of(corpus))
 
@@ -17,6 +19,8 @@ class Bleu(Metric):
 
 class RougeL(Metric):
     """The ROUGE-L metric, from the longest common subsequences with the references."""
+
+    higher_is_better = True
 
     def statistics(self, corpus: Corpus) -> list[float]:
         return list(map(rouge_l, corpus.predictions, corpus.references))

@@ -14,11 +14,11 @@ from storyctl.api import Corpus, Options, Passage, Photo, Story, StoryctlError, 
 from storyctl_plugins.metrics.noun_phrases import noun_phrases, read_concreteness
 from storyctl_plugins.metrics.region_vectors import RegionVectors
 from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
-from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, unseen
+from storyctl_plugins.rewards.dual_encoder import CLIP, SIGLIP, DualEncoder, Vectors, unseen
 
 _SCALE = 2.5
 # The mean score of VIST's human phrases: the paper's figure, and the one in docs/story-metrics.md.
-_THRESHOLDS = {"openai/clip-vit-base-patch32": 0.616, SIGLIP: 0.150}
+_THRESHOLDS = {CLIP: 0.616, SIGLIP: 0.150}
 
 
 class PhraseGroundingOptions(Options):
@@ -42,6 +42,7 @@ class PhraseGrounding(StoryMeasure):
 
     Options = PhraseGroundingOptions
     options: PhraseGroundingOptions
+    higher_is_better = True
 
     def __init__(self, options: PhraseGroundingOptions | None = None) -> None:
         super().__init__(options)
@@ -60,6 +61,7 @@ class PhraseGrounding(StoryMeasure):
         self._regions.of([])
 
     def measure(self, passages: Sequence[Passage], corpus: Corpus) -> list[float]:
+        corpus.require_photos()
         if not isinstance(self._threshold, float):
             humans = [in_sentences(passage) for item in corpus.items for passage in item.references]
             every = [score for found in self._scores(humans, corpus) for score in found.values()]
@@ -99,6 +101,7 @@ class PhraseGrounding(StoryMeasure):
             for story in stories:
                 regions = self._regions_of(list(map(corpus.located, story.photos)))
                 phrases = noun_phrases(story.sentences)
+                self._model.tally_cut(phrases, "phrase grounding")
                 if new := [phrase for phrase in phrases if phrase not in self._phrases]:
                     self._phrases.update(zip(new, self._model.texts(new), strict=True))
                 found.append(

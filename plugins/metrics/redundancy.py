@@ -29,6 +29,8 @@ class NonRedundancy(StoryMeasure):
     and words are cut by NLTK's rules under every protocol, and keep their letter case.
     """
 
+    higher_is_better = True
+
     def __init__(self, options: Options | None = None) -> None:
         super().__init__(options)
         parameters = PunktParameters()

@@ -20,6 +20,7 @@ class Spice(Metric):
 
     Options = SpiceOptions
     options: SpiceOptions
+    higher_is_better = True
 
     def statistics(self, corpus: Corpus) -> Sequence[float]:
         scores = spice(

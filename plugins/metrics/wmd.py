@@ -42,6 +42,7 @@ class WordMovers(Metric):
 
     Options = WordMoversOptions
     options: WordMoversOptions
+    higher_is_better = True
 
     def __init__(self, options: WordMoversOptions | None = None) -> None:
         super().__init__(options)

@@ -7,11 +7,10 @@ from storyctl.api import (
     Reward,
     RewardContext,
     RewardOptions,
-    counted,
     photos_by_sentence,
     tidy,
-    warn,
 )
+from storyctl.contracts.metric import tally
 from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, unseen
 
 
@@ -31,6 +30,7 @@ class Grounding(Reward):
     options: GroundingOptions
     needs_references = False
     needs_photos = True
+    reads_prose = True
     _is_loaded = False
 
     def check(self, context: RewardContext) -> None:
@@ -45,6 +45,7 @@ class Grounding(Reward):
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
         targets = list(self._targets(examples, stories))
         sentences = [tidy(sentence) for story in stories for sentence in story]
+        self._model.tally_cut(sentences, "grounding")
         known = {} if self._remembered is None else self._remembered
         if new := [text for text in dict.fromkeys(sentences) if text and text not in known]:
             known.update(zip(new, self._model.texts(new), strict=True))
@@ -67,8 +68,5 @@ class Grounding(Reward):
             for photo in photos_by_sentence(example.shown, len(story)):
                 unmatched += photo not in vectors
                 yield [vectors[photo]] if photo and photo in vectors else every
-        if unmatched:
-            warn(
-                f"Grounding: {counted(unmatched, 'sentence')} had no usable photo of their own, "
-                "and took the best of their story's."
-            )
+        happened = "had no usable photo of their own, so grounding took the story's best"
+        tally("unmatched", unmatched, "sentence", happened)

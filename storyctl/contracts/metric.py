@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from storyctl.contracts.corpus import Corpus
-from storyctl.errors import StoryctlError
+from storyctl.errors import StoryctlError, counted
 from storyctl.options import Plugin
 from storyctl.reporting import warn
 from storyctl.scoped import holding
 
 Floats = NDArray[np.float64]
 
-_counts: ContextVar[Counter[tuple[str, str]] | None] = ContextVar("tallies", default=None)
+_counts: ContextVar[Counter[tuple[str, str, str]] | None] = ContextVar("tallies", default=None)
 
 
 class UndefinedScoreError(StoryctlError):
@@ -38,6 +38,12 @@ class Metric(Plugin, ABC):
 
     scale: ClassVar[float] = 100.0
     """Scores are multiplied by this for reporting."""
+
+    higher_is_better: ClassVar[bool | Mapping[str, bool | None] | None] = None
+    """Which way is better, for all its scores or for each by name.
+
+    Tables then show an arrow and put the best value in bold. None, as for a length, shows neither.
+    """
 
     whole_stories: ClassVar[bool] = False
     """True to be given whole stories even by `per-photo`, whose items are single sentences."""
@@ -78,31 +84,27 @@ class Tally:
     message: str
 
 
-def tally(kind: str, what: str, count: int) -> None:
+def tally(kind: str, count: int, noun: str, happened: str) -> None:
     """Count what a metric or reward could not score in full, such as texts that were `cut`.
 
-    Scoring adds up a system's counts, and reports `what: total` beside its scores. Anywhere else,
-    as in training, this warns at once.
+    Scoring adds up a system's counts, and reports each beside its scores in a sentence of the
+    total, the noun and what `happened`. Anywhere else, as in training, this warns at once.
     """
     if not count:
         return
     if (counts := _counts.get()) is None:
-        warn(_message(what, count))
+        warn(f"{counted(count, noun)} {happened}.")
     else:
-        counts[kind, what] += count
+        counts[kind, noun, happened] += count
 
 
 @contextmanager
 def collecting_tallies() -> Iterator[list[Tally]]:
     """Yield a list that holds the block's totals once it ends, and warn of each of them then."""
-    counts: Counter[tuple[str, str]] = Counter()
+    counts: Counter[tuple[str, str, str]] = Counter()
     totals: list[Tally] = []
     with holding(_counts, counts):
         yield totals
-    for (kind, what), count in counts.items():
-        totals.append(Tally(kind, count, _message(what, count)))
+    for (kind, noun, happened), count in counts.items():
+        totals.append(Tally(kind, count, f"{counted(count, noun)} {happened}."))
         warn(totals[-1].message)
-
-
-def _message(what: str, count: int) -> str:
-    return f"{what}: {count:,}."

@@ -10,8 +10,9 @@ import typer
 from storyctl.cli import scoring
 from storyctl.cli.console import plain, show, show_json
 from storyctl.cli.flags import AsJson, Assignments, ConfigFile, Photos
-from storyctl.cli.study_tables import agreement_table, report_tables
-from storyctl.cli.tables import Format, show_table
+from storyctl.cli.study_agreement_table import agreement_table
+from storyctl.cli.study_tables import report_tables
+from storyctl.cli.tables import Format, chosen_format, show_table
 from storyctl.errors import counted
 
 study = typer.Typer(
@@ -66,18 +67,21 @@ def export(
         bool, typer.Option("--against-first", help="Pair each system with the first only.")
     ] = False,
     even_text: Annotated[
-        bool, typer.Option("--even-text", help="Show all stories in one case and spacing.")
+        bool, typer.Option("--even-text", help="Show all stories in lower case.")
     ] = False,
     references: scoring.References = None,
+    photos_from: scoring.PhotosFrom = None,
     subset: scoring.Subset = False,
+    clean: scoring.Clean = False,
     photo_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where Mechanical Turk will find the photos.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a blind study: a page for each rater, files for Mechanical Turk, and the key."""
+    """Write a blind study: a page for each rater, which needs no server, and the key."""
     from storyctl.study.design import Plan, chosen_criteria
-    from storyctl.workflows.study.export import Material, export_study
+    from storyctl.workflows.study.export import export_study
+    from storyctl.workflows.study.material import Material
 
     kind: Any = design.value
     plan = Plan(
@@ -92,9 +96,11 @@ def export(
     material = Material(
         files=files,
         data=data,
-        references=references,
+        references=references or (),
+        photos_from=photos_from or (),
         human=human,
         subset=subset,
+        clean=clean,
         items=items,
         even_text=even_text,
     )
@@ -134,10 +140,11 @@ def report(
     """Read the answers back: rates or means, with intervals, tests and the raters' agreement."""
     from storyctl.workflows.study.report import report_study
 
+    output_format = chosen_format(output_format, as_json=as_json)
     found = report_study(
         answers, key, drop_flagged=drop_flagged, ratings_file=ratings, pairs_file=pairs
     )
-    if as_json or output_format is Format.JSON:
+    if output_format is Format.JSON:
         rows = {
             name: [row._asdict() for row in getattr(found, name)]
             for name in ("agreement", "raters")
@@ -160,9 +167,13 @@ def agreement(
         list[str] | None,
         _repeated("--mix", "Add the sum of these scores, each standardised.", "A,B,C"),
     ] = None,
-    aspects: Annotated[list[str] | None, _repeated("--aspect", "Default: the mean of all")] = None,
+    aspects: Annotated[
+        list[str] | None, _repeated("--aspect", "A column or aspect to take. Default: all")
+    ] = None,
     without: Annotated[list[str] | None, _repeated("--without", "Leave out this system.")] = None,
+    photos_from: scoring.PhotosFrom = None,
     subset: scoring.Subset = False,
+    clean: scoring.Clean = False,
     data: Photos = None,
     resamples: Annotated[int, _count("For the intervals.")] = 2000,
     seed: Annotated[int, _count("For the resampling.", 0)] = 0,
@@ -171,24 +182,36 @@ def agreement(
     output_format: scoring.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
-    """Correlate each metric with people's ratings, by story and by system."""
+    """Correlate each metric with people's ratings, beside the raters' own agreement."""
     from storyctl.workflows.study.agreement import Selection, measure_agreement
+    from storyctl.workflows.study.rated_pairing import Sources
 
+    output_format = chosen_format(output_format, as_json=as_json)
+    sources = Sources(
+        references=references or (),
+        protocol=protocol,
+        data=data,
+        photos_from=photos_from or (),
+        subset=subset,
+        clean=clean,
+    )
     found = measure_agreement(
         ratings,
         Selection(aspects=aspects or (), without=without or ()),
+        sources,
         metrics=metrics,
         mixes=mixes or (),
         options=scoring.metric_options(config, assignments, None),
-        references=references,
-        protocol=protocol,
-        data=data,
-        subset=subset,
         resamples=resamples,
         seed=seed,
     )
-    if as_json or output_format is Format.JSON:
-        show_json(vars(found) | {"correlations": [row._asdict() for row in found.correlations]})
+    if output_format is Format.JSON:
+        rows = {
+            "correlations": [row._asdict() for row in found.correlations],
+            "one_rater": found.one_rater._asdict(),
+            "ceiling": found.ceiling._asdict(),
+        }
+        show_json(vars(found) | rows)
     else:
         show_table(agreement_table(found, output_format), output_format)
     scoring.raise_failures(found.failures)

@@ -1,17 +1,15 @@
-"""A study's report, and metrics' agreement with people, as tables."""
+"""A study's report as tables."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from storyctl.cli.comparison_tables import p_value_text
-from storyctl.cli.scoring import title
 from storyctl.cli.tables import Cell, Format, Table
 from storyctl.errors import counted, name_some
 from storyctl.reporting import warn
 
 if TYPE_CHECKING:
     from storyctl.study.analysis import Result
-    from storyctl.workflows.study.agreement import MetricAgreement
     from storyctl.workflows.study.report import Report
 
 
@@ -29,23 +27,7 @@ def report_tables(report: "Report", output_format: Format) -> Iterator[Table]:
             rows=[(r.system, r.criterion, *_figures(r), str(r.judgements)) for r in means],
         )
     if pairs:
-        yield Table(
-            header=("Systems", "Criterion", *map(_heading, pairs[0].scores), "Judgements", "p"),
-            rows=[
-                (
-                    f"{r.system} against {r.against}",
-                    r.criterion,
-                    *_figures(r),
-                    str(r.judgements),
-                    p_value_text(r.p_value),
-                )
-                for r in pairs
-            ],
-            notes=[
-                "Brackets hold 95% bootstrap intervals over albums. p is from Wilcoxon's "
-                "signed-rank test of the albums' means, Holm-corrected within each criterion."
-            ],
-        )
+        yield _pairs_table(pairs, are_votes=report.design == "pairwise")
     files = [
         f"{f.file} ({f.status}): {'; '.join(f.remarks).rstrip('.')}."
         for f in report.files
@@ -66,44 +48,30 @@ def report_tables(report: "Report", output_format: Format) -> Iterator[Table]:
     )
 
 
-def agreement_table(found: "MetricAgreement", output_format: Format) -> Table:
-    if output_format is Format.CSV:
-        ends = ("", "_low", "_high")
-        return Table(
-            header=(
-                "metric",
-                "stories",
-                *(f"{by}{end}" for by in ("by_story", "by_system") for end in ends),
-            ),
-            rows=[
-                (
-                    *(row.metric, row.stories),
-                    *(row.by_story, *(row.by_story_interval or (None, None))),
-                    *(row.by_system, *(row.by_system_interval or (None, None))),
-                )
-                for row in found.correlations
-            ],
-            signature=found.signature,
+def _pairs_table(pairs: list["Result"], *, are_votes: bool) -> Table:
+    header = ["Systems", "Criterion", *map(_heading, pairs[0].scores), "Judgements", "p"]
+    rows: list[list[Cell]] = [
+        [
+            f"{r.system} against {r.against}",
+            r.criterion,
+            *_figures(r),
+            str(r.judgements),
+            p_value_text(r.p_value),
+            *([p_value_text(r.t_test_p_value), r.fleiss_kappa] if are_votes else []),
+        ]
+        for r in pairs
+    ]
+    notes = [
+        "Brackets hold 95% bootstrap intervals over albums. p is from Wilcoxon's "
+        "signed-rank test of the albums' means, Holm-corrected within each criterion."
+    ]
+    if are_votes:
+        header += ["t-test p", "Kappa"]
+        notes.append(
+            "As in Hu et al. (2020), the paired t-test is of each item's votes, uncorrected, "
+            "and Fleiss' kappa is of the pair's own raters."
         )
-    return Table(
-        header=("Metric", "By story", "By system", "Stories"),
-        rows=[
-            (
-                title(row.metric),
-                _with_interval(row.by_story, row.by_story_interval, 2),
-                _with_interval(row.by_system, row.by_system_interval, 2),
-                str(row.stories),
-            )
-            for row in found.correlations
-        ],
-        notes=[
-            f"Spearman's correlation with the mean of {', '.join(found.aspects)}, over "
-            f"{counted(found.stories, 'story')} of {counted(len(found.systems), 'system')}.",
-            f"Brackets hold 95% intervals from {found.resamples:,} resamples of albums. "
-            "They do not cover the choice of systems.",
-        ],
-        signature=found.signature,
-    )
+    return Table(header=header, rows=rows, notes=notes)
 
 
 def _long_table(report: "Report") -> Table:
@@ -125,6 +93,15 @@ def _long_table(report: "Report") -> Table:
         (row.criterion, None, None, name, getattr(row, name), None, None, row.tasks, None)
         for row in report.agreement
         for name in ("fleiss_kappa", "krippendorff_alpha")
+    ]
+    rows += [
+        (r.criterion, r.system, r.against, name, value, None, None, r.judgements, p_value)
+        for r in report.results
+        if report.design == "pairwise"
+        for name, value, p_value in (
+            ("paired_t", r.t_statistic, r.t_test_p_value),
+            ("pair_kappa", r.fleiss_kappa, None),
+        )
     ]
     header = (
         "criterion",
@@ -160,11 +137,11 @@ def _heading(score: str) -> str:
 
 def _figures(result: "Result") -> list[str]:
     return [
-        _with_interval(value, result.intervals[name], 1) for name, value in result.scores.items()
+        with_interval(value, result.intervals[name], 1) for name, value in result.scores.items()
     ]
 
 
-def _with_interval(value: float | None, bounds: tuple[float, float] | None, digits: int) -> str:
+def with_interval(value: float | None, bounds: tuple[float, float] | None, digits: int) -> str:
     if value is None:
         return "n/a"
     return f"{value:.{digits}f}" + (

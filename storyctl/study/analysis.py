@@ -30,6 +30,9 @@ class Result:
     `scores` are `win`, `tie` and `loss` in percent, a `mean`, or a `difference` of two means.
 
     Each is for `system`, against the other if there is one. `p_value` is Holm-corrected.
+
+    A pair in a pairwise study also has the statistics of Hu et al. (2020): Student's paired t-test
+    of the votes that its two stories got for each item, and the kappa of its own raters.
     """
 
     criterion: str
@@ -41,6 +44,9 @@ class Result:
     intervals: dict[str, tuple[float, float] | None]
     p_value: float | None = None
     uncorrected_p_value: float | None = None
+    t_statistic: float | None = None
+    t_test_p_value: float | None = None
+    fleiss_kappa: float | None = None
 
 
 class Agreement(NamedTuple):
@@ -85,13 +91,19 @@ def judgements(key: Key, answers: Answers, criterion: str) -> _Judged:
 
 def _preferences(key: Key, judged: _Judged, criterion: str) -> Iterator[Result]:
     for pair in combinations(key.systems, 2):
-        if albums := _by_album(key, {i: judged[i, pair] for i in key.items if (i, pair) in judged}):
+        votes = {item: judged[item, pair] for item in key.items if (item, pair) in judged}
+        if albums := _by_album(key, votes):
             shares = {
                 name: [[100.0 * (value == outcome) for value in album] for album in albums]
                 for name, outcome in _OUTCOMES.items()
             }
+            t_statistic, t_test_p_value = _t_test([sum(given) for given in votes.values()])
             yield replace(
-                _estimated(key, criterion, pair, shares), uncorrected_p_value=_test(albums)
+                _estimated(key, criterion, pair, shares),
+                uncorrected_p_value=_test(albums),
+                t_statistic=t_statistic,
+                t_test_p_value=t_test_p_value,
+                fleiss_kappa=fleiss_kappa(list(votes.values())),
             )
 
 
@@ -153,6 +165,17 @@ def _test(albums: list[list[float]]) -> float:
     # Means that are equal on paper must tie, whatever their last bits.
     means = np.round([fmean(album) for album in albums], 9)
     return float(wilcoxon(means).pvalue) if np.count_nonzero(means) > 1 else 1.0
+
+
+def _t_test(leads: list[float]) -> tuple[float | None, float | None]:
+    """Student's paired t and its two-sided p, from each item's lead in votes."""
+    from scipy.stats import ttest_1samp
+
+    if len(set(leads)) > 1:
+        found = ttest_1samp(leads, 0)
+        return float(found.statistic), float(found.pvalue)
+    # Without variance t is infinite, which JSON cannot hold, or else undefined.
+    return None, 0.0 if len(leads) > 1 and leads[0] else None
 
 
 def _corrected(results: list[Result]) -> list[Result]:

@@ -1,5 +1,6 @@
 """Answer files, from raters' pages or from Mechanical Turk, also as spreadsheets save them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from storyctl.formats.columns import plain_name
 from storyctl.formats.csv_tables import cell_number, parse_table
 from storyctl.records import natural_key
 from storyctl.study.key import MTURK, Key
+from storyctl.study.mturk_results import column_names, task_answers
 
 FORMAT = "storyctl-answers-1"
 _CHOICES = {"a": 1.0, "tie": 0.0, "b": -1.0}
@@ -44,15 +46,25 @@ class AnswerFile:
     remarks: list[str] = field(default_factory=list)
 
 
+class _Save(NamedTuple):
+    """One file's answers, the latest first, and the time of saving that it states."""
+
+    record: AnswerFile
+    found: list[tuple[Asked, float]]
+    saved_at: str = ""
+
+
 def read_answers(files: Iterable[Path], key: Key) -> tuple[Answers, list[AnswerFile]]:
     """Read the answers in these files, with a record of each file.
 
-    Each answer counts once. Where files disagree, the fuller one holds, or else the first.
+    Each answer counts once. Where files disagree, the one that was saved last holds.
     """
-    read = [_read(path, key) for path in files]
+    saves = [_read(path, key) for path in files]
+    # Copies of one save share a place, so that the first by name is the one that counts.
+    places = {frozenset(save.found): _recency(save) for save in sorted(saves, key=_recency)}
     answers: Answers = {}
     homes: dict[Asked, str] = {}
-    for record, found in sorted(read, key=lambda pair: -len(dict(pair[1]))):
+    for record, found, _ in sorted(saves, key=lambda s: places[frozenset(s.found)], reverse=True):
         repeats: Counter[tuple[str, bool]] = Counter()
         for asked, value in found:
             if asked in answers:
@@ -65,7 +77,7 @@ def read_answers(files: Iterable[Path], key: Key) -> tuple[Answers, list[AnswerF
             record.remarks.append(f"{counted(count, 'answer')} not counted, {relation} {home}")
         if repeats and not record.counted:
             record.status = "duplicate"
-    return answers, [record for record, _ in read]
+    return answers, [save.record for save in saves]
 
 
 def answer_files(paths: Sequence[Path]) -> Iterator[Path]:
@@ -80,7 +92,19 @@ def answer_files(paths: Sequence[Path]) -> Iterator[Path]:
         )
 
 
-def _read(path: Path, key: Key) -> tuple[AnswerFile, list[tuple[Asked, float]]]:
+def _recency(save: _Save) -> tuple[object, ...]:
+    """What orders a rater's saves.
+
+    Earlier pages wrote no time. Their saves only grow, and a browser numbers them: `a (2).csv`.
+    """
+    if not save.found:
+        return ()
+    path = Path(save.record.file)
+    copy = int(found[1]) if (found := re.search(r"\(([0-9]{1,9})\)$", path.stem)) else 0
+    return save.saved_at, len(dict(save.found)), copy, path.stat().st_mtime, natural_key(path.stem)
+
+
+def _read(path: Path, key: Key) -> _Save:
     record = AnswerFile(file=str(path))
     try:
         rows = list(_rows(path))
@@ -92,11 +116,14 @@ def _read(path: Path, key: Key) -> tuple[AnswerFile, list[tuple[Asked, float]]]:
             record.remarks.append(f"{other} {name_some(sorted(others), most=2)}")
         if rows and not ours:
             record.status = "foreign"
-            return record, []
-        return record, _answers(ours, key, record)
+            return _Save(record, [])
+        # Saves may have been joined into one file.
+        ours.sort(key=lambda row: (row[1].get("savedat", ""), row[0]), reverse=True)
+        saved_at = ours[0][1].get("savedat", "") if ours else ""
+        return _Save(record, _answers(ours, key, record), saved_at)
     except StoryctlError as error:
         record.status, record.remarks = "unreadable", [str(error)]
-        return record, []
+        return _Save(record, [])
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
@@ -110,24 +137,18 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     table = parse_table(text, path, is_header=_is_header) if "question" in text.lower() else None
     if table is None or table.header is None:
         raise StoryctlError(f"{path} has no columns named study and question.", hint=hint)
-    names = list(map(_column, table.header))
+    names = column_names(table.header)
     if repeated := [name for name, uses in Counter(names).items() if name and uses > 1]:
         raise StoryctlError(f"{path} has two columns named {repeated[0]}.", hint="Remove one.")
     for line, cells in table.rows:
         row = dict.fromkeys(names, "") | dict(zip(names, map(str.strip, cells), strict=False))
         if (stated := row.get("format", "").lower()).startswith("storyctl-") and stated != FORMAT:
             raise StoryctlError(f"{path} is in the format {stated}.", hint="Upgrade storyctl.")
-        yield line, row
+        yield line, task_answers(row.get("taskanswers", ""), f"{path}, line {line}") | row
 
 
 def _is_header(cells: list[str]) -> bool:
-    return {"study", "question"} <= set(map(_column, cells))
-
-
-def _column(name: str) -> str:
-    """A column's plain name. Mechanical Turk writes `Input.study` and `Answer.relevance`."""
-    kind, _, rest = name.strip().lower().partition(".")
-    return plain_name(rest if kind in ("input", "answer") and rest else name)
+    return {"study", "question"} <= set(column_names(cells))
 
 
 def _answers(
@@ -153,7 +174,8 @@ def _answers(
             else:
                 found.append((Asked(rater, name, criterion), value))
     record.remarks += [
-        f"not counted: {fault}, on line {name_some(lines)}" for fault, lines in faults.items()
+        f"not counted: {fault}, on line {name_some(sorted(lines))}"
+        for fault, lines in faults.items()
     ]
     questions = sum(question.rater in raters for question in key.questions.values()) or len(rows)
     if (given := len(dict(found))) < (expected := questions * len(key.criteria)) or not given:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from math import ceil
 from random import Random
@@ -28,8 +28,13 @@ CRITERIA: dict[Design, dict[str, str]] = {
         "paragraph-coherence": "How well do the sentences hang together?",
     },
 }
-# The columns of an answers file.
-_RESERVED = ("format", "study", "rater", "question", "workerid", "assignmentstatus")
+_ABOUT_PHOTOS = ("relevance", "word-choice", "object-salience")
+# The columns of an answers file, and the fields of Mechanical Turk's form and results.
+_RESERVED = (
+    *("format", "study", "rater", "question", "savedat"),
+    *("workerid", "assignmentstatus", "assignmentid", "taskanswers"),
+)
+_EMPTY = "(This story is empty.)"
 # A spreadsheet would make a number or a date of some names with digits or vowels.
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 
@@ -67,7 +72,16 @@ def chosen_criteria(design: Design, typed: Sequence[str]) -> dict[str, str]:
     return criteria or CRITERIA[design]
 
 
-def design_study(systems: list[str], items: dict[str, StudyItem], plan: Plan) -> Key:
+def without_photos(plan: Plan) -> Plan:
+    """The plan for pages that show no photos. Of the default criteria, those about photos go."""
+    if plan.criteria != CRITERIA[plan.design]:
+        return plan
+    kept = {name: asked for name, asked in plan.criteria.items() if name not in _ABOUT_PHOTOS}
+    return replace(plan, criteria=kept)
+
+
+def design_study(items: dict[str, StudyItem], plan: Plan) -> Key:
+    systems = list(next(iter(items.values())).texts)
     shown = {name: item.model_dump(exclude={"sentences"}) for name, item in items.items()}
     content = [systems, shown, asdict(plan)]
     # The names in it are secret, so no one can work the key out from a page and the seed.
@@ -101,7 +115,8 @@ def shown_texts(key: Key, name: str) -> list[str]:
     # The longest story makes the plainest nonsense.
     words = max(texts.values(), key=len).split()
     Random(name).shuffle(words)
-    return [" ".join(words) if system is None else texts[system] for system in question.systems]
+    shown = (" ".join(words) if system is None else texts[system] for system in question.systems)
+    return [text or _EMPTY for text in shown]
 
 
 def _tasks(systems: list[str], items: list[str], plan: Plan, random: Random) -> list[_Task]:

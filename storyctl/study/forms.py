@@ -68,7 +68,7 @@ def write_mturk(folder: Path, key: Key, photos: Photos, photo_url: str) -> None:
         tags = "".join(map(tag, photos[question.item]))
         writer.writerow([key.study, name, tags, *map(_inert, shown_texts(key, name))])
     write_text(folder / "tasks.csv", table.getvalue())
-    page = render("mturk.html", design=key.design, criteria=key.criteria, stories=stories)
+    page = render("mturk.html", design=key.design, criteria=key.criteria.items(), stories=stories)
     write_text(folder / "template.html", page)
 
 

@@ -23,6 +23,10 @@ class StudyItem(BaseModel):
     texts: dict[str, str]
     sentences: dict[str, list[str]] = {}
 
+    def written(self, system: str) -> str:
+        """The system's story as it wrote it, or else as it was shown."""
+        return " ".join(self.sentences.get(system, [self.texts[system]]))
+
 
 class Question(BaseModel):
     """One question put to one rater about one item.
@@ -63,6 +67,10 @@ class Key(Manifest):
     def raters(self) -> list[str]:
         """Those who get a page."""
         return sorted({question.rater for question in self.questions.values()} - {MTURK})
+
+    @property
+    def has_sentences(self) -> bool:
+        return all(set(self.systems) <= item.sentences.keys() for item in self.items.values())
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -1,13 +1,13 @@
 """A file of stories with people's ratings of them: JSON Lines, a JSON list, or a table."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from math import isfinite
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import fmean, mode
+from typing import Any, NamedTuple
 
-from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.errors import StoryctlError, counted
 from storyctl.formats.columns import find_columns, names_an_id, plain_name
 from storyctl.formats.csv_tables import Table, cell_number
 from storyctl.formats.detect import JsonLines, read_document
@@ -15,91 +15,132 @@ from storyctl.formats.fields import Fields
 from storyctl.formats.records import stories_from_records, table_records
 from storyctl.records import Story
 from storyctl.reporting import note
+from storyctl.study.rating_columns import aspect_name, is_missing, rating_columns
 
 FORMAT = "storyctl-ratings-1"
-_NOT_RATINGS = ("", "format", "system", "rater", "raterid", "workerid", "worker", "split")
+_HINT = 'Give each record a "system", an "id", its "story" and a "rating".'
 
 
 @dataclass(frozen=True)
 class Rated:
     """One system's story, with people's ratings of it.
 
-    `ratings` holds every rater's value for each aspect.
+    `raters` holds each rater's value for each aspect.
     """
 
     system: str
     story: Story
-    ratings: dict[str, list[float]]
+    raters: list[dict[str, float]]
+
+    @property
+    def aspects(self) -> list[str]:
+        return list(dict.fromkeys(aspect for rater in self.raters for aspect in rater))
+
+    def mean(self, aspects: Sequence[str]) -> float:
+        """The mean of those of `aspects` that were rated, rounded so that equal ratings tie."""
+        given = ([rater[name] for rater in self.raters if name in rater] for name in aspects)
+        return round(fmean(fmean(values) for values in given if values), 9)
+
+    def means_by_rater(self, aspects: Sequence[str]) -> list[float]:
+        """The same mean for each rater who left none of its aspects out."""
+        rated = set(aspects).intersection(self.aspects)
+        whole = (rater for rater in self.raters if rated <= rater.keys())
+        return [round(fmean(rater[name] for name in rated), 9) for rater in whole]
 
 
-def read_ratings(path: Path) -> list[Rated]:
-    """Read the rated stories in a file.
+class _Record(NamedTuple):
+    """One record's story, and its further columns unless it has `ratings`."""
+
+    fields: Fields
+    story: Story
+    columns: dict[str, Any]
+
+
+def read_ratings(path: Path, aspects: Sequence[str] = ()) -> list[Rated]:
+    """Read the rated stories in a file. `aspects` are columns that the user says are ratings.
 
     Records with one system and one id are further raters of one story.
     """
+    records = [_record(place, record) for place, record in _records(path)]
+    cells = defaultdict(list)
+    for record in records:
+        for name, cell in record.columns.items():
+            cells[name].append(cell)
+    columns, systems = rating_columns(cells, aspects, path), _systems(records, path)
     found: dict[tuple[str, str], Rated] = {}
-    for place, record in _records(path):
-        fields = Fields(record, place)
-        if fields.get("format") not in (None, FORMAT):
-            raise fields.fault("format", f"{FORMAT}; a later one needs a later storyctl")
-        [story], system = (
-            stories_from_records([(place, record)], "predictions"),
-            fields.id("system"),
-        )
-        rated = found.setdefault((system, story.id), Rated(system, story, defaultdict(list)))
+    for (fields, story, further), system in zip(records, systems, strict=True):
+        rated = found.setdefault((system, story.id), Rated(system, story, []))
         if rated.story.text.split() != story.text.split():
             raise StoryctlError(
-                f"{place}: {system} has another text for {story.id} earlier in the file.",
+                f"{fields.place}: {system} has another text for {story.id} earlier in the file.",
                 hint="Give each of a system's stories its own id.",
             )
-        for aspect, value in _ratings(fields, record):
-            rated.ratings[aspect].append(value)
-    if not (usable := [replace(r, ratings=dict(r.ratings)) for r in found.values() if r.ratings]):
-        raise StoryctlError(
-            f"{path} holds no ratings.",
-            hint='Give each story a "system", an "id", its "story" and a "rating".',
-        )
+        given = {name: further.get(name) for name in columns} if further else fields.get("ratings")
+        rated.raters.extend(filter(None, _raters(given, fields.place)))
+    if not (usable := [rated for rated in found.values() if rated.raters]):
+        raise StoryctlError(f"{path} holds no ratings.", hint=_HINT)
     if len(usable) < len(found):
         note(f"{path}: passed over {counted(len(found) - len(usable), 'unrated story')}.")
     return usable
 
 
+def system_key(name: str) -> str:
+    """What the spellings of one system's name have in common."""
+    return " ".join(name.casefold().split())
+
+
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
     document = read_document(path)
     if isinstance(document, Table):
-        return iter(_without_remarks(list(table_records(document, path, "predictions")), path))
+        return table_records(document, path, "predictions")
     if isinstance(document, JsonLines):
         return ((f"{path}, line {number}", record) for number, record in document.lines)
     records = document if isinstance(document, list) else [document]
     return ((f"{path}, record {number}", record) for number, record in enumerate(records, start=1))
 
 
-def _without_remarks(rows: list[tuple[str, Any]], path: Path) -> list[tuple[str, Any]]:
-    """Drop the columns that hold no number, since they are not ratings."""
-    aspects = dict.fromkeys(name for _, row in rows for name in _aspects(row))
-    remarks = [
-        name for name in aspects if all(cell_number(row.get(name, "")) is None for _, row in rows)
-    ]
-    if remarks:
-        note(f"{path}: passed over {name_some(remarks)}, for holding no number.")
-    return [(place, {k: v for k, v in row.items() if k not in remarks}) for place, row in rows]
+def _record(place: str, record: Any) -> _Record:
+    fields = Fields(record, place)
+    if fields.get("format") not in (None, FORMAT):
+        raise fields.fault("format", f"{FORMAT}; a later one needs a later storyctl")
+    try:
+        columns = find_columns(tuple(record), "predictions")
+    except ValueError as error:
+        raise StoryctlError(f"{place}: {error}.", hint=_HINT) from None
+    [story] = stories_from_records([(place, record)], "predictions")
+    if fields.get("ratings") is not None:
+        return _Record(fields, story, {})
+    further = {
+        name: cell
+        for name, cell in record.items()
+        if name not in (*columns.texts, columns.photos, columns.split)
+        and plain_name(name) not in ("", "format", "system")
+        and not names_an_id(name)
+    }
+    return _Record(fields, story, further)
 
 
-def _aspects(record: dict[str, Any]) -> list[str]:
-    columns = find_columns(tuple(record), "predictions")
-    taken = (*columns.texts, columns.photos)
-    rest = (name for name in record if name not in taken and not names_an_id(name))
-    return [name for name in rest if plain_name(name) not in _NOT_RATINGS]
+def _systems(records: list[_Record], path: Path) -> list[str]:
+    """Each record's system, under the spelling that the file uses most."""
+    names = [record.fields.id("system") for record in records]
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[system_key(name)].append(name)
+    usual = {key: mode(spelt) for key, spelt in spellings.items()}
+    for name in dict.fromkeys(names):
+        if name != (kept := usual[system_key(name)]):
+            note(f"{path}: took the system {name!r} to be {kept!r}.")
+    return [usual[system_key(name)] for name in names]
 
 
-def _ratings(fields: Fields, record: dict[str, Any]) -> Iterator[tuple[str, float]]:
-    if (listed := fields.get("ratings")) is None:
-        listed = {name: record[name] for name in _aspects(record)}
-    for rater in listed if isinstance(listed, list) else [listed]:
-        for aspect, given in (rater if isinstance(rater, dict) else {"rating": rater}).items():
-            if given is None or (isinstance(given, str) and not given.strip()):
-                continue
-            value = cell_number(given) if isinstance(given, str) else given
-            if isinstance(value, bool) or not isinstance(value, int | float) or not isfinite(value):
-                raise Fields({aspect: given}, fields.place).fault(aspect, "a number, as a rating")
-            yield aspect.strip().lower(), float(value)
+def _raters(given: Any, place: str) -> Iterator[dict[str, float]]:
+    for rater in given if isinstance(given, list) else [given]:
+        values = {}
+        for aspect, cell in (rater if isinstance(rater, dict) else {"rating": rater}).items():
+            if (value := cell_number(str(cell))) is not None:
+                values[aspect_name(aspect)] = value
+            elif not is_missing(cell):
+                raise Fields({aspect: cell}, place).fault(
+                    aspect, "a number, or empty for no rating"
+                )
+        yield values

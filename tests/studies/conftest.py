@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from models.toys import write_workspace
 from storyctl.study.key import Key
 
-NASTY = '=1+1 <script>alert("x")</script> it\'s "quoted" ${question} </p> \u2028 café 🙂'
+NASTY = '=1+1 <script>alert("x")</script> \\input{x} 5% it\'s "so" ${question} </p> \u2028 café 🙂'
 SYSTEMS = {"zebra-system": "a fine tale", "yak-system": "a dull tale"}
 
 
@@ -54,3 +55,13 @@ def write_answers(key, rater, path=None, answer=sound_answer, *, most=None, **di
             values = [answer(key, question) for _ in key.criteria]
             writer.writerow(["storyctl-answers-1", key.study, rater, name, *values])
     return path
+
+
+def open_task(page, query=""):
+    """Open the first task as Mechanical Turk would show it, with each cell pasted over its name."""
+    with Path("study/mturk/tasks.csv").open(newline="") as file:
+        cells = next(csv.DictReader(file))
+    template = Path("study/mturk/template.html").read_text()
+    task = Path("study/mturk/task.html").absolute()
+    task.write_text(re.sub(r"\$\{(.*?)\}", lambda name: cells[name[1]], template))
+    page.goto(task.as_uri() + query)

@@ -58,6 +58,8 @@ def test_criteria_items_and_pairs_are_the_users(export):
         (["--seed", 5, "--key", "new.json"], "there already"),
         (["--key", "study/key.json"], "which raters get"),
         (["--output", "data"], "there already"),
+        (["--key", "yak-system.json"], "would replace the input"),
+        (["--key", "new.json", "--output", "yak-system.json/pages"], "Cannot write"),
         (["--criterion", "question"], "cannot name a criterion"),
         (["--criterion", "=cmd"], "cannot name a criterion"),
     ],

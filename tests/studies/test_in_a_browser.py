@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from studies.conftest import NASTY
+from studies.conftest import NASTY, open_task
 
 
 def merits(page):
     """What a scripted rater thinks of each text on the page, from the text alone."""
     texts = page.locator("#texts p").all_inner_texts()
     return [
-        8 * t.startswith("this is a fine tale") + 3 * t.startswith("this is a dull tale")
+        8 * t.startswith("This is a fine tale") + 3 * t.startswith("This is a dull tale")
         for t in texts
     ]
 
@@ -78,11 +78,41 @@ def test_a_story_stays_text_in_pages_and_spreadsheets(export, predictions, page)
     with Path("study/mturk/tasks.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
-    # Mechanical Turk pastes each cell over its name.
-    task = Path("study/mturk/template.html").read_text()
-    for name, cell in reversed(rows[0].items()):
-        task = task.replace(f"${{{name}}}", cell)
-    Path("study/mturk/task.html").write_text(task)
-    page.goto(Path("study/mturk/task.html").absolute().as_uri())
+    open_task(page)
     assert shown in page.locator("blockquote").all_inner_texts()
     assert page.locator("img").first.evaluate("photo => photo.naturalWidth") == 16
+
+
+@pytest.mark.parametrize("design", ["pairwise", "sliders"])
+def test_on_a_low_screen_the_message_shows_and_scrolling_answers_nothing(export, page, design):
+    export("--design", design, *(f"--criterion=c{letter}" for letter in "abcdefghijk"))
+    page.set_viewport_size({"width": 1366, "height": 650})
+    page.goto(Path("study/rater-01.html").absolute().as_uri())
+    for key in ("ArrowDown", "End", "Home"):
+        page.keyboard.press(key)
+    assert not page.locator(":checked, [type=range]:not(.unset)").count()
+    page.keyboard.press("Enter")
+    box = page.get_by_text("Answer every line first.").bounding_box()
+    assert 0 < box["y"] < 650 - box["height"]
+
+
+def test_an_empty_story_and_a_sliders_ends_are_labelled(export, predictions, page):
+    for file in map(Path, predictions):
+        file.write_text(json.dumps(dict.fromkeys(json.loads(file.read_text()), " ")))
+    export("--design", "sliders", "--criterion", "wit")
+    page.goto(Path("study/rater-01.html").absolute().as_uri())
+    assert page.locator("#texts p").inner_text() == "(This story is empty.)"
+    assert page.locator(".slider span").all_inner_texts() == ["Very poor", "Excellent"]
+
+
+def test_the_last_save_counts_whatever_its_name(export, page, storyctl):
+    export("--design", "sliders", "--criterion", "wit", "--checks", 0)
+    page.goto(Path("study/rater-01.html").absolute().as_uri())
+    for name, digit in (("c", "1"), ("a", "2"), ("b", "3")):
+        page.keyboard.press(digit)
+        with page.expect_download() as saving:
+            page.keyboard.press("s")
+        saving.value.save_as(f"answers/{name}.csv")
+    Path("answers/c.csv").touch()
+    results = storyctl("study", "report", "answers", "--json").json["results"]
+    assert results[0]["scores"] == {"mean": 30}

@@ -1,12 +1,13 @@
 import csv
 import io
+import os
 import shutil
 from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
-from scipy.stats import wilcoxon
+from scipy.stats import ttest_rel, wilcoxon
 from statsmodels.stats import inter_rater
 from statsmodels.stats.multitest import multipletests
 
@@ -59,6 +60,10 @@ def test_rates_tests_and_kappa_follow_from_the_answers(export, report):
         for item, signs in by_item.items():
             albums.setdefault(key.items[item].album, []).extend(signs)
         p_values.append(wilcoxon(np.round([np.mean(a) for a in albums.values()], 9)).pvalue)
+        votes = ttest_rel(*([signs.count(side) for signs in by_item.values()] for side in (1, -1)))
+        assert (result["t_statistic"], result["t_test_p_value"]) == pytest.approx(tuple(votes))
+        own = inter_rater.aggregate_raters([*by_item.values()])[0]
+        assert result["fleiss_kappa"] == pytest.approx(inter_rater.fleiss_kappa(own))
         low, high = result["intervals"]["win"]
         assert low < result["scores"]["win"] < high
         assert result["scores"]["win"] == pytest.approx(
@@ -131,34 +136,16 @@ def test_a_bad_cell_is_named_by_its_line(export, report):
     assert "from 0 to 100, on line 2, 3" in report()["files"][0]["remarks"][0]
 
 
-def test_mechanical_turks_results_are_read_by_worker(export, report):
-    key = export("--criterion", "wit")
-    Path("answers").mkdir()
-    with Path("study/mturk/tasks.csv").open() as tasks, Path("answers/batch.csv").open("w") as file:
-        rows, writer = list(csv.DictReader(tasks)), csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerow(
-            [
-                "WorkerId",
-                "AssignmentStatus",
-                *(f"Input.{n}" for n in rows[0]),
-                "Answer.wit",
-                "Approve",
-            ]
-        )
-        for worker, status in {"W1": "Approved", "W2": "Submitted", "W3": "Rejected"}.items():
-            for row in rows:
-                writer.writerow(
-                    [
-                        worker,
-                        status,
-                        *row.values(),
-                        sound_answer(key, key.questions[row["question"]]),
-                    ]
-                )
-    found = report()
-    assert [rater["rater"] for rater in found["raters"]] == ["W1", "W2"] and not found["absent"]
-    assert (found["results"][0]["scores"]["win"], found["results"][0]["judgements"]) == (100, 24)
-    assert "rejected work" in found["files"][0]["remarks"][0]
+@pytest.mark.parametrize(
+    ("names", "times"),
+    [(["a", "a (1)", "a (2)"], [3, 2, 1]), (["z", "y", "x"], [1, 2, 3]), ("123", [1, 1, 1])],
+)
+def test_of_saves_that_state_no_time_the_last_counts(export, report, names, times):
+    key = export("--design", "sliders")
+    for name, time, value in zip(names, times, (10, 20, 30), strict=True):
+        path = write_answers(key, "rater-01", f"answers/{name}.csv", lambda *_, v=value: v)
+        os.utime(path, (time, time))
+    assert report()["results"][0]["scores"] == {"mean": 30}
 
 
 def test_tables_come_in_every_format_and_names_stay_text(storyctl, predictions):

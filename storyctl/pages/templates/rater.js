@@ -1,9 +1,7 @@
-"use strict";
 const byId = (id) => document.getElementById(id);
 const study = JSON.parse(byId("study").textContent);
 const storageKey = `storyctl/${study.study}/${study.rater}`;
 const isPairwise = study.design === "pairwise";
-const CHOICES = [["A", "Story A"], ["tie", "About equal"], ["B", "Story B"]];
 const CHOICE_KEYS = { a: "A", 1: "A", t: "tie", 2: "tie", b: "B", 3: "B" };
 const state = { at: 0, answers: {}, ...stored() };
 
@@ -36,7 +34,8 @@ function element(tag, properties, ...children) {
 const answersTo = (question) => study.criteria.map((_, n) => state.answers[question.id]?.[n] ?? null);
 const isAnswered = (question) => !answersTo(question).includes(null);
 const current = () => study.questions[state.at];
-const rows = () => [...byId("criteria").children];
+const rows = [...document.querySelectorAll(".criterion")];
+const firstOpenRow = () => Math.max(0, answersTo(current()).indexOf(null));
 
 function record(number, value) {
   (state.answers[current().id] ??= [])[number] = value;
@@ -45,45 +44,23 @@ function record(number, value) {
   showAnswers();
 }
 
-function criterionRow([, question], number) {
-  const row = element("div", { className: "criterion" }, element("span", {}, question));
-  row.setAttribute("role", isPairwise ? "radiogroup" : "group");
-  row.setAttribute("aria-label", question);
-  if (isPairwise) {
-    for (const [value, label] of CHOICES) {
-      const choice = element("input", { type: "radio", name: `criterion-${number}`, value });
-      choice.onchange = () => record(number, value);
-      row.append(element("label", {}, choice, ` ${label}`));
-    }
-  } else {
-    const slider = element("input", { type: "range", min: 0, max: 100, ariaLabel: question });
-    // A click in the very middle moves nothing, and is an answer too.
-    slider.oninput = slider.onclick = () => record(number, Number(slider.value));
-    row.append(slider, element("output", {}));
-  }
-  return row;
+// Makes a criterion's row record its answers. Returns a function that shows one.
+function connect(row, number) {
+  if (!isPairwise) return ratingSlider(row.querySelector(".slider input"), (value) => record(number, value));
+  row.onchange = (event) => record(number, event.target.value);
+  return (value) => row.querySelectorAll("input").forEach((input) => { input.checked = input.value === value; });
 }
 
 function showAnswers() {
-  answersTo(current()).forEach((value, number) => {
-    const row = rows()[number];
-    for (const input of row.querySelectorAll("input")) {
-      if (isPairwise) {
-        input.checked = input.value === value;
-      } else {
-        input.value = value ?? 50;
-        input.classList.toggle("unset", value === null);
-        row.querySelector("output").value = value ?? "not set";
-      }
-    }
-  });
+  answersTo(current()).forEach((value, number) => showAnswer[number](value));
   byId("progress").max = study.questions.length;
   byId("progress").value = study.questions.filter(isAnswered).length;
 }
 
 function focusRow(number) {
-  const row = rows()[Math.min(Math.max(number, 0), study.criteria.length - 1)];
-  (row.querySelector(":checked") ?? row.querySelector("input")).focus({ preventScroll: true });
+  const row = rows[Math.min(number, rows.length - 1)];
+  (row.querySelector(":checked") ?? row.querySelector("input:not([type=hidden])")).focus({ preventScroll: true });
+  row.scrollIntoView({ block: "nearest" });
 }
 
 function show() {
@@ -96,7 +73,9 @@ function show() {
     element("div", {}, element("h2", {}, isPairwise ? `Story ${"AB"[n]}` : "Text"), element("p", {}, text))));
   byId("back").disabled = state.at === 0;
   showAnswers();
-  focusRow(answersTo(question).indexOf(null));
+  // With the focus on an input, the keys that scroll would answer instead.
+  byId("place").focus();
+  scrollTo(0, 0);
 }
 
 function go(place) {
@@ -109,7 +88,7 @@ function go(place) {
 function next() {
   if (!isAnswered(current())) {
     say("Answer every line first.");
-    focusRow(answersTo(current()).indexOf(null));
+    focusRow(firstOpenRow());
   } else if (state.at + 1 < study.questions.length) {
     go(state.at + 1);
   } else {
@@ -119,21 +98,23 @@ function next() {
 }
 
 function save() {
-  const lines = [["format", "study", "rater", "question", ...study.criteria.map(([name]) => name)]];
+  const lines = [["format", "study", "rater", "question", ...study.criteria.map(([name]) => name), "saved_at"]];
+  const now = new Date().toISOString();
   for (const question of study.questions) {
-    lines.push([study.format, study.study, study.rater, question.id, ...answersTo(question)]);
+    lines.push([study.format, study.study, study.rater, question.id, ...answersTo(question), now]);
   }
   // The mark tells a spreadsheet that this is UTF-8.
   const text = `\ufeff${lines.map((cells) => cells.join(",")).join("\r\n")}\r\n`;
   const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
   element("a", { href, download: `answers-${study.rater}.csv` }).click();
-  say(`Saved ${byId("progress").value} of ${study.questions.length} answers. Thank you.`);
+  say(`Saved ${byId("progress").value} of ${study.questions.length} questions. Thank you.`);
 }
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const key = event.key.toLowerCase();
-  const row = Math.max(0, rows().findIndex((each) => each.contains(document.activeElement)));
+  const focused = rows.findIndex((each) => each.contains(document.activeElement));
+  const row = focused < 0 ? firstOpenRow() : focused;
   const value = isPairwise ? CHOICE_KEYS[key] : /^\d$/.test(key) ? 10 * key : undefined;
   if (value !== undefined) {
     record(row, value);
@@ -150,7 +131,7 @@ function onKey(event) {
   event.preventDefault();
 }
 
-byId("criteria").append(...study.criteria.map(criterionRow));
+const showAnswer = rows.map(connect);
 byId("back").onclick = () => go(state.at - 1);
 byId("next").onclick = next;
 byId("save").onclick = save;

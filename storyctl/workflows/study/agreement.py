@@ -1,23 +1,22 @@
 """`study agreement`: how well each metric agrees with people's ratings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
 from storyctl.contracts.metric import Floats
-from storyctl.errors import StoryctlError, name_some
+from storyctl.errors import StoryctlError
+from storyctl.evaluation.findings import Finding
 from storyctl.evaluation.metric_selection import MetricChoice, MetricOptions
-from storyctl.evaluation.pairing import Pairing, pair
 from storyctl.evaluation.scorer import Scorer
-from storyctl.formats.story_file import StoryFile
-from storyctl.records import Story
 from storyctl.rewards.mix import name_and_weight
-from storyctl.scoring.matching import targets_of
-from storyctl.study.correlation import Correlation, correlate
-from storyctl.study.ratings import Rated, read_ratings
+from storyctl.study.correlation import Correlation, Panel
+from storyctl.study.rating_columns import aspect_name
+from storyctl.study.ratings import Rated, read_ratings, system_key
+from storyctl.text.words import words_of
+from storyctl.workflows.study.rated_pairing import Sources, pair_rated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,10 @@ class Selection:
 
 @dataclass(frozen=True, kw_only=True)
 class MetricAgreement:
-    """The result of `study agreement`: each metric's correlation with people's ratings."""
+    """The result of `study agreement`: each metric's correlation with people's ratings.
+
+    `one_rater` is a rater's correlation with the others, and `ceiling` a perfect metric's.
+    """
 
     stories: int
     systems: list[str]
@@ -41,20 +43,20 @@ class MetricAgreement:
     resamples: int
     signature: str
     correlations: list[Correlation]
+    one_rater: Correlation
+    ceiling: Correlation
+    checks: list[Finding]
     failures: dict[str, str]
 
 
 def measure_agreement(
     path: Path,
     selection: Selection,
+    sources: Sources,
     *,
     metrics: Sequence[str] | None,
     mixes: Sequence[str],
     options: MetricOptions,
-    references: Path | None,
-    protocol: str | None,
-    data: Path | None,
-    subset: bool,
     resamples: int,
     seed: int,
 ) -> MetricAgreement:
@@ -62,20 +64,11 @@ def measure_agreement(
 
     Each of `mixes` is `NAME,NAME=WEIGHT,...`: a sum of those scores, each standardised.
     """
-    rated, aspects = _selected(read_ratings(path), selection, path)
+    rated, aspects = _selected(path, selection)
     parts = {mix: dict(map(name_and_weight, mix.split(","))) for mix in mixes}
     names = [*(metrics or ["default"]), *(name for mix in parts.values() for name in mix)]
     choice = MetricChoice(names, options)
-    distinct = list({entry.story.id: entry.story for entry in rated}.values())
-    pairing = pair(
-        [StoryFile(name=str(path), format="ratings", stories=distinct)],
-        references=references,
-        protocol=protocol,
-        subset=True,
-        data=data,
-        needs_references=choice.needs_references,
-    )
-    pairing, rows = _one_item_a_story(pairing, rated, path, subset=subset)
+    pairing, rows = pair_rated(rated, path, sources, needs_references=choice.needs_references)
     scorer = Scorer(pairing, choice)
     scored = scorer.run(pairing.systems[0])
     per_item = scored.per_item()
@@ -84,68 +77,46 @@ def measure_agreement(
         for metric in scored.scores()
     }
     values |= {f"mix of {mix}": _mixed(weights, values) for mix, weights in parts.items()}
-    people = np.array([_mean_rating(entry, aspects) for entry in rows.values()])
     systems = [entry.system for entry in rows.values()]
-    albums = [pairing.references.targets[row].album for row in rows]
+    panel = Panel(
+        people=np.array([entry.mean(aspects) for entry in rows.values()]),
+        raters=[entry.means_by_rater(aspects) for entry in rows.values()],
+        systems=np.array(systems),
+        albums=np.array([pairing.references.targets[row].album for row in rows]),
+        lengths=np.array([len(words_of(pairing.systems[0][row].text)) for row in rows], float),
+        resamples=resamples,
+        seed=seed,
+    )
     return MetricAgreement(
         stories=len(rows),
         systems=list(dict.fromkeys(systems)),
         aspects=aspects,
         resamples=resamples,
         signature=scorer.signature(scored),
-        correlations=[
-            correlate(metric, found, people, systems, albums, resamples=resamples, seed=seed)
-            for metric, found in values.items()
-        ],
+        correlations=[panel.correlate(metric, found) for metric, found in values.items()],
+        one_rater=panel.one_rater(),
+        ceiling=panel.ceiling(),
+        checks=pairing.checks,
         failures=scorer.failures,
     )
 
 
-def _selected(
-    rated: list[Rated], selection: Selection, path: Path
-) -> tuple[list[Rated], list[str]]:
-    wanted = [aspect.strip().lower() for aspect in selection.aspects]
-    aspects = list(dict.fromkeys(aspect for entry in rated for aspect in entry.ratings))
-    systems = list(dict.fromkeys(entry.system for entry in rated))
-    for noun, named, known in (("aspect", wanted, aspects), ("system", selection.without, systems)):
+def _selected(path: Path, selection: Selection) -> tuple[list[Rated], list[str]]:
+    wanted = list(dict.fromkeys(map(aspect_name, selection.aspects)))
+    without = list(map(system_key, selection.without))
+    rated = read_ratings(path, wanted)
+    aspects = {aspect: aspect for entry in rated for aspect in entry.aspects}
+    systems = {system_key(entry.system): entry.system for entry in rated}
+    for noun, named, known in (("aspect", wanted, aspects), ("system", without, systems)):
         if unknown := [name for name in named if name not in known]:
             raise StoryctlError(
-                f"{path} has no {noun} {unknown[0]}.", hint=f"It has: {', '.join(known)}."
+                f"{path} has no {noun} {unknown[0]}.", hint=f"It has: {', '.join(known.values())}."
             )
-    aspects = wanted or aspects
-    kept = [e for e in rated if e.system not in selection.without and e.ratings.keys() & aspects]
+    wanted = wanted or list(aspects)
+    kept = [e for e in rated if system_key(e.system) not in without and {*e.aspects} & {*wanted}]
     if not kept:
         raise StoryctlError(f"No story of {path} is left.", hint="Leave out fewer systems.")
-    return kept, aspects
-
-
-def _mean_rating(entry: Rated, aspects: Sequence[str]) -> float:
-    # Rounded, so that equal ratings tie.
-    return round(fmean(fmean(entry.ratings[name]) for name in aspects if name in entry.ratings), 9)
-
-
-def _one_item_a_story(
-    pairing: Pairing, rated: list[Rated], path: Path, *, subset: bool
-) -> tuple[Pairing, dict[str, Rated]]:
-    """Put all systems' stories in one corpus, so that CIDEr weighs their words alike."""
-    if pairing.references.protocol.per_photo:
-        raise StoryctlError("Ratings are of whole stories.", hint="Use another --protocol.")
-    found = targets_of([entry.story for entry in rated], pairing.references)
-    unknown = {entry.story.id for entry, target in zip(rated, found, strict=True) if not target}
-    if unknown and not subset:
-        raise StoryctlError(
-            f"{path} has stories without references: {name_some(sorted(unknown))}.",
-            hint="Name the right --references, or add --subset.",
-        )
-    rows: dict[str, Rated] = {}
-    stories: dict[str, Story] = {}
-    origins: dict[str, str] = {}
-    for number, (entry, target) in enumerate(zip(rated, found, strict=True)):
-        if target:
-            rows[str(number)] = entry
-            origins[str(number)], stories[str(number)] = target
-    references = pairing.references.renamed(origins)
-    return replace(pairing, references=references, systems=[stories], subset_of=None), rows
+    return kept, wanted
 
 
 def _mixed(weights: dict[str, float], values: dict[str, Floats]) -> Floats:

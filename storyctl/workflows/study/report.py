@@ -13,9 +13,11 @@ from storyctl.reporting import note, warn
 from storyctl.study import ratings
 from storyctl.study.analysis import Agreement, Result, analyse
 from storyctl.study.answers import AnswerFile, Answers, answer_files, read_answers
-from storyctl.study.key import Design, Key
+from storyctl.study.key import MTURK, Design, Key
 from storyctl.study.preferences import preferred_pairs
 from storyctl.study.raters import Rater, review_raters
+
+_UNTOUCHED = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,7 @@ def report_study(
     sources = list(answer_files(paths))
     check_outputs(inputs=[key_file, *sources], files=[ratings_file, pairs_file])
     key = Key.read(key_file)
-    if pairs_file and not all(item.sentences for item in key.items.values()):
+    if pairs_file and not key.has_sentences:
         raise StoryctlError(
             f"{key_file} is from an earlier storyctl, and lacks the sentences that --pairs saves.",
             hint="Leave out --pairs, or export a new study.",
@@ -58,6 +60,7 @@ def report_study(
     for file in files:
         if file.remarks:
             warn(f"{file.file} ({file.status}): {'; '.join(file.remarks).rstrip('.')}.")
+    _warn_of_untouched_sliders(key, answers)
     raters = review_raters(key, answers)
     flagged = [rater.rater for rater in raters if rater.is_flagged]
     if drop_flagged:
@@ -89,13 +92,23 @@ def report_study(
     )
 
 
+def _warn_of_untouched_sliders(key: Key, answers: Answers) -> None:
+    # The release that kept no sentences also wrote a template that sent every slider.
+    sent = (v for asked, v in answers.items() if key.questions[asked.question].rater == MTURK)
+    if not key.has_sentences and (count := sum(value == _UNTOUCHED for value in sent)):
+        warn(
+            f"{counted(count, 'rating')} from Mechanical Turk at exactly {_UNTOUCHED}, which this "
+            "study's template also sent for an untouched slider. They are counted."
+        )
+
+
 def _write_ratings(path: Path, key: Key, answers: Answers) -> None:
     """Save the answers as a file of rated stories.
 
     In a pairwise study, a story gets 100 for a win, 50 for a tie and 0 for a loss.
     """
     rated: dict[tuple[str, str], dict[tuple[str, str], dict[str, float]]] = defaultdict(dict)
-    for asked, value in answers.items():
+    for asked, value in sorted(answers.items(), key=lambda answer: answer[0][:2]):
         question = key.questions[asked.question]
         values = [value] if key.design == "sliders" else [50 + 50 * value, 50 - 50 * value]
         for system, own in zip(question.systems, values, strict=True):
@@ -108,7 +121,7 @@ def _write_ratings(path: Path, key: Key, answers: Answers) -> None:
             "id": name,
             "album": key.items[name].album,
             "photos": key.items[name].photos,
-            "story": key.items[name].texts[system],
+            "story": key.items[name].written(system),
             "ratings": list(by_rater.values()),
         }
         for (name, system), by_rater in sorted(rated.items())

@@ -1,0 +1,65 @@
+"""Metrics' agreement with people as a table."""
+
+from typing import TYPE_CHECKING
+
+from storyctl.cli.scoring import check_notes
+from storyctl.cli.study_tables import with_interval
+from storyctl.cli.tables import Cell, Format, Table
+from storyctl.errors import counted
+from storyctl.scoring.titles import title
+
+if TYPE_CHECKING:
+    from storyctl.study.correlation import Correlation
+    from storyctl.workflows.study.agreement import MetricAgreement
+
+_HEADINGS = {
+    "by_story": "By story",
+    "by_system": "By system",
+    "within_system": "Within a system",
+    "length_held": "Length held",
+}
+
+
+def agreement_table(found: "MetricAgreement", output_format: Format) -> Table:
+    raters = [row for row in (found.one_rater, found.ceiling) if row.stories]
+    if output_format is Format.CSV:
+        columns = (f"{kind}{end}" for kind in _HEADINGS for end in ("", "_low", "_high"))
+        return Table(
+            header=("metric", "stories", *columns),
+            rows=list(map(_figures, found.correlations + raters)),
+            signature=found.signature,
+        )
+    notes = [
+        f"Spearman's correlation with the mean of {', '.join(found.aspects)}, over "
+        f"{counted(found.stories, 'story')} of {counted(len(found.systems), 'system')}.",
+        "Within a system is the mean of each system's own correlation. "
+        "Length held is the partial correlation, given the number of tokens.",
+        "One rater is set against the other raters' mean. The ceiling is an estimate of what a "
+        "perfect metric would reach, given the raters' noise."
+        if raters
+        else "No story has two raters, so the ceiling that their noise sets is not known.",
+        f"Brackets hold 95% intervals from {found.resamples:,} resamples of albums. "
+        "They do not cover the choice of systems.",
+    ]
+    return Table(
+        header=("Metric", *_HEADINGS.values(), "Stories"),
+        rows=[
+            *(_texts(title(row.metric), row) for row in found.correlations),
+            *(_texts(row.metric.capitalize(), row) for row in raters),
+        ],
+        groups={len(found.correlations): ""},
+        notes=notes + check_notes(found.checks),
+        signature=found.signature,
+    )
+
+
+def _texts(name: str, row: "Correlation") -> list[str]:
+    cells = (with_interval(getattr(row, k), getattr(row, f"{k}_interval"), 2) for k in _HEADINGS)
+    return [name, *cells, str(row.stories)]
+
+
+def _figures(row: "Correlation") -> list[Cell]:
+    cells: list[Cell] = [row.metric, row.stories]
+    for kind in _HEADINGS:
+        cells += [getattr(row, kind), *(getattr(row, f"{kind}_interval") or (None, None))]
+    return cells

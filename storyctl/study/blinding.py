@@ -1,0 +1,122 @@
+"""Stories as raters see them: all in one form, so that only what they say tells them apart."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from random import Random
+
+from storyctl.errors import name_some
+from storyctl.reporting import note
+from storyctl.text.preparation import tidy
+from storyctl.text.prose import as_prose
+
+# The lists are long, since a name that kept coming back would be a placeholder again.
+_NAMES = {
+    "male": "Adam Alan Andrew Ben Bob Brad Brian Carl Charlie Chris Dan David Eric Fred Gary "
+    "George Greg Henry Ian Jake James Jason Jeff Jim Joe John Kevin Larry Luke Matt Mike Paul "
+    "Peter Ryan Sam Scott Steve Ted Tim Tom",
+    "female": "Alice Amanda Amy Anna Becky Beth Carla Cindy Claire Diane Ellen Emily Emma Helen "
+    "Jane Jenny Jessica Jill Julie Karen Kate Kelly Laura Linda Lisa Lucy Maria Mary Megan Molly "
+    "Nancy Nicole Paula Rachel Rebecca Sally Sandra Sarah Susan Tina",
+    "location": "Albany Ashland Bristol Burlington Clayton Dayton Dover Fairview Georgetown "
+    "Greenville Kingston Lexington Milford Newport Oxford Richmond Salem Springfield Winchester",
+    "organization": "Brookfield Crestwood Eastgate Fairmont Glenwood Hillcrest Kingsley Lakewood "
+    "Maplewood Northgate Oakridge Parkview Ridgeway Stonebridge Westbrook Woodside",
+}
+_KINDS = "|".join(_NAMES)
+# A full name was replaced word by word, so a run of one placeholder stands for one name.
+_PLACEHOLDER = re.compile(rf"(\[ ?({_KINDS}) ?([0-9]{{0,2}}) ?\])(?: \1)*", re.IGNORECASE)
+# VIST's own texts have two kinds without brackets: `we drove to location location .`
+_BARE = re.compile(
+    r"\b(location|organization)(?: \1\b)+"
+    r"|(?:(?<=\bin )|(?<=\bto )|(?<=\bat )|(?<=\bfrom ))(location|organization)\b"
+)
+_TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "…": "..."})
+_WORD = re.compile(r"\w+")
+_INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,] )\w+")
+_SMALL_I = re.compile(r"(?<= )i(?=[ '])")
+_LOOSE_MARK = re.compile(r" (?=[.,!?;:]+(?: |$))")
+
+
+def blind_texts(
+    systems: Mapping[str, Mapping[str, Sequence[str]]], *, lower_case: bool
+) -> dict[str, dict[str, str]]:
+    """Each system's text for each item, from its sentences: prose, with names for placeholders.
+
+    Where one system writes no capitals, every story loses its own and gets them back by one rule.
+    """
+    prose = {
+        system: {item: _prose(sentences) for item, sentences in stories.items()}
+        for system, stories in systems.items()
+    }
+    if holders := [s for s in systems if any(map(_has_placeholder, systems[s].values()))]:
+        note(f"Raters see names in place of placeholders such as [male], in {name_some(holders)}.")
+    if lower_case:
+        return {s: {item: text.lower() for item, text in prose[s].items()} for s in systems}
+    if not (uncased := [system for system in systems if _is_uncased(systems[system].values())]):
+        return prose
+    if len(uncased) < len(systems):
+        note(
+            f"There are no capitals in {name_some(uncased)}, so one rule sets every story's. "
+            "--even-text shows all in lower case."
+        )
+    cased = (text for system in prose.keys() - uncased for text in prose[system].values())
+    spellings = {name.lower(): name for names in _NAMES.values() for name in names.split()}
+    spellings |= _usual_spellings(cased)
+    return {s: {item: _recased(text, spellings) for item, text in prose[s].items()} for s in prose}
+
+
+def _prose(sentences: Sequence[str]) -> str:
+    written = [text for sentence in sentences if (text := tidy(sentence).translate(_TYPOGRAPHY))]
+    if len(written) > 1:
+        written = [f"{text}." if text[-1].isalnum() else text for text in written]
+    marked = (_BARE.sub(r"[\1\2]", text) if _is_lower(text) else text for text in written)
+    parts = (_SMALL_I.sub("I", _LOOSE_MARK.sub("", as_prose(text))) for text in marked)
+    return _with_names(" ".join(part[:1].upper() + part[1:] for part in parts))
+
+
+def _has_placeholder(sentences: Sequence[str]) -> bool:
+    return any(map(_PLACEHOLDER.search, sentences))
+
+
+def _with_names(text: str) -> str:
+    """Give each kind of placeholder one name in a story, and further names within a sentence."""
+    random = Random(text)
+    pools = {kind: random.sample(names.split(), 16) for kind, names in _NAMES.items()}
+    uses: Counter[tuple[str, int]] = Counter()
+
+    def name(found: re.Match[str]) -> str:
+        kind = found[2].lower()
+        place = kind, max(text.rfind(mark, 0, found.start()) for mark in ".!?")
+        number = int(found[3]) if found[3] else uses[place]
+        uses[place] += 1
+        return pools[kind][number % len(pools[kind])]
+
+    return _PLACEHOLDER.sub(name, text)
+
+
+def _is_uncased(stories: Iterable[Sequence[str]]) -> bool:
+    texts = [text for story in stories if (text := "".join(story))]
+    return 2 * sum(map(_is_lower, texts)) > len(texts)
+
+
+def _is_lower(text: str) -> bool:
+    # Outputs in tokens may still hold `<UNK>`.
+    return re.sub(r"<\w+>|\[\w+\]", "", text).islower()
+
+
+def _usual_spellings(texts: Iterable[str]) -> dict[str, str]:
+    """Each word's most common letter case inside a sentence. A tie goes to the fewer capitals."""
+    forms: dict[str, Counter[str]] = defaultdict(Counter)
+    for text in texts:
+        for word in _INSIDE_A_SENTENCE.findall(text):
+            forms[word.lower()][word] += 1
+    return {word: max(uses, key=lambda form: (uses[form], form)) for word, uses in forms.items()}
+
+
+def _recased(text: str, spellings: Mapping[str, str]) -> str:
+    def spelt(found: re.Match[str]) -> str:
+        usual = spellings.get(found[0].lower(), found[0])
+        return found[0] if usual.islower() else usual
+
+    return _WORD.sub(spelt, as_prose(text.lower()))

@@ -1,0 +1,78 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from storyctl.errors import StoryctlError
+from storyctl.study.ratings import read_ratings
+
+ROWS = [
+    {"system": "ab"[n // 6], "id": n % 6, "story": f"tale {n}", "wit": n % 5 + 1, "pace": n % 3 + 1}
+    for n in range(12)
+]
+
+
+@pytest.fixture(params=["csv", "json"])
+def read(request, tmp_path):
+    def run(rows, *aspects):
+        with (path := Path(tmp_path, f"ratings.{request.param}")).open("w", newline="") as file:
+            if request.param == "json":
+                json.dump(rows, file)
+            else:
+                csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+        return read_ratings(path, aspects)
+
+    return run
+
+
+def with_column(name, cell):
+    return [{name: cell(n)} | row for n, row in enumerate(ROWS)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "",
+        "Unnamed: 0",
+        "#",
+        "level_0",
+        "Annotator",
+        "rater no.",
+        "HITId",
+        "TimeInSeconds",
+        "Time (s)",
+    ],
+)
+def test_bookkeeping_is_not_a_rating(read, name):
+    assert read(with_column(name, lambda n: n % 4)) == read(ROWS)
+
+
+@pytest.mark.parametrize("name", ["Rater 1", "judge_score", "sentence order", "time_coherence"])
+def test_a_rating_may_have_such_a_word_in_its_name(read, name):
+    assert name.lower() in read(with_column(name, lambda n: n % 4))[0].aspects
+
+
+@pytest.mark.parametrize(
+    ("cell", "doubt"), [(lambda n: (5 * n) % 12, "counts the rows"), (lambda n: 40 + n % 7, "46")]
+)
+def test_a_doubtful_column_is_named_until_the_user_chooses(read, cell, doubt):
+    rows = with_column("k", cell)
+    with pytest.raises(StoryctlError, match=f"column 'k' .*{doubt}"):
+        read(rows)
+    assert read(rows, "wit", "pace") == read(ROWS)
+    assert read(rows, "k")[0].aspects == ["k"]
+
+
+@pytest.mark.parametrize("missing", ["NA", "n/a", "#N/A", "-", "", None, float("nan")])
+def test_a_missing_rating_is_left_out(read, missing):
+    assert read([ROWS[0] | {"pace": missing}, *ROWS[1:]])[0].raters == [{"wit": 1}]
+
+
+def test_one_system_may_be_spelt_in_two_ways(read):
+    assert read([ROWS[0] | {"system": " A"}, *ROWS[1:]]) == read(ROWS)
+
+
+def test_a_file_without_texts_gets_a_message(read):
+    with pytest.raises(StoryctlError, match="text"):
+        read([{name: cell for name, cell in row.items() if name != "story"} for row in ROWS])

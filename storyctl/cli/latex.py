@@ -11,8 +11,16 @@ _MORE_GREEK = "pi rho varsigma sigma tau upsilon phi chi psi omega"
 _MATHS = {
     **{chr(ord("α") + place): name for place, name in enumerate(_GREEK.split())},
     **{chr(ord("π") + place): name for place, name in enumerate(_MORE_GREEK.split())},
-    "Δ": "Delta", "Σ": "Sigma", "±": "pm", "×": "times", "≤": "leq", "≥": "geq",
-    "↑": "uparrow", "↓": "downarrow", "→": "rightarrow", "≈": "approx",
+    "Δ": "Delta",
+    "Σ": "Sigma",
+    "±": "pm",
+    "×": "times",
+    "≤": "leq",
+    "≥": "geq",
+    "↑": "uparrow",
+    "↓": "downarrow",
+    "→": "rightarrow",
+    "≈": "approx",
 }
 _ESCAPES = str.maketrans(
     {

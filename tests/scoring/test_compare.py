@@ -1,6 +1,7 @@
 """`compare`: its rows, its statistics and its refusals."""
 
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
@@ -236,3 +237,45 @@ def test_different_references_are_refused(storyctl, albums, tmp_path, refusal):
 )
 def test_bad_flags_name_what_is_allowed(storyctl, write, albums, refusal, flags, message):
     assert message in refusal(storyctl("compare", write("p.json", albums.predictions), *flags))
+
+
+@pytest.mark.parametrize("again", ["a.json", "./a.json", "copy.json"])
+def test_one_file_as_two_seeds_warns(storyctl, write, albums, again):
+    for name in ("a.json", "copy.json"):
+        write(name, albums.predictions)
+    write("b.json", albums.system(1))
+    flags = "--references", write("r.json", albums.references), "--metric", "length"
+    repeated = storyctl("compare", "x=a.json", "x=b.json", f"x={again}", *flags)
+    assert "Seeds 1 and 3 of x hold the same stories" in repeated.stderr
+    assert "same stories" not in storyctl("compare", "x=a.json", "x=b.json", *flags).stderr
+
+
+@pytest.mark.parametrize("output", ["a.json", "r.json", "q.html", "link.html", "a.json/page.html"])
+def test_no_page_replaces_an_input(storyctl, write, albums, refusal, monkeypatch, output):
+    monkeypatch.delattr("storyctl.workflows.compare.Scorer")
+    inputs = {"a.json": albums.predictions, "r.json": albums.references, "q.html": "name,B4\nx,9"}
+    saved = {path: path.read_bytes() for path in map(write, inputs, inputs.values())}
+    Path("link.html").symlink_to("r.json")
+    flags = "--references", "r.json", "--quoted", "q.html", "--html", output
+    assert output in refusal(storyctl("compare", "a.json", *flags))
+    assert {path: path.read_bytes() for path in saved} == saved
+
+
+def test_several_references_and_cleaning_work_as_in_score(storyctl, write, albums):
+    flags = ["--metric", "rouge-l"]
+    for number in range(3):
+        texts = {name: texts[number] for name, texts in albums.references.items()}
+        flags += ["--references", write(f"r{number}.json", texts)]
+    marked = {name: f"# A title\n\n{text}</s>" for name, text in albums.predictions.items()}
+    files = write("plain.json", albums.predictions), write("marked.json", marked)
+    [finding] = storyctl("compare", *files, *flags, "--json").json["checks"]
+    assert (finding["kind"], finding["count"]) == ("markup", 6)
+    assert "marked.json: 6 with markup" in storyctl("compare", *files, *flags).stdout
+    plain, cleaned = storyctl("compare", *files, *flags, "--clean", "--json").json["systems"]
+    whole = score(albums.predictions, references=albums.references, metrics=["rouge-l"])
+    assert plain["scores"] == cleaned["scores"] == whole.scores
+
+
+def test_a_control_never_takes_a_systems_name(compared, many):
+    rows = compared({"references": many.predictions}, controls=["references"], differences=1)
+    assert [row.name for row in rows] == ["references", "references (control)"]

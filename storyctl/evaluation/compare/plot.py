@@ -1,6 +1,5 @@
 """The plot of each system's difference from the baseline, with its interval: a panel a score."""
 
-import textwrap
 import warnings
 from pathlib import Path
 from typing import Any
@@ -70,10 +69,11 @@ def figure(layout: Layout, rows: list[SystemResult]) -> Any:
         axes.set_yticks(range(len(rows)), [_short(system.name) for system in rows])
         axes.tick_params(axis="y", length=0, labelleft=place % columns == 0)
     comparison = layout.comparison
+    is_any_untested = any(s.p_values[name] is None for s in rows for name in names)
     made.supxlabel(
         f"Difference from {_short(comparison.systems[0].name)}\n"
-        f"Lines: {comparison.confidence * 100:g}% paired bootstrap intervals. "
-        f"Filled: p < {layout.level:g}.",
+        f"Lines: {comparison.confidence * 100:g}% bootstrap intervals. "
+        f"Filled: p < {layout.level:g}." + " ×: not tested." * is_any_untested,
         fontsize=8,
     )
     return made
@@ -87,7 +87,6 @@ def _draw_panel(axes: Any, layout: Layout, rows: list[SystemResult], name: str) 
             axes.hlines(place, *bounds, color=colour, linewidth=1.2)
         if _has_gap(system, name):
             face = colour if layout.is_significant(system, name) else "white"
-            # A cross keeps an untested score from passing for one that was tested in vain.
             marker = "x" if system.p_values[name] is None else "o"
             axes.plot(system.gaps[name], place, marker, color=colour, mfc=face, markersize=4)
     axes.set_title(layout.heading(name), fontsize=9)
@@ -107,4 +106,4 @@ def _short(name: str) -> str:
     """A name in at most two short lines. Runs often differ only at the end, so that is kept."""
     name = tidy(name)
     name = name if len(name) <= 44 else f"{name[:21]}…{name[-22:]}"
-    return name if len(name) <= 22 else "\n".join(textwrap.wrap(name, 24))
+    return name if len(name) <= 24 else f"{name[:24]}\n{name[24:]}"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from storyctl.evaluation.compare.layout import quoted_mark
 from storyctl.evaluation.compare.results import ByScore, SystemResult
 from storyctl.evaluation.reward_metrics import reward_metric_names
 from storyctl.evaluation.scorer import Scored
-from storyctl.files.text import parse_json, parse_json_lines, read_text
+from storyctl.files.text import parse_json, parse_json_lines, read_text, split_lines
 from storyctl.formats.columns import plain_name
 from storyctl.formats.csv_tables import cell_number, parse_table
 from storyctl.reporting import note, warn
@@ -147,16 +148,25 @@ def _records(path: Path, metrics: Collection[str]) -> Iterator[_Record]:
     if re.match(r"\s*\{[^\r\n]*\}\s*[\r\n]\s*\{", text):
         for line, value in parse_json_lines(text, path):
             yield f"{path}, line {line}", _cells(value, path)
-    elif re.match(r'\s*(\{|\[\s*[]{["])', text):
-        yield from _json_records(parse_json(text, path), path)
+    elif path.suffix.lower() == ".json" or re.match(r'\s*(\{|\[\s*[]{["])', text):
+        document = parse_json(text, path, object_pairs_hook=partial(_without_repeats, path))
+        yield from _json_records(document, path)
     else:
         yield from _table_records(text, path, metrics)
+
+
+def _without_repeats(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, uses in Counter(key for key, _ in pairs).items() if uses > 1]:
+        raise StoryctlError(f"{path} has {name_some(repeated)} twice.", hint="Keep one of them.")
+    return dict(pairs)
 
 
 def _json_records(document: Any, path: Path) -> Iterator[_Record]:
     if isinstance(document, list):
         for number, value in enumerate(document, start=1):
             yield f"{path}, record {number}", _cells(value, path)
+    elif not isinstance(document, dict):
+        yield str(path), _cells(document, path)
     elif "scores" not in document and all(isinstance(row, dict) for row in document.values()):
         for name, value in document.items():
             yield f"{path}, {name}", [("system", name), *_cells(value, path)]
@@ -177,9 +187,13 @@ def _cells(record: Any, path: Path) -> list[tuple[str, Any]]:
 def _table_records(text: str, path: Path, metrics: Collection[str]) -> Iterator[_Record]:
     def is_header(cells: list[str]) -> bool:
         # A title may mention a metric, but only in passing.
-        return any(_names_a_score(cell, metrics) and " " not in _bare(cell) for cell in cells)
+        named = (_names_a_score(cell, metrics) and " " not in _bare(cell) for cell in cells)
+        return any(named) and all(cell_number(cell) is None for cell in cells)
 
-    table = parse_table(text, path, is_header=is_header) if re.search("[\t,;|]", text) else None
+    # Where there is no header, `parse_table` would ask for the ids of stories.
+    lines = (re.split("[\t,;|]", line) for line in split_lines(text))
+    has_columns = any(len(cells) > 1 and is_header(cells) for cells in lines)
+    table = parse_table(text, path, is_header=is_header) if has_columns else None
     if not table or not table.header:
         raise StoryctlError(f"{path} has no header that names a score.", hint=_HINT)
     width = len(table.header)

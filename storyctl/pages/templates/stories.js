@@ -27,6 +27,11 @@ const pattern = (flags) => new RegExp(wanted().replace(/[\\^$.*+?()[\]{}|]/g, "\
 const searched = (node) =>
   all(".text", node).filter((text) => references.checked || !text.closest(".references"));
 
+function textOf(item) {
+  const scope = references.checked ? "allText" : "ownText";
+  return (item[scope] ??= searched(item.node).map((text) => text.textContent).join(" "));
+}
+
 function valueOf(item) {
   const of = (choice) => item.scores[choice.selectedIndex][score.selectedIndex] ?? NaN;
   return ORDERS[order].isGap ? of(system) - of(against) : of(system);
@@ -34,9 +39,7 @@ function valueOf(item) {
 
 function arrange() {
   const words = pattern("iu");
-  found = items.filter(
-    ({ node }) => !wanted() || words.test(searched(node).map((text) => text.textContent).join(" ")),
-  );
+  found = wanted() ? items.filter((item) => words.test(textOf(item))) : [...items];
   const { key } = ORDERS[order];
   if (key) {
     const sign = better() === "lower" ? -1 : 1;
@@ -141,7 +144,10 @@ for (const choice of all("select")) {
   choice.addEventListener("change", () => sortBy(isMoot() ? implied : order));
 }
 for (const button of all("[data-order]")) {
-  button.addEventListener("click", () => sortBy(button.dataset.order));
+  button.addEventListener("click", () => {
+    sortBy(button.dataset.order);
+    byId("tools").scrollIntoView();
+  });
 }
 for (const button of all(".summary button")) {
   button.addEventListener("click", () => {
@@ -157,6 +163,8 @@ for (const [id, step] of [["previous", -atOnce], ["next", atOnce]]) {
     goToTop();
   });
 }
+// A reload starts the order afresh, so the old place on the page would show another story.
+history.scrollRestoration = "manual";
 addEventListener("hashchange", followLink);
 // On a phone, the table would push the stories several screens down.
 if (score && matchMedia("(max-width: 860px)").matches) byId("summary").open = false;

@@ -69,7 +69,7 @@ def check_matches(
     findings.add("ambiguous", file.name, matching.ambiguous, message)
     message = (
         f"{counted(len(matching.other_photos), 'story')} in {file.name} with other photos than "
-        f"the references give under the same id: {examples(matching.other_photos)}."
+        f"their references: {examples(matching.other_photos)}."
     )
     findings.add("other-photos", file.name, matching.other_photos, message)
 

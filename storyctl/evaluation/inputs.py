@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from storyctl.errors import StoryctlError
-from storyctl.files.text import listing_reads
+from storyctl.files.text import listing_reads, within_memory
 from storyctl.formats.columns import Role
-from storyctl.formats.detect import parse_stories, read_document
-from storyctl.formats.records import keyed_records, stories_from_records
-from storyctl.formats.story_file import StoryFile
+from storyctl.formats.detect import parse_stories
+from storyctl.formats.documents import read_document
+from storyctl.formats.layouts import keyed_records
+from storyctl.formats.records import stories_from_records
+from storyctl.formats.story_file import KEYED_FORMAT, StoryFile
 from storyctl.records import Story
 from storyctl.reporting import note
 from storyctl.storage.predictions import Predictions, StoredStory
@@ -60,7 +62,7 @@ def sources_in(references: References | None) -> list[Source]:
 
 def open_references(references: References) -> StoryFile:
     """Open one source, or gather the stories of several."""
-    files = list(map(_open_references, sources_in(references)))
+    files = in_line(list(map(_open_references, sources_in(references))))
     if len(files) == 1:
         return files[0]
     # A plain list of further references takes its albums and photos from a file that has them.
@@ -102,6 +104,31 @@ def _open_references(source: Source) -> StoryFile:
     )
 
 
+def open_stated_photos(path: Path) -> StoryFile:
+    return _open(path, "photos")
+
+
+def in_line(files: Sequence[StoryFile]) -> list[StoryFile]:
+    """Check that files without ids have a line for each other's, and drop their blank last lines."""
+    if not (bare := [file for file in files if file.id_kind == "line"]):
+        return list(files)
+    if keyed := [file for file in files if file.id_kind != "line"]:
+        raise StoryctlError(
+            f"{bare[0].name} has no ids, and {keyed[0].name} has.",
+            hint="Every text needs an id: write an id, a tab and the text on each line. "
+            "Only where no file has ids are they paired by line.",
+        )
+    counts = [max((int(s.id) for s in f.stories if s.text.strip()), default=0) for f in files]
+    # A blank last line is an empty text, but the end of the last line is not one.
+    if any(int(f.stories[-1].id) - (not f.stories[-1].text) < max(counts) for f in files):
+        sizes = (f"{f.name} has {count:,}" for f, count in zip(files, counts, strict=True))
+        raise StoryctlError(
+            f"Files without ids are paired by line, and their lines differ: {', '.join(sizes)}.",
+            hint="Write one text a line in the same order, with a blank line for an empty one.",
+        )
+    return [replace(f, stories=[s for s in f.stories if int(s.id) <= max(counts)]) for f in files]
+
+
 def embedded_references(file: StoryFile) -> StoryFile:
     if not file.references:
         raise StoryctlError(
@@ -120,7 +147,7 @@ def blank_references(files: Sequence[StoryFile]) -> StoryFile:
 
 
 def _open(path: Path, role: Role) -> StoryFile:
-    with listing_reads() as files:
+    with listing_reads() as files, within_memory(path):
         return replace(_read(path, role), files=tuple(files))
 
 
@@ -141,7 +168,7 @@ def _read(path: Path, role: Role) -> StoryFile:
         protocol=stored.protocol,
         source=stored.source,
     )
-    return file if role == "predictions" else embedded_references(file)
+    return embedded_references(file) if role == "references" else file
 
 
 def _in_memory(source: Iterable[Story] | Mapping[Any, Any], name: str, role: Role) -> StoryFile:
@@ -162,7 +189,7 @@ def _refuse_lists_of_stories(file: StoryFile) -> None:
 
     `{id: [texts]}` is read as sentences, so swapped arguments would join whole stories.
     """
-    if file.format != "id-to-text JSON":
+    if file.format != KEYED_FORMAT:
         return
     from storyctl.text.preparation import sentences_of
 

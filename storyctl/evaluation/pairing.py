@@ -15,12 +15,14 @@ from storyctl.evaluation.inputs import (
     Source,
     blank_references,
     embedded_references,
-    open_predictions,
+    in_line,
     open_references,
+    open_stated_photos,
     sources_in,
 )
 from storyctl.evaluation.stated_photos import StatedPhotos
 from storyctl.formats.fields import canonical_split
+from storyctl.formats.splits import warn_of_misspelt_splits
 from storyctl.formats.story_file import StoryFile, sequence_id
 from storyctl.formats.vist_template import read_template
 from storyctl.records import Story, natural_key
@@ -83,8 +85,9 @@ def pair(
     """Match the files with their references, and check both sides before any is scored."""
     named, given = protocol_named(protocol) if protocol else None, sources_in(references)
     sources = _reference_files(files, given, needs_references)
-    stating = list(map(open_predictions, as_paths(photos_from)))
-    humans, findings = _chosen_split(sources[0], files, split), Findings()
+    stating = list(map(open_stated_photos, as_paths(photos_from)))
+    *files, humans = in_line([*files, sources[0]])
+    humans, findings = _chosen_split(humans, files, split), Findings()
     has_references = humans.format != NO_REFERENCES
     if clean:
         files = [text_checks.cleaned(file, findings) for file in files]
@@ -157,6 +160,7 @@ def _shared_targets(
 
 
 def _chosen_split(humans: StoryFile, files: Sequence[StoryFile], split: str | None) -> StoryFile:
+    warn_of_misspelt_splits(humans.stories, humans.name)
     present = list(dict.fromkeys(story.split for story in humans.stories))
     if split is not None:
         wanted: set[str | None] = {canonical_split(split)}

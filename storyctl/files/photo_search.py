@@ -19,14 +19,17 @@ _SIDE_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 def photos_in(folder: Path) -> list[Path]:
     """The photos directly in `folder`, in natural order, without hidden or side files."""
-    names = [name for name in _names_in(folder) if _is_photo(name)]
+    names = [name for name in _names_in(folder) if is_photo_name(name)]
     return [folder / name for name in sorted(names, key=natural_key)]
 
 
 def photos_by_stem(root: Path) -> Callable[[str], Photo]:
     """Finds a photo at any depth below `root`, by its name without the ending."""
     files = _best_by_stem(
-        (folder, name) for folder, names in files_below(root) for name in names if _is_photo(name)
+        (folder, name)
+        for folder, names in files_below(root)
+        for name in names
+        if is_photo_name(name)
     )
     return cache(lambda stem: Photo(stem, Path(files[stem]) if stem in files else None))
 
@@ -34,7 +37,7 @@ def photos_by_stem(root: Path) -> Callable[[str], Photo]:
 def photo_stem(name: str) -> str:
     """A photo's name, path or URL without its folders and its ending."""
     name = name[max(name.rfind("/"), name.rfind("\\")) + 1 :]
-    return name[: name.rfind(".")] if _is_photo(name) else name
+    return name[: name.rfind(".")] if is_photo_name(name) else name
 
 
 def files_below(root: Path) -> Iterator[tuple[str, list[str]]]:
@@ -73,7 +76,7 @@ class _Listing:
             self.names = set()
 
     def alike(self, name: str) -> Path | None:
-        stem = name[: name.rfind(".")] if _is_photo(name) else name
+        stem = name[: name.rfind(".")] if is_photo_name(name) else name
         if stem not in self._by_stem:
             # Windows ignores case, and macOS stores accents apart from their letters.
             stems = self._stems_by_folding.get(_folded(stem), [])
@@ -84,7 +87,7 @@ class _Listing:
 
     @cached_property
     def _by_stem(self) -> dict[str, str]:
-        return _best_by_stem((str(self._folder), n) for n in sorted(self.names) if _is_photo(n))
+        return _best_by_stem((str(self._folder), n) for n in sorted(self.names) if is_photo_name(n))
 
     @cached_property
     def _stems_by_folding(self) -> dict[str, list[str]]:
@@ -110,7 +113,7 @@ def _suffix(name: str) -> str:
     return name[name.rfind(".") :].lower()
 
 
-def _is_photo(name: str) -> bool:
+def is_photo_name(name: str) -> bool:
     return not name.startswith(".") and _suffix(name) in _RANK
 
 

@@ -25,9 +25,37 @@ _listeners: ContextVar[tuple[list[Path], ...]] = ContextVar("listeners", default
 
 @contextmanager
 def listing_reads() -> Iterator[list[Path]]:
-    """List the files that the block reads through this module, so that no output replaces one."""
+    """List the files that the block reads, so that no output replaces one."""
     with holding(_listeners, (*_listeners.get(), files := [])):
         yield files
+
+
+def record_read(path: Path) -> None:
+    for files in _listeners.get():
+        files.append(path)
+
+
+@contextmanager
+def within_memory(path: object) -> Iterator[None]:
+    """Refuse a file by name if the block runs out of memory on it."""
+    try:
+        yield
+    except MemoryError:
+        raise StoryctlError(
+            f"There is too little memory to read {path}.",
+            hint="Allow the command more memory, or split the file.",
+        ) from None
+
+
+def start_of(path: Path, count: int) -> bytes:
+    """A file's first bytes. A pipe can be read only once, so it gives none."""
+    try:
+        if not path.is_file():
+            return b""
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise cannot_read(path, error) from None
 
 
 def read_text(path: Path) -> str:
@@ -119,8 +147,7 @@ def _too_deep(place: str) -> StoryctlError:
 
 
 def read_bytes(path: Path) -> bytes:
-    for files in _listeners.get():
-        files.append(path)
+    record_read(path)
     try:
         if path.stat().st_size <= MAX_FILE_BYTES:
             with path.open("rb") as file:
@@ -130,7 +157,11 @@ def read_bytes(path: Path) -> bytes:
                 return data
     except OSError as error:
         raise cannot_read(path, error) from None
-    raise StoryctlError(
+    raise too_large(path)
+
+
+def too_large(path: Path) -> StoryctlError:
+    return StoryctlError(
         f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB.",
         hint="Check that this is the file you meant, or split it.",
     )

@@ -13,7 +13,7 @@ from storyctl.files.text import split_lines
 from storyctl.reporting import note
 
 _DELIMITERS = "\t,;|"
-_ROWS_SEARCHED_FOR_HEADER = 20
+ROWS_SEARCHED_FOR_HEADER = 20
 _NUMBER = re.compile(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     """A parsed CSV or TSV file.
 
-    `header` is None where the file has none. Empty rows are left out.
+    `header` is None where the file has none. Empty rows are left out. A workbook has no `delimiter`.
     """
 
     header: list[str] | None
@@ -39,7 +39,7 @@ class Table(NamedTuple):
 def parse_table(text: str, path: Path, *, is_header: Callable[[list[str]], bool]) -> Table:
     """Find the delimiter and the header, which may stand below a title."""
     lines = split_lines(text)
-    for number, line in islice(_filled(lines), _ROWS_SEARCHED_FOR_HEADER):
+    for number, line in islice(_filled(lines), ROWS_SEARCHED_FOR_HEADER):
         for delimiter in _DELIMITERS:
             if len(header := _cells_of(line, delimiter)) > 1 and is_header(header):
                 above = [n for n, title in _filled(lines[: number - 1]) if title[:4] != "sep="]

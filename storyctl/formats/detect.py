@@ -1,125 +1,123 @@
-"""Recognises predictions and references by their content, whatever the file is called."""
+"""Recognises the format of a parsed file, reads its stories, and says what was understood."""
 
-import re
-from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.text import parse_json, parse_json_lines, read_text
-from storyctl.formats.columns import Role, is_header, names_an_id
-from storyctl.formats.csv_tables import Table, parse_table
+from storyctl.errors import StoryctlError, counted
+from storyctl.formats.columns import Role, names_an_id, plain_name
+from storyctl.formats.csv_tables import Table
+from storyctl.formats.documents import JsonLines, ParquetRows, TextLines
+from storyctl.formats.documents import read_document as read_document
 from storyctl.formats.jsonl import parse_story_lines
-from storyctl.formats.records import keyed_records, stories_from_records, table_records
+from storyctl.formats.layouts import (
+    Record,
+    keyed_records,
+    listed_records,
+    table_records,
+    wrapped_list,
+)
+from storyctl.formats.records import read_records
+from storyctl.formats.splits import with_listed_splits
 from storyctl.formats.stanford import with_splits
-from storyctl.formats.story_file import COCO_FORMAT, StoryFile
+from storyctl.formats.story_file import COCO_FORMAT, KEYED_FORMAT, StoryFile
 from storyctl.formats.vist import parse_vist
-from storyctl.records import Photo
+from storyctl.records import Photo, Story
+from storyctl.reporting import note
 
-_LISTS = ("output_stories", "annotations", "stories", "predictions", "results", "data")
-
-
-@dataclass(frozen=True)
-class JsonLines:
-    """A parsed JSON Lines file: each line's number and value."""
-
-    lines: list[tuple[int, Any]]
+_TABLE_FORMATS = {"\t": "TSV", "": "Excel"}
+_CHALLENGE_FORMAT = "a challenge submission"
 
 
-def read_document(path: Path) -> Any:
-    """Parse a file into a `Table`, `JsonLines`, or the value of a JSON file."""
-    text = read_text(path)
-    if not re.match(r"\s*[\[{]", text) or path.suffix.lower() in (".csv", ".tsv"):
-        if path.suffix.lower() not in (".json", ".jsonl") or "\t" in text[:200]:
-            return parse_table(text, path, is_header=is_header)
-    # In one JSON value, a brace that ends a line is never followed by an opening one.
-    elif re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n][\s\ufeff]*\{", text):
-        return JsonLines(list(parse_json_lines(text, path)))
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) == len(pairs):
-            return found
-        repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-        raise StoryctlError(
-            f"{path} has {counted(len(repeated), 'duplicate key')}: {name_some(repeated)}.",
-            hint="Keep one entry for each.",
-        )
-
-    if path.suffix.lower() == ".jsonl" and not re.match(r"\s*(\[|\{\s*[\r\n])", text):
-        lines = list(parse_json_lines(text, path))
-        if len(lines) != 1:
-            return JsonLines(lines)
-    return parse_json(text, path, object_pairs_hook=unique)
+class _Layout(NamedTuple):
+    format: str
+    records: list[Record]
+    has_names: bool = True
+    """False where the records' keys are ours, since the file names no columns."""
 
 
-def parse_stories(document: Any, path: Path, role: Role) -> StoryFile:
-    """The stories in what `read_document` returned."""
+def parse_stories(
+    document: Any, path: Path, role: Role, named: Mapping[str, str] | None = None
+) -> StoryFile:
+    """The stories in what `read_document` returned. `named` are the user's choice of columns."""
+    if isinstance(document, TextLines):
+        stories = [Story(id=str(n), sentences=(line,)) for n, line in enumerate(document.lines, 1)]
+        return StoryFile(name=str(path), format="lines of text", stories=stories, id_kind="line")
+    if role != "dataset" and _is_vist(document):
+        stories = parse_vist(document, path, split=None)
+        return StoryFile(name=str(path), format="VIST", stories=stories, protocol="vist-album")
+    layout = _layout(document, path, role)
+    if not layout.records:
+        return StoryFile(name=str(path), format=layout.format, stories=[])
+    first = layout.records[0][1]
+    if role == "references" and isinstance(document, JsonLines) and _is_own_line(first):
+        stories = parse_story_lines(document.lines, path)
+        return StoryFile(name=str(path), format=layout.format, stories=stories)
+    stories, columns, remarks = read_records(layout.records, role, named)
+    by_album = all(story.id == story.album for story in stories)
+    file = StoryFile(
+        name=str(path),
+        format=layout.format,
+        stories=stories,
+        albums_may_repeat=by_album or isinstance(document, Table),
+    )
+    if by_album or (isinstance(document, Table) and not layout.has_names):
+        file = replace(file, id_kind="album")
+    elif plain_name(columns.id or "") == "storyid":
+        file = replace(file, id_kind="story")
+    elif columns.id is None and not (columns.album or columns.photos):
+        file = replace(file, id_kind="line")
+    if clauses := [columns.described(role)] * layout.has_names + remarks:
+        note(f"{path}: {counted(len(layout.records), 'row')}; {'; '.join(clauses)}.")
     if isinstance(document, Table):
-        stories = stories_from_records(table_records(document, path, role), role)
-        kind = "TSV" if document.delimiter == "\t" else "CSV"
-        return StoryFile(
-            name=str(path),
-            format=kind,
-            stories=stories,
-            albums_may_repeat=True,
-            id_kind=None if document.header else "album",
-        )
+        return file if role == "predictions" else with_listed_splits(file, path)
+    return _as_published(file, set(first), path, role)
+
+
+def _layout(document: Any, path: Path, role: Role) -> _Layout:
+    if isinstance(document, Table):
+        kind = _TABLE_FORMATS.get(document.delimiter, "CSV")
+        return _Layout(kind, list(table_records(document, path, role)), bool(document.header))
     if isinstance(document, JsonLines):
-        return _from_lines(document.lines, path, role)
+        return _Layout("JSON Lines", [(f"{path}, line {n}", line) for n, line in document.lines])
+    if isinstance(document, ParquetRows):
+        return _Layout("Parquet", listed_records(document.rows, str(path)))
     if isinstance(document, list):
-        return _from_list(document, path, role)
+        return _Layout("JSON", listed_records(document, str(path)))
     if not isinstance(document, dict):
         raise StoryctlError(
-            f"{path} holds a single value, not {role}.", hint='Write {"id": "text", ...}.'
+            f"{path} holds a single value, not stories.", hint='Write {"id": "text", ...}.'
         )
-    for key in _LISTS:
-        records = document.get(key)
-        if isinstance(records, list) and not any(isinstance(part, str) for part in records):
-            if key == "annotations" and records and _is_vist(records[0]):
-                stories = parse_vist(document, path, split=None)
-                return StoryFile(
-                    name=str(path), format="VIST", stories=stories, protocol="vist-album"
-                )
-            file = _from_list(records, path, role)
-            if key == "output_stories":
-                return replace(file, format="a challenge submission", protocol="vist-challenge")
-            return file
+    if wrapped := wrapped_list(document):
+        kind = _CHALLENGE_FORMAT if wrapped[0] == "output_stories" else "JSON"
+        return _Layout(kind, listed_records(wrapped[1], str(path)))
     if any(map(names_an_id, document)):
-        return _from_lines([(1, document)], path, role)
-    stories = stories_from_records(keyed_records(document, str(path)), role)
-    return StoryFile(name=str(path), format="id-to-text JSON", stories=stories)
+        return _Layout("JSON Lines", [(f"{path}, line 1", document)])
+    return _Layout(KEYED_FORMAT, list(keyed_records(document, str(path))), has_names=False)
 
 
-def _is_vist(annotation: Any) -> bool:
-    return isinstance(annotation, list) or (
-        isinstance(annotation, dict) and "photo_flickr_id" in annotation
-    )
+def _is_vist(document: Any) -> bool:
+    annotations = document.get("annotations") if isinstance(document, dict) else None
+    if not isinstance(annotations, list) or not annotations:
+        return False
+    [(_, first)] = listed_records(annotations[:1], "")
+    return isinstance(first, dict) and {"story_id", "photo_flickr_id"} <= set(first)
 
 
-def _from_lines(lines: list[tuple[int, Any]], path: Path, role: Role) -> StoryFile:
-    first = lines[0][1] if lines else None
-    if role == "references" and isinstance(first, dict) and {"id", "sentences"} <= set(first):
-        stories = parse_story_lines(lines, path)
-        return StoryFile(name=str(path), format="JSON Lines", stories=stories)
-    records = [(f"{path}, line {number}", record) for number, record in lines]
-    return _from_records(records, path, role, "JSON Lines")
+def _is_own_line(record: Any) -> bool:
+    is_own = isinstance(record, dict) and {"id", "sentences"} <= set(record)
+    return is_own and not any(names_an_id(key) for key in set(record) - {"id", "album", "photos"})
 
 
-def _from_list(values: list[Any], path: Path, role: Role) -> StoryFile:
-    records = [(f"{path}, record {number}", value) for number, value in enumerate(values, start=1)]
-    return _from_records(records, path, role, "JSON records")
-
-
-def _from_records(records: list[tuple[str, Any]], path: Path, role: Role, kind: str) -> StoryFile:
-    stories = stories_from_records(records, role)
-    by_album = all(story.id == story.album for story in stories)
-    file = StoryFile(name=str(path), format=kind, stories=stories, albums_may_repeat=by_album)
-    keys = set(records[0][1])
-    if {"image_id", "paragraph"} <= keys:
-        stories = with_splits(stories, path) if role == "references" else stories
+def _as_published(file: StoryFile, keys: set[str], path: Path, role: Role) -> StoryFile:
+    """The file with what its format implies, where that is one of the field's own."""
+    if file.format == _CHALLENGE_FORMAT:
+        return replace(file, protocol="vist-challenge")
+    if {"image_id", "paragraph"} <= keys and role != "dataset":
+        stories = with_splits(file.stories, path) if role == "references" else file.stories
         return replace(file, format="Stanford paragraphs", stories=stories, protocol="paragraph")
-    if {"image_id", "caption"} <= keys:
-        stories = [replace(story, photos=(Photo(story.id),)) for story in stories]
+    if {"image_id", "caption"} <= keys and role != "dataset":
+        stories = [replace(s, photos=s.photos or (Photo(s.id),)) for s in file.stories]
         return replace(file, format=COCO_FORMAT, stories=stories, protocol="coco")
     return file

@@ -1,6 +1,7 @@
 """Reads typed fields from one JSON record, with errors that name the record and the key."""
 
 import json
+import math
 from typing import Any
 
 from storyctl.errors import StoryctlError
@@ -29,6 +30,11 @@ def as_id(value: Any) -> str | None:
     return str(value) if type(value) is int else None
 
 
+def is_null(value: Any) -> bool:
+    """Data frames write an empty cell as null or NaN."""
+    return value is None or (type(value) is float and math.isnan(value))
+
+
 class Fields:
     """One JSON record, whose fields are checked as they are read.
 
@@ -43,6 +49,10 @@ class Fields:
             )
         self._record, self.place = record, place
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(self._record)
+
     def get(self, key: str) -> Any:
         if key in self._record:
             return self._record[key]
@@ -54,7 +64,13 @@ class Fields:
         return value
 
     def optional_id(self, key: str) -> str | None:
-        return None if self.get(key) in (None, "") else self.id(key)
+        return None if is_null(value := self.get(key)) or value == "" else self.id(key)
+
+    def whole_number(self, key: str) -> int:
+        digits = (as_id(self.get(key)) or "").removesuffix(".0")
+        if not digits.isdecimal() or len(digits) > 6:
+            raise self.fault(key, "a whole number from 0")
+        return int(digits)
 
     def ids(self, key: str) -> list[str]:
         value = self.get(key)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storyctl.errors import StoryctlError
-from storyctl.formats.fields import Fields, as_id
+from storyctl.formats.fields import Fields
 from storyctl.records import Photo, Story, natural_key
 
 _ORDER = "worker_arranged_photo_order"
@@ -35,13 +35,11 @@ def parse_vist(
                 f"{path} holds descriptions in isolation, not stories.",
                 hint="Use the story-in-sequence file.",
             )
-        story_id, order = fields.id("story_id"), as_id(fields.get(_ORDER))
-        if order is None or not order.isdecimal() or len(order) > 6:
-            raise fields.fault(_ORDER, "a whole number from 0")
+        story_id, order = fields.id("story_id"), fields.whole_number(_ORDER)
         annotation = _Annotation(
             fields.id("album_id"), fields.id("photo_flickr_id"), fields.text("text")
         )
-        if grouped.setdefault(story_id, {}).setdefault(int(order), annotation) is not annotation:
+        if grouped.setdefault(story_id, {}).setdefault(order, annotation) is not annotation:
             raise StoryctlError(
                 f"{fields.place}: story {story_id} has a second sentence at position {order}.",
                 hint="Remove one of the two.",

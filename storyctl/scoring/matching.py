@@ -87,7 +87,7 @@ class _Index:
 
 def matched_references(file: StoryFile, references: Sequence[Story]) -> list[Story]:
     """The human stories that some prediction names."""
-    key = _best_key(file.stories, references, file.id_kind)
+    key = _best_key(file.stories, references)
     named = set(map(key.of_prediction, file.stories))
     return [story for story in references if key.of_reference(story) in named]
 
@@ -100,7 +100,7 @@ def match(file: StoryFile, references: ReferenceSet, stated: Callable[[Story], S
     protocol, stories = references.protocol, list(map(stated, file.stories))
     by_album = protocol.unit == "album"
     # Stating photos must not change which story stands for an album.
-    key = _best_key(file.stories if by_album else stories, references.stories, file.id_kind)
+    key = _best_key(file.stories if by_album else stories, references.stories)
     if not (by_album and file.albums_may_repeat and _are_albums(key, references)):
         _refuse_repeats(file)
     index = _Index(key, references)
@@ -119,7 +119,8 @@ def match(file: StoryFile, references: ReferenceSet, stated: Callable[[Story], S
             continue
         name, human = found
         story = index.with_photos(story, name, human)
-        if key is _STORY and human.photos and story.photo_ids != human.photo_ids:
+        is_a_part = len(story.photos) == 1 < len(human.photos)
+        if is_a_part or (key is _STORY and human.photos and story.photo_ids != human.photo_ids):
             other_photos.append(story.id)
         candidates.setdefault(name, []).append((_story_ids(story, human, key), story))
     contested = {name: rivals for name, rivals in candidates.items() if len(rivals) > 1}
@@ -149,15 +150,11 @@ def targets_of(
     return [hit and (hit[0], index.with_photos(story, *hit)) for story, hit in found]
 
 
-def _best_key(
-    predictions: Sequence[Story], references: Sequence[Story], id_kind: str | None = None
-) -> _Key:
+def _best_key(predictions: Sequence[Story], references: Sequence[Story]) -> _Key:
     # A file is matched in one way throughout, because VIST has a story and an album with one id.
     keys = [_PHOTOS, _STORY, _ALBUM, _PHOTO_NAMES, _PHOTO_STEMS]
     if all(story.id == story.album for story in predictions):
         keys = [_PHOTOS, _ALBUM, _PHOTO_STEMS] if any(s.photos for s in predictions) else [_ALBUM]
-    elif id_kind == "story" and not any(story.album for story in predictions):
-        keys.remove(_ALBUM)
     best, most = keys[0], -1
     for key in keys:
         known = set(map(key.of_reference, references))

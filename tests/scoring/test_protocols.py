@@ -1,5 +1,6 @@
 """What each protocol does, when it is inferred, and what its signature records."""
 
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -86,7 +87,8 @@ def test_the_template_lists_the_challenges_sequences(scored, write, albums, refu
     assert "passed over 7 stories outside the template" in outcome.stderr
     short = scored(submission(stories[1:]), *flags, references=official)
     assert "1 sequence missing a prediction" in refusal(short)
-    twice = scored(submission([*stories, stories[0]]), *flags, references=official)
+    rival = replace(stories[0], sentences=("another story .",))
+    twice = scored(submission([*stories, rival]), *flags, references=official)
     assert "1 duplicate id" in refusal(twice)
 
 

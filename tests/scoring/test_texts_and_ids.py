@@ -45,7 +45,8 @@ def test_each_score_stays_on_its_id_whatever_the_order_or_the_ids_type(scored, a
 
 
 def test_duplicate_ids_are_counted_and_named_even_under_subset(scored, write, albums, refusal):
-    records = [{"id": name, "text": "a dog ."} for name in ("1", 1, 2, 3, 3.0, 4, 5, 6)]
+    names = ("1", 1, 2, 3, 3.0, 4, 5, 6)
+    records = [{"id": name, "text": f"dog {n} ."} for n, name in enumerate(names)]
     assert "2 duplicate ids: 1, 3" in refusal(scored(records, "--subset"))
     path = write("twice.json", '{"1": "a", "2": "b", "1": "c"}')
     assert "1 duplicate key: 1" in refusal(scored(path))

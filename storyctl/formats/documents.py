@@ -1,0 +1,98 @@
+"""Parses a file by its content, whatever it is called: JSON, a table, or lines of text."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.text import (
+    parse_json,
+    parse_json_lines,
+    read_text,
+    split_lines,
+    start_of,
+    within_memory,
+)
+from storyctl.formats.columns import is_header
+from storyctl.formats.csv_tables import parse_table
+
+_JSON_LINES_SUFFIXES = (".jsonl", ".jsonlines", ".ndjson")
+# A story may open with a bracket too, as in `[male] was here`.
+_OPENS_JSON = re.compile(r"""\s*(\{|\[\s*([\[{"\]0-9-]|$))""")
+# In one JSON value, a brace that ends a line is never followed by an opening one.
+_OPENS_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n][\s\ufeff]*\{")
+_OPENS_WITH_AN_ID = re.compile(r"[^\t]*\t|\s*[^\s,;|]+[,;|](?! )|\s*[^\s,;|]*[0-9][^\s,;|]*[,;|]")
+_LINES_SAMPLED = 50
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    """A parsed JSON Lines file: each line's number and value."""
+
+    lines: list[tuple[int, Any]]
+
+
+@dataclass(frozen=True)
+class TextLines:
+    """A file of one text a line, without ids."""
+
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class ParquetRows:
+    """The rows of a Parquet file. A photo that it holds is a `Photo`."""
+
+    rows: list[dict[str, Any]]
+
+
+def read_document(
+    path: Path, *, is_header: Callable[[list[str]], bool] = is_header, unpack_photos: bool = False
+) -> Any:
+    """Parse a file into a `Table`, one of the classes above, or the value of a JSON file."""
+    with within_memory(path):
+        start = start_of(path, 4)
+        if start == b"PAR1":
+            from storyctl.formats.parquet import read_parquet
+
+            return ParquetRows(read_parquet(path, unpack_photos=unpack_photos))
+        if start == b"PK\x03\x04":
+            from storyctl.formats.workbooks import read_workbook
+
+            return read_workbook(path, is_header=is_header)
+        text, suffix = read_text(path), path.suffix.lower()
+        if suffix in (".csv", ".tsv"):
+            return parse_table(text, path, is_header=is_header)
+        if _OPENS_JSON.match(text) or (suffix.startswith(".json") and "\t" not in text[:200]):
+            return _parse_json(text, path)
+        if _is_table(text, is_header):
+            return parse_table(text, path, is_header=is_header)
+        return TextLines(split_lines(text))
+
+
+def _is_table(text: str, is_header: Callable[[list[str]], bool]) -> bool:
+    lines = [line for line in split_lines(text[: 2**16]) if line.strip()][:_LINES_SAMPLED]
+    keyed = sum(bool(_OPENS_WITH_AN_ID.match(line)) for line in lines)
+    return 2 * keyed >= len(lines) or is_header(re.split("[\t,;|]", lines[0]))
+
+
+def _parse_json(text: str, path: Path) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) == len(pairs):
+            return found
+        repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+        raise StoryctlError(
+            f"{path} has {counted(len(repeated), 'duplicate key')}: {name_some(repeated)}.",
+            hint="Keep one entry for each.",
+        )
+
+    is_named_so = path.suffix.lower() in _JSON_LINES_SUFFIXES
+    if _OPENS_JSON_LINES.match(text) or (
+        is_named_so and not re.match(r"\s*(\[|\{\s*[\r\n])", text)
+    ):
+        if len(lines := list(parse_json_lines(text, path))) != 1:
+            return JsonLines(lines)
+    return parse_json(text, path, object_pairs_hook=unique)

@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +47,11 @@ def use_files(files: Sequence[Path]) -> None:
         discover.cache_clear()
 
 
+def plugin_files() -> list[Path]:
+    listed = filter(None, os.environ.get(_FILES_VARIABLE, "").split(os.pathsep))
+    return list(dict.fromkeys([*_files, *map(Path, listed)]))
+
+
 @cache
 def discover() -> tuple[PluginEntry, ...]:
     """List every plugin without importing its class. Built-ins come first and keep their names."""
@@ -56,8 +62,7 @@ def discover() -> tuple[PluginEntry, ...]:
     found: list[PluginEntry] = []
     owners: dict[tuple[str, str], str] = {}
     offered = [_entries_of(point.name, _distribution(point), point.load) for point in points]
-    listed = filter(None, os.environ.get(_FILES_VARIABLE, "").split(os.pathsep))
-    offered += map(_entries_in, dict.fromkeys([*_files, *map(Path, listed)]))
+    offered += map(_entries_in, plugin_files())
     for entry in chain.from_iterable(offered):
         if entry.error is None and (owner := owners.get((entry.kind, entry.name))):
             entry = replace(entry, error=f"{owner} already has this name")
@@ -102,6 +107,21 @@ def load(kind: str, name: str) -> Any:
             f"The {kind} {name} from {entry.distribution} does not load: {_describe(error)}",
             hint=f"Repair or reinstall {entry.distribution}, or choose another {kind}.",
         ) from error
+
+
+def source_digest(kind: str, name: str) -> str | None:
+    """A hash of the code of a plugin from a file, which has no version to tell of an edit.
+
+    It covers that file and the one that holds the class. An installed plugin has none.
+    """
+    owners = (Path(entry.distribution) for entry in available(kind) if entry.name == name)
+    if (owner := next(owners, None)) is None or owner not in plugin_files():
+        return None
+    holder = Path(inspect.getfile(load(kind, name)))
+    files = dict.fromkeys(file.expanduser().resolve() for file in (owner, holder))
+    # Git changes line ends from one machine to another.
+    lines = [line for file in files for line in file.read_bytes().splitlines()]
+    return hashlib.sha256(b"\n".join(lines)).hexdigest()[:8]
 
 
 @contextmanager

@@ -1,9 +1,14 @@
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from storyctl import registry
 from storyctl.api import StoryctlError
-from storyctl.config import load_config
+from storyctl.config import Source, as_typed, load_config, settings_from
+from storyctl.config.option_names import option_names
 from storyctl.data.dataset import DataOptions
 
 SETTINGS = '[data]\npath = "café"\nbad_photos = "stop"\n'
@@ -99,3 +104,57 @@ def test_a_bad_setting_is_named(content, assignments, message):
 def test_a_named_file_must_exist():
     with pytest.raises(StoryctlError, match=r"Cannot read absent\.toml"):
         load_config(Path("absent.toml"))
+
+
+def test_each_value_remembers_where_it_came_from():
+    Path("storyctl.toml").write_text("[search]\nbeam = 2\nseed = 1\ntop-k = 3\ntop_p = 0.5")
+    Path("more.toml").write_text("[search]\nseed = 1")
+    config = settings_from("more.toml", ["search.top_p=0.5"], {"search.temperature": 2})
+    config = config.over({"search": {"min_length": 1, "beam": 9}})
+    keys = ("beam", "top_k", "seed", "top_p", "temperature", "min_length")
+    assert [config.source_of(f"search.{key}") for key in keys] == [
+        *[Source.WORKSPACE] * 2,
+        Source.FILE,
+        *[Source.COMMAND_LINE] * 2,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    "value", ["a b", "512", "true", " a", "a\nb", "", "[x]", '"', [1, "a"], 1e-5]
+)
+def test_a_value_is_printed_as_set_reads_it(value):
+    config = load_config(None, [f"encoder.size={as_typed(value)}"])
+    assert config.section("encoder") == {"size": value}
+
+
+def test_score_warns_of_slips_in_other_sections_without_torch():
+    Path("told.json").write_text('{"1": "a red rose", "2": "the sea"}')
+    Path("storyctl.toml").write_text(
+        "[decoder]\nhiden = 8\ntopics = 2\n[mle]\nrate = 1\nrat = 1\n[train]\nsed = 1\n"
+        "[reward]\ncidr.level = 'story'\ncider.levl = 'story'\ncider.weight = 2\n"
+        "[encoder]\nname = 'in-a-file'\nanything = 1"
+    )
+    command = "-X importtime -m storyctl score told.json --references told.json --protocol coco"
+    done = subprocess.run(
+        [sys.executable, *command.split(), "--metric", "bleu"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and not re.search(r"\| +torch$", done.stderr, re.M)
+    assert dict(re.findall(r"the setting (\S+),.* Did you mean (\S+)\?", done.stderr)) == {
+        "decoder.hiden": "decoder.hidden",
+        "mle.rat": "mle.rate",
+        "train.sed": "train.seed",
+        "reward.cidr.level": "reward.cider.level",
+        "reward.cider.levl": "reward.cider.level",
+    }
+    assert done.stderr.count("has the setting") == 5
+
+
+def test_the_names_read_from_source_are_every_built_ins_real_options():
+    entries = [
+        e for e in registry.discover() if e.kind != "reader" and e.distribution == "storyctl"
+    ]
+    assert len(entries) > 30
+    for entry in entries:
+        real = registry.load(entry.kind, entry.name).Options.model_fields
+        assert set(option_names(entry)) == set(real), entry.name

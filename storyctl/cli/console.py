@@ -36,6 +36,12 @@ def show(result: RenderableType) -> None:
 
 
 @main_only
+def show_line(text: str) -> None:
+    """Print text that people copy or search, which must not be wrapped."""
+    print(plain(text).plain)
+
+
+@main_only
 def show_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=str))
 

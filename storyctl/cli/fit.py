@@ -25,10 +25,10 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a reward's model by itself. The stories need no photos."""
-    from storyctl.config import load_config
+    from storyctl.config import settings_from
 
     flags = {"data.path": data, "train.steps": steps}
-    settings = load_config(config, assignments or ()).with_flags(flags)
+    settings = settings_from(config, assignments, flags, validated=("data", "train"))
 
     from storyctl.workflows.fit import fit as fit_reward
 

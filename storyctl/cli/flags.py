@@ -20,6 +20,10 @@ Assignments = Annotated[
 Steps = Annotated[
     int | None, typer.Option("--steps", metavar="N", help="The most steps that a stage takes.")
 ]
+Trackers = Annotated[
+    list[str] | None,
+    typer.Option("--track", metavar="NAME", help="Send the curves to tensorboard or wandb too."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 FeatureFolder = Annotated[
     Path | None,

@@ -14,10 +14,13 @@ from storyctl.cli.compare import compare
 from storyctl.cli.console import TerminalReporter
 from storyctl.cli.doctor import doctor
 from storyctl.cli.experiment import experiment
+from storyctl.cli.export import export
 from storyctl.cli.extract import extract
 from storyctl.cli.fit import fit
 from storyctl.cli.launch import shared_by_processes
+from storyctl.cli.memory import out_of_memory
 from storyctl.cli.plugins import plugins
+from storyctl.cli.runs import runs
 from storyctl.cli.sample import sample
 from storyctl.cli.score import score
 from storyctl.cli.study import study
@@ -33,8 +36,10 @@ app.command()(score)
 app.command()(compare)
 app.command()(shared_by_processes(experiment))
 app.command()(shared_by_processes(fit))
+app.command()(export)
 app.command()(plugins)
 app.command()(doctor)
+app.add_typer(runs, name="runs")
 app.add_typer(study, name="study")
 
 
@@ -83,10 +88,16 @@ def run(arguments: list[str]) -> int:
             app(arguments, prog_name="storyctl")
     except SystemExit as exit_request:
         return int(exit_request.code or 0)
-    except (StoryctlError, OSError) as error:
-        if os.environ.get("STORYCTL_DEBUG"):
+    except Exception as error:
+        known = out_of_memory(error, arguments) or _expected(error)
+        if known is None or os.environ.get("STORYCTL_DEBUG"):
             raise
-        known = error if isinstance(error, StoryctlError) else StoryctlError(first_line(error))
         reporter.fail(known)
         return 1
     return 0
+
+
+def _expected(error: Exception) -> StoryctlError | None:
+    if isinstance(error, OSError):
+        return StoryctlError(first_line(error))
+    return error if isinstance(error, StoryctlError) else None

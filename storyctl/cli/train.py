@@ -13,12 +13,14 @@ from storyctl.cli.flags import (
     Data,
     FeatureFolder,
     Steps,
+    Trackers,
     TrustRemoteCode,
 )
 from storyctl.cli.stories import show_stories
 from storyctl.errors import counted
 
 if TYPE_CHECKING:
+    from storyctl.storage.runs import StageRecord
     from storyctl.workflows.train.run import Training
 
 _ENDINGS = {
@@ -48,7 +50,11 @@ def train(
         ),
     ] = None,
     objective: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An objective plugin, such as grpo.")
+        str | None, typer.Option(metavar="NAME", help="An objective plugin, such as grpo or dpo.")
+    ] = None,
+    pairs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Chosen and rejected stories, for --objective dpo."),
     ] = None,
     model: Annotated[
         str | None,
@@ -67,6 +73,7 @@ def train(
     ] = None,
     steps: Steps = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0")] = None,
+    track: Trackers = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
@@ -80,6 +87,7 @@ def train(
         fusion=fusion,
         reward=rewards,
         objective=objective,
+        pairs=pairs,
         model=model,
         trust_remote_code=trust_remote_code,
         features=features,
@@ -87,6 +95,7 @@ def train(
         from_=warm_start,
         steps=steps,
         seed=seed,
+        track=track,
         config=config,
         set=assignments,
     )
@@ -103,6 +112,15 @@ def train(
     )
 
 
+def stage_line(stage: "StageRecord") -> str:
+    if stage.ending is None:
+        return f"{stage.name}: not finished."
+    return (
+        f"{stage.name}: {counted(stage.steps, 'step')}, ended by {_ENDINGS[stage.ending]}. "
+        f"Best validation {stage.measure}: {stage.best_value:.3f}, at step {stage.best_step:,}."
+    )
+
+
 def _show_result(result: "Training") -> None:
     if result.was_finished:
         show(plain(f"{result.run} is already finished; there is nothing to train."))
@@ -110,11 +128,5 @@ def _show_result(result: "Training") -> None:
         show_stories(result.predictions.stories[:1])
         show("")
     for stage in result.stages:
-        show(
-            plain(
-                f"{result.run}, {stage.name}: {counted(stage.steps, 'step')}, ended by "
-                f"{_ENDINGS[stage.ending or 'steps']}. Best validation {stage.measure}: "
-                f"{stage.best_value:.3f}, at step {stage.best_step:,}."
-            )
-        )
+        show(plain(f"{result.run}, {stage_line(stage)}"))
     show(plain(f"Score the validation stories with: storyctl score {result.predictions_file}"))

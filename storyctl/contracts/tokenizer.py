@@ -26,6 +26,9 @@ class Tokenizer(ABC):
         """Whether these tokens, of which there is at least one, end in a sentence's last mark."""
         return tokens[-1] in self.closers
 
+    def report_losses(self, sentences: Sequence[str]) -> None:  # noqa: B027
+        """Say how much of a new run's training text `encode` will cut or not know, if any."""
+
     @abstractmethod
     def encode(self, sentence: str) -> list[int]:
         """The ids of a human sentence, without `start` or `end`."""

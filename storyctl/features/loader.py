@@ -11,6 +11,7 @@ from storyctl.files.photos import faults_of
 from storyctl.nn.batch import Batch, distinct_photos
 from storyctl.records import Photo, Story
 from storyctl.storage.features import FeatureStore, Location
+from storyctl.storage.stamps import Stamp, stamp_of
 
 
 class FeatureLoader:
@@ -42,6 +43,12 @@ class FeatureLoader:
             else:
                 self._places[photo] = store, location
         return absent
+
+    def stamp(self, photo: Photo) -> Stamp | None:
+        """The stamp of the file that the photo's features, or else its pixels, come from."""
+        if place := self._places.get(photo):
+            return place[0].stamp_at(place[1])
+        return stamp_of(photo.path)
 
     def batch(
         self, stories: Sequence[Story], streams: Sequence[str], device: torch.device

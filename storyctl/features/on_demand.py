@@ -9,7 +9,7 @@ from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.encoding import build_encoder, encode_into
 from storyctl.features.loader import FeatureLoader
 from storyctl.records import Photo
-from storyctl.reporting import note
+from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.runs import Run
@@ -43,12 +43,14 @@ def loader_for(
         )
     note(f"Encoding {counted(len(photos), 'photo')} with the run's encoder.")
     encoder = build_encoder(record.name, record.options_in(run.path))
-    if (rebuilt := EncoderRecord.of(record.name, encoder)).fingerprint != record.fingerprint:
+    if not (rebuilt := EncoderRecord.of(record.name, encoder)).has_recipe_of(record):
         raise StoryctlError(
             f"The encoder of {run.path} now has the fingerprint {rebuilt.fingerprint}, "
             f"not {record.fingerprint}: its weights or preprocessing have changed.",
             hint="Restore the weights that its run.json names, or train again.",
         )
+    if record.is_edited:
+        warn(f"The file of the encoder {record.name} was edited after {run.path} was trained.")
     with TemporaryDirectory(prefix="storyctl-") as folder:
         store = FeatureStore.create(Path(folder), record)
         bad |= encode_into(store, encoder, photos)

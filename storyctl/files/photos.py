@@ -2,10 +2,12 @@
 
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -15,6 +17,11 @@ from storyctl.records import Photo
 from storyctl.reporting import progress
 
 _PHOTOS_IN_FLIGHT = 256
+_THREADS = 8
+# A decoded photo takes four bytes a pixel, so threads take turns at the large ones.
+_LARGE_PIXELS = 25_000_000
+_HUGE_PIXELS = 64_000_000
+_one_large_photo = Lock()
 
 # Pillow would otherwise try every format it knows, and hand PostScript to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF", "AVIF")
@@ -35,15 +42,28 @@ def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.
     A large JPEG is decoded at a reduced scale that keeps both sides at `smallest_side` or more,
     which is several times faster.
     """
+    with _decoded(path, smallest_side) as image:
+        photo = _to_rgb(_upright(image))
+        if smallest_side and photo.width * photo.height > _HUGE_PIXELS:
+            # Other formats have no reduced decoding, and callers hold several photos at once.
+            return photo.reduce(max(1, min(photo.size) // smallest_side))
+        return photo
+
+
+@contextmanager
+def _decoded(path: Path | None, smallest_side: int | None) -> Iterator[Image.Image]:
     formats = _supported_formats()
     try:
         if path is None or not path.is_file():
             raise BadPhotoError("there is no such file")
-        with Image.open(path, formats=formats) as image:
+        with (
+            Image.open(path, formats=formats) as image,
+            _one_large_photo if image.width * image.height > _LARGE_PIXELS else nullcontext(),
+        ):
             if smallest_side:
                 image.draft(None, (smallest_side, smallest_side))
             image.load()
-            return _to_rgb(_upright(image))
+            yield image
     except BadPhotoError:
         raise
     except UnidentifiedImageError:
@@ -51,6 +71,8 @@ def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.
     except Image.DecompressionBombError:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         raise BadPhotoError(f"it is over the limit of {limit:,} pixels") from None
+    except MemoryError:
+        raise BadPhotoError("it is too large to decode in the memory that is free") from None
     except PermissionError:
         raise BadPhotoError("permission to read it is denied") from None
     except Exception as error:
@@ -63,13 +85,15 @@ def faults_of(photos: Sequence[Photo]) -> dict[Photo, str]:
 
     def fault(photo: Photo) -> str | None:
         try:
-            open_photo(photo.path, smallest_side=1)
+            with _decoded(photo.path, smallest_side=1) as image:
+                # This frees the pixels before the next large photo takes its turn.
+                image.close()
         except BadPhotoError as error:
             return error.message
         return None
 
     found: dict[Photo, str] = {}
-    with ThreadPoolExecutor() as pool, progress("Checking photos", len(photos)) as task:
+    with ThreadPoolExecutor(_THREADS) as pool, progress("Checking photos", len(photos)) as task:
         for start in range(0, len(photos), _PHOTOS_IN_FLIGHT):
             some = photos[start : start + _PHOTOS_IN_FLIGHT]
             found |= {p: why for p, why in zip(some, pool.map(fault, some), strict=True) if why}
@@ -108,7 +132,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray(scaled.round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _what_it_is_instead(path: Path | None) -> str:

@@ -10,7 +10,7 @@ from pydantic import Field
 from storyctl.contracts.tokenizer import Tokenizer
 from storyctl.errors import StoryctlError, counted
 from storyctl.options import Options
-from storyctl.reporting import note
+from storyctl.reporting import note, warn
 from storyctl.storage.manifest import Manifest
 from storyctl.text.preparation import tidy
 from storyctl.text.vist import vist_tokens
@@ -64,10 +64,7 @@ class Vocabulary(Tokenizer):
                 f"No word occurs {counted(least, 'time')} or more in the training sentences.",
                 hint="Check the sentences, or lower decoder.min_count.",
             )
-        note(
-            f"Vocabulary: {counted(len(words), 'word')} seen at least {counted(least, 'time')}; "
-            f"{_unknown_share(counts, least):.1%} of the training text is unknown."
-        )
+        note(f"Vocabulary: {counted(len(words), 'word')} seen at least {counted(least, 'time')}.")
         return cls(words, max_words=options.max_words)
 
     @classmethod
@@ -76,6 +73,27 @@ class Vocabulary(Tokenizer):
 
     def save(self, folder: Path) -> None:
         _StoredVocabulary(words=self._words[len(_SPECIALS) :]).write(folder / _FILE, indent=0)
+
+    def report_losses(self, sentences: Sequence[str]) -> None:
+        words = unknown = cut = 0
+        for sentence in sentences:
+            tokens = vist_tokens(tidy(sentence))
+            words += len(tokens)
+            unknown += sum(token not in self._ids for token in tokens)
+            cut += len(tokens) > (self._max_words or len(tokens))
+        share = f"{unknown / max(1, words):.1%} of the training text is unknown to the vocabulary"
+        if unknown > _MOST_UNKNOWN * words:
+            warn(
+                f"{share}, and can never be written. A new run with a lower decoder.min_count, "
+                "and without --from, knows more of it."
+            )
+        else:
+            note(f"{share}.")
+        if cut:
+            warn(
+                f"Cut {cut:,} of {counted(len(sentences), 'training sentence')} at "
+                f"{counted(self._max_words or 0, 'word')}. Raise decoder.max_words to keep more."
+            )
 
     def encode(self, sentence: str) -> list[int]:
         words = vist_tokens(tidy(sentence))[: self._max_words]

@@ -10,8 +10,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
+from storyctl import registry
 from storyctl.contracts.encoder import DESCRIPTIONS, Encoder, StreamShape
 from storyctl.files.atomic import atomic_path
+from storyctl.options import added_option
 
 _FILES_FOLDER = "encoder"
 
@@ -19,7 +21,8 @@ _FILES_FOLDER = "encoder"
 class EncoderRecord(BaseModel):
     """A stored description of an encoder, with enough to recognise it and to rebuild it.
 
-    `files` maps options to copies of local weights, relative to the store or the run.
+    `files` maps options to copies of local weights, relative to the store or the run. `code` is the
+    digest of an encoder from a `--plugin` file.
     """
 
     name: str
@@ -30,14 +33,14 @@ class EncoderRecord(BaseModel):
     streams: dict[str, StreamShape]
     options: dict[str, Any]
     files: dict[str, str] = Field(default_factory=dict)
+    code: str | None = added_option(None)
 
     @classmethod
     def of(cls, name: str, encoder: Encoder) -> Self:
         recipe = dict(encoder.recipe())
-        identity = json.dumps([name, recipe], sort_keys=True)
         return cls(
             name=name,
-            fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:12],
+            fingerprint=_fingerprint([name, recipe]),
             imported=encoder.imported,
             reads_descriptions=encoder.reads_descriptions,
             recipe=recipe,
@@ -47,6 +50,7 @@ class EncoderRecord(BaseModel):
                 option: f"{_FILES_FOLDER}/{option}/{Path(os.path.normpath(path.absolute())).name}"
                 for option, path in encoder.local_files().items()
             },
+            code=registry.source_digest("encoder", name),
         )
 
     @classmethod
@@ -61,6 +65,20 @@ class EncoderRecord(BaseModel):
             streams={},
             options={},
         )
+
+    def revised(self, code: str | None) -> Self:
+        """The record of the same recipe after an edit that left the plugin's file as `code`."""
+        fingerprint = _fingerprint([self.name, self.recipe, code])
+        return self.model_copy(update={"fingerprint": fingerprint, "code": code})
+
+    def has_recipe_of(self, other: "EncoderRecord") -> bool:
+        return self.revised(None).fingerprint == other.revised(None).fingerprint
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the plugin's file, if this command has it, has changed since."""
+        now = registry.source_digest("encoder", self.name) if self.code else None
+        return now not in (None, self.code)
 
     @property
     def offered(self) -> dict[str, StreamShape]:
@@ -95,6 +113,10 @@ class EncoderRecord(BaseModel):
         """Give `folder` the copies that `source` holds, as hard links where that is possible."""
         for file in self.files.values():
             _copy(source / file, folder / file, _link_or_copy)
+
+
+def _fingerprint(identity: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _copy(source: Path, target: Path, copy_file: Callable[[Any, Any], object]) -> None:

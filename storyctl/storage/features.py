@@ -86,12 +86,12 @@ class FeatureStore:
             return None
         if self.encoder.reads_descriptions:
             wanted = stamp_of_text(photo.description)
-            return next((at for at in locations if self._stamp_at(at) == wanted), None)
+            return next((at for at in locations if self.stamp_at(at) == wanted), None)
         if photo.path is None or self.encoder.imported:
             return locations[-1]
         try:
             for location in reversed(locations):
-                stamp = self._stamp_at(location)
+                stamp = self.stamp_at(location)
                 if stamp is None or stamp.matches(photo.path):
                     return location
         except OSError:
@@ -127,7 +127,7 @@ class FeatureStore:
         shards.append(Shard(folder, self.encoder.streams))
         _add_locations(locations, len(shards) - 1, ids)
 
-    def _stamp_at(self, location: Location) -> Stamp | None:
+    def stamp_at(self, location: Location) -> Stamp | None:
         return self._shards[location.shard].index.stamps[location.row]
 
     @cached_property
@@ -148,13 +148,21 @@ class StoredFeatures:
     """A read-only view of whatever `extract` has stored in the workspace with this very encoder."""
 
     def __init__(self, name: str, encoder: Encoder) -> None:
-        path = store_path(EncoderRecord.of(name, encoder))
+        path = store_path(record_for_store(name, encoder))
         self._store = FeatureStore(path) if FeatureStore.exists(path) else None
 
     def get(self, photo: Photo, stream: str) -> Features | None:
         if self._store and (location := self._store.locate(photo)):
             return self._store.read([location], [stream])[stream]
         return None
+
+
+def record_for_store(name: str, encoder: Encoder) -> EncoderRecord:
+    """The encoder's record, with a new fingerprint if its file was edited after an extract."""
+    record = EncoderRecord.of(name, encoder)
+    revised, first = record.revised(record.code), store_path(record)
+    is_edited = FeatureStore.exists(first) and FeatureStore(first).encoder.is_edited
+    return revised if is_edited or FeatureStore.exists(store_path(revised)) else record
 
 
 def store_path(encoder: EncoderRecord) -> Path:

@@ -1,5 +1,7 @@
 """A run's folder: all that is needed to resume training, or to write about a new photo."""
 
+import hashlib
+import os
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -8,6 +10,7 @@ from pydantic import BaseModel, Field
 from storyctl.errors import StoryctlError
 from storyctl.options import added_option
 from storyctl.processes import main_only
+from storyctl.reporting import warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.manifest import Manifest
 
@@ -19,9 +22,13 @@ Ending = Literal["steps", "epochs", "patience", "collapse"]
 
 
 class DataRecord(BaseModel):
-    """A run's dataset. `held_out` lists the albums that stand in for a validation split."""
+    """A run's dataset. `held_out` lists the albums that stand in for a validation split.
+
+    `path` is absolute. `from_run` leads there from the run's folder, if one workspace holds both.
+    """
 
     path: str
+    from_run: str | None = added_option(None)
     reader: str | None = None
     train_split: str
     validation_split: str
@@ -40,12 +47,30 @@ class StageRecord(BaseModel):
     best_value: float | None = None
 
 
+class Inputs(BaseModel):
+    """Digests of what decides a run's weights and can change under the same settings.
+
+    `plugins` has those from `--plugin` files, each under its kind and name.
+    """
+
+    photos: str | None = None
+    plugins: dict[str, str] = Field(default_factory=dict)
+
+
+class Invocation(BaseModel):
+    """What a run was last asked for with: its `--plugin` files, and the user's dotted settings."""
+
+    plugins: list[str] = Field(default_factory=list)
+    settings: dict[str, Any]
+
+
 class RunManifest(Manifest):
     """The contents of `run.json`.
 
     `settings` is all that decides the weights. Runs that differ only in seed share `system`.
     `fusion` holds its `name` and its options, and `describer` the settings of that section.
-    `rewards` holds what each reward chose once it ran, such as its tagger or its model.
+    `rewards` holds what each reward chose once it ran, such as its tagger or its model. Runs of
+    early releases have no `inputs` or `invocation`.
     """
 
     FORMAT: ClassVar[str] = "storyctl-run"
@@ -65,6 +90,9 @@ class RunManifest(Manifest):
     stages: list[StageRecord]
     rewards: dict[str, dict[str, Any]] = Field(default_factory=dict)
     describer: dict[str, Any] = added_option({})
+    inputs: Inputs | None = added_option(None)
+    invocation: Invocation | None = added_option(None)
+    wandb_id: str | None = added_option(None)
     finished: bool = False
 
 
@@ -88,10 +116,12 @@ class Run(TrainingFolder):
         self.rewards_folder = path / "rewards"
         self.curves_file = path / "curves.png"
         self.predictions_file = path / PREDICTIONS_FILE
+        self.manifest_file = path / _MANIFEST
 
     @staticmethod
     def exists(path: Path) -> bool:
-        return (path / _MANIFEST).is_file()
+        # Unlike `Path.is_file`, this takes another account's folder for an absent one.
+        return os.path.isfile(path / _MANIFEST)  # noqa: PTH113
 
     @classmethod
     def open(cls, path: Path) -> "Run":
@@ -112,9 +142,60 @@ class Run(TrainingFolder):
         manifests = sorted(root.glob(f"*/{_MANIFEST}"), key=lambda file: -file.stat().st_mtime_ns)
         return [file.parent for file in manifests]
 
+    @classmethod
+    def all_in(cls, root: Path) -> tuple[list["Run"], dict[Path, str]]:
+        """The runs in `root`, latest first, and what is wrong with each one that does not open."""
+        runs, damaged = [], {}
+        for path in cls.paths_in(root):
+            try:
+                runs.append(cls.open(path))
+            except StoryctlError as error:
+                damaged[path] = error.message
+        for path in sorted(folder.parent for folder in root.glob("*/checkpoints")):
+            if not cls.exists(path):
+                damaged[path] = f"It has checkpoints, and no {_MANIFEST}."
+        return runs, damaged
+
     @main_only
     def save_manifest(self) -> None:
-        self.manifest.write(self.path / _MANIFEST)
+        self.manifest.write(self.manifest_file)
+
+    def dataset_path(self) -> Path | None:
+        """Where the run's dataset is now. A workspace that was copied or moved uses its own."""
+        data, here = self.manifest.data, Path(os.path.normpath(self.path.absolute()))
+        recorded = Path(data.path)
+        # A run of an early release is known for a copy by the original, which is beside its data.
+        originals = (root / RUNS_FOLDER / here.name for root in recorded.parents)
+        routes = [data.from_run] if data.from_run else []
+        routes = routes or [os.path.relpath(recorded, o) for o in originals if Run.exists(o)]
+        places = [*(Path(os.path.normpath(here / route)) for route in routes[:1]), recorded]
+        return next(filter(os.path.exists, places), None)
+
+    def stage_predictions_file(self, stage: str) -> Path:
+        """The validation stories of a stage that another follows."""
+        return self.path / f"preds-after-{stage}.json"
+
+    def latest_predictions(self) -> Path:
+        """The validation stories to score, with a warning if training is not over."""
+        stages = [record.name for record in reversed(self.manifest.stages)]
+        if self.predictions_file.is_file():
+            if not self.manifest.finished:
+                warn(f"{self.path} is being trained further; these stories are from before that.")
+            return self.predictions_file
+        for stage in stages * (not self.manifest.finished):
+            if (file := self.stage_predictions_file(stage)).is_file():
+                warn(f"{self.path} has not finished; these are the stories of its {stage} stage.")
+                return file
+        raise StoryctlError(
+            f"{self.path} has no {PREDICTIONS_FILE}.",
+            hint="Repeat its `storyctl train` command, or use its best weights so far: "
+            f"storyctl sample --run {self.path} --split {self.manifest.data.validation_split} "
+            "--output FILE",
+        )
+
+    def weights_digest(self) -> str:
+        with self.best_checkpoint().open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
     def best_checkpoint(self) -> Path:
         """The best weights of the latest stage that has any."""

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.files.atomic import atomic_path
+from storyctl.storage.run_log import Event, measures_of
 
-_NOT_MEASURES = frozenset({"event", "stage", "step", "epoch", "rate", "time"})
 _COLUMNS = 4
 _STYLES: dict[str, dict[str, Any]] = {
     "training": {"color": "tab:blue", "alpha": 0.6},
@@ -15,14 +15,15 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def plot_curves(events: list[dict[str, Any]], path: Path) -> None:
+def plot_curves(events: list[Event], path: Path) -> None:
     from matplotlib.figure import Figure
 
     panels: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     for event in events:
-        for name, value in event.items():
-            if name not in _NOT_MEASURES and isinstance(value, int | float):
-                panels[f"{event['stage']}: {name}"][event["event"]][event["step"]] = value
+        for name, value in measures_of(event).items():
+            panels[f"{event['stage']}: {name}"][event["event"]][event["step"]] = value
+    if not panels:
+        return
     columns = min(_COLUMNS, len(panels))
     rows = ceil(len(panels) / columns)
     figure = Figure(figsize=(3.6 * columns, 2.8 * rows), layout="tight")

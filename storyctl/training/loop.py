@@ -13,7 +13,7 @@ from accelerate.utils import set_seed
 from storyctl.errors import StoryctlError, counted
 from storyctl.processes import current_group, main_only
 from storyctl.reporting import note, progress, warn
-from storyctl.storage.run_log import RunLog
+from storyctl.storage.run_log import Listener, RunLog
 from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
 from storyctl.training.checkpoints import (
     Checkpoint,
@@ -34,17 +34,26 @@ _STEPS_BETWEEN_LOG_LINES = 10
 _MOST_COLLAPSES = 2
 
 
+class DivergedError(StoryctlError):
+    """The error for a stage whose numbers are no longer finite."""
+
+
 class StageLoop:
     """The loop of one stage: steps, validations, checkpoints and the log."""
 
     def __init__(
-        self, stage: Stage, folder: TrainingFolder, accelerator: Accelerator, options: TrainOptions
+        self,
+        stage: Stage,
+        folder: TrainingFolder,
+        accelerator: Accelerator,
+        options: TrainOptions,
+        listener: Listener | None = None,
     ) -> None:
         self._stage, self._accelerator, self._group = stage, accelerator, current_group()
         self._checkpoint_seconds = options.checkpoint_seconds
         self._last_file = folder.checkpoint(stage.name, "last")
         self._best_file = folder.checkpoint(stage.name, "best")
-        self._log = RunLog(folder.log_file)
+        self._log = RunLog(folder.log_file, listener)
         self._optimizer_step = OptimizerStep(accelerator, stage.objective, stage.options)
         self._order = DataOrder(stage.training, stage.options, options.seed)
         epoch = self._order.steps_an_epoch
@@ -72,6 +81,7 @@ class StageLoop:
         if self._group.broadcast(self._last_file.exists()):
             self._resume()
         else:
+            self._log.rewind(self._log.size)
             self._save_last()
         ending = self._train()
         best = self._return_to_best()
@@ -233,6 +243,8 @@ class StageLoop:
         if self._accelerator.scaler and last.loss_scaler:
             self._accelerator.scaler.load_state_dict(last.loss_scaler)
         self._best = read_checkpoint(self._best_file) if self._best_file.exists() else None
+        if self._step and self._best is None:
+            warn(f"{self._best_file} is gone, so the best weights are chosen from here on.")
         self._group.require_same(self._step, "the last checkpoint")
         self._log.rewind(last.log_size)
         note(f"Resuming from step {self._step}.")
@@ -256,8 +268,8 @@ class StageLoop:
         )
         note(f"Expected time: {epoch} an epoch, and up to {rest} more unless it stops early.")
 
-    def _diverged(self) -> StoryctlError:
-        return StoryctlError(
+    def _diverged(self) -> DivergedError:
+        return DivergedError(
             f"Training diverged at step {self._step}: its numbers are no longer finite.",
             hint=f"The best weights so far are kept. Use a lower {self._stage.rate_setting}.",
         )

@@ -1,5 +1,6 @@
 """The settings of training as a whole (`train`) and of its stages (`mle`, `rl`)."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -9,6 +10,9 @@ from storyctl.options import LISTED, Options
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 StageName = Literal["mle", "rl"]
+
+VALIDATED_SECTIONS = ("data", "decoder", "fusion", "train", "mle", "rl", "search")
+"""The sections of settings in which training refuses every slip."""
 
 
 class TrainOptions(Options):
@@ -27,6 +31,7 @@ class TrainOptions(Options):
     seed: int = Field(0, ge=0, lt=2**63)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     checkpoint_seconds: float = Field(120, ge=0)
+    track: Annotated[tuple[Literal["tensorboard", "wandb"], ...], LISTED] = ()
 
 
 class StageOptions(Options):
@@ -93,3 +98,8 @@ class RlOptions(StageOptions):
 
 STAGE_OPTIONS: dict[str, type[StageOptions]] = {"mle": StageOptions, "rl": RlOptions}
 """The stages in their order, each with the base of its objectives' options."""
+
+
+def tracker_list(given: str | Sequence[str] | None) -> str | None:
+    """`train.track`, from a flag that may be repeated and may hold commas."""
+    return (given if isinstance(given, str) else ",".join(given or ())) or None

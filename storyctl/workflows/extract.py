@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from storyctl import registry
-from storyctl.config import Assignments, Config, settings_from
+from storyctl.config import RECIPE_PARTS, Assignments, Config, settings_from
 from storyctl.contracts.encoder import Encoder
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.encoding import build_encoder, encode_into
 from storyctl.files.atomic import lock_folder
+from storyctl.files.outputs import check_outputs
 from storyctl.generation.describer import Describer
 from storyctl.processes import current_group
 from storyctl.records import Photo
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
-from storyctl.storage.features import FeatureStore, store_path
+from storyctl.storage.features import FEATURES_FOLDER, FeatureStore, record_for_store, store_path
 from storyctl.workspace import PathLike, in_workspace
 
 
@@ -62,12 +63,14 @@ def extract(
     }
     with in_workspace(workspace) as root:
         # A recipe's shared settings name its encoder.
-        result = _extract(settings_from(config, set, flags, ignoring=("systems", "tables")))
+        used = ("data", "encoder")
+        result = _extract(settings_from(config, set, flags, ignoring=RECIPE_PARTS, validated=used))
     return replace(result, store=root / result.store)
 
 
 def _extract(config: Config) -> Extraction:
     """Encode the photos that the store lacks. Bad photos are tried again every time."""
+    check_outputs(inputs=(), folders=[FEATURES_FOLDER])
     data = config.options("data", DataOptions)
     dataset = open_dataset(data.path or Path("data"), reader_name=data.reader)
     photos = dataset.photos()
@@ -81,7 +84,7 @@ def _extract(config: Config) -> Extraction:
         dataset = replace(dataset, stories=stories)
         # Two stories may describe one photo differently.
         photos = list(dict.fromkeys(photo for story in stories for photo in story.photos))
-    record = EncoderRecord.of(name, encoder)
+    record = record_for_store(name, encoder)
     path = store_path(record)
     note(f"Features: {path} ({record.description}).")
 

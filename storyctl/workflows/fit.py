@@ -6,6 +6,7 @@ from storyctl.config import Config
 from storyctl.contracts.reward import RewardContext
 from storyctl.data.dataset import DataOptions, open_dataset
 from storyctl.errors import StoryctlError
+from storyctl.files.outputs import check_outputs
 from storyctl.formats.fields import canonical_split
 from storyctl.processes import current_group
 from storyctl.records import Story
@@ -16,6 +17,7 @@ from storyctl.training.settings import TrainOptions
 
 def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> dict[str, object]:
     """Leave the model in `output`, and return the reward's signature."""
+    check_outputs(inputs=(), folders=[output])
     data, options = config.options("data", DataOptions), config.options("train", TrainOptions)
     terms = choose_rewards([name], config.section("reward"))
     if len(terms) != 1:

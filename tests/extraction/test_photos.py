@@ -1,13 +1,15 @@
 import io
+import time
 import unicodedata
 
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from storyctl.api import BadPhotoError, open_photo
+from storyctl.api import BadPhotoError, Photo, open_photo
 from storyctl.files.photo_search import PhotoFinder, photos_by_stem, photos_in
+from storyctl.files.photos import faults_of
 
 
 @pytest.fixture
@@ -149,3 +151,21 @@ def test_the_search_follows_links_but_not_loops_or_side_folders(tmp_path):
     (tmp_path / "root" / "a" / "loop").symlink_to(tmp_path / "root")
     find = photos_by_stem(tmp_path / "root")
     assert [stem for stem in "1234" if find(stem).path] == ["1", "2"]
+
+
+def test_large_photos_are_decoded_one_at_a_time_and_shrunk(tmp_path, scene, monkeypatch):
+    monkeypatch.setattr("storyctl.files.photos._LARGE_PIXELS", 100)
+    monkeypatch.setattr("storyctl.files.photos._HUGE_PIXELS", 100)
+    scene.save(path := tmp_path / "large.png")
+    load, decoding, at_once = ImageFile.ImageFile.load, [], []
+
+    def watched(image):
+        decoding.append(None)
+        time.sleep(0.01)
+        at_once.append(len(decoding))
+        decoding.pop()
+        return load(image)
+
+    monkeypatch.setattr(ImageFile.ImageFile, "load", watched)
+    assert faults_of([Photo(str(n), path) for n in range(4)]) == {} and max(at_once) == 1
+    assert open_photo(path, smallest_side=16).size == (24, 16)

@@ -14,10 +14,10 @@ def examine(
 ) -> list[Finding]:
     """Without `download`, the network is not used and nothing is left on disk."""
     findings = []
-    with downloads_allowed(False), quietly():
-        findings += [check.run() for check in installation_checks(corenlp)]
     with downloads_allowed(download), progress("Checking", len(further)) as task:
         for check in further:
             findings.append(check.run())
             task.advance()
-    return findings
+    # These load torch, whose memory would otherwise add to that of the largest photo.
+    with downloads_allowed(False), quietly():
+        return [check.run() for check in installation_checks(corenlp)] + findings

@@ -36,5 +36,8 @@ class Check:
             return finding(ok=True, detail=self.probe())
         except StoryctlError as error:
             return finding(ok=False, detail=error.message, fix=error.hint)
+        except (ImportError, MemoryError) as error:
+            fix = "Raise any limit on this job's memory, or else install that package again."
+            return finding(ok=False, detail=first_line(error), fix=fix)
         except OSError as error:
             return finding(ok=False, detail=first_line(error), fix="Check that path's permissions.")

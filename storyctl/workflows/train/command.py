@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from storyctl.config import Assignments, settings_from
+from storyctl.training.settings import VALIDATED_SECTIONS, tracker_list
 from storyctl.workspace import PathLike, in_workspace
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ def train(
     fusion: str | None = None,
     reward: str | Sequence[str] | None = None,
     objective: str | None = None,
+    pairs: PathLike | None = None,
     model: str | None = None,
     trust_remote_code: bool = False,
     features: PathLike | None = None,
@@ -25,6 +27,7 @@ def train(
     from_: PathLike | None = None,
     steps: int | None = None,
     seed: int | None = None,
+    track: str | Sequence[str] | None = None,
     config: PathLike | None = None,
     set: Assignments | None = None,
     workspace: PathLike | None = None,
@@ -37,15 +40,17 @@ def train(
         "decoder.trust_remote_code": trust_remote_code or None,
         "fusion.name": fusion,
         "rl.rewards": reward or None,
+        "rl.pairs": pairs,
         "train.objective": objective,
         "train.features": features,
         "train.run": run,
         "train.warm_start": from_,
         "train.steps": steps,
         "train.seed": seed,
+        "train.track": tracker_list(track),
     }
     with in_workspace(workspace) as root:
-        settings = settings_from(config, set, flags)
+        settings = settings_from(config, set, flags, validated=VALIDATED_SECTIONS)
         # A slip in the settings is reported before torch takes its seconds to load.
         from storyctl.workflows.train.run import run_training
 

@@ -1,25 +1,31 @@
 """Settling everything about a training run before any of it is written."""
 
-import hashlib
-import json
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from storyctl import __version__
-from storyctl.config import Config
+from storyctl import __version__, registry
+from storyctl.config import TRAINING_SECTIONS, Config
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.loader import FeatureLoader
-from storyctl.features.store_selection import candidate_stores, complete_store
+from storyctl.features.store_selection import candidate_stores, complete_store, stores_as_set
 from storyctl.generation.describer import Describer, describer_settings
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
-from storyctl.storage.runs import RUNS_FOLDER, Run, RunManifest, StageRecord
+from storyctl.storage.runs import DataRecord, Invocation, Run, RunManifest, StageRecord
 from storyctl.training.settings import TrainOptions
+from storyctl.workflows.train.identity import (
+    default_path,
+    digest,
+    inputs_of,
+    refuse_other_run,
+    system_id,
+)
 from storyctl.workflows.train.setup import TrainingSetup, choose_setup
 from storyctl.workflows.train.splits import plan_splits, with_hold_out
 
@@ -49,9 +55,7 @@ def plan_training(config: Config) -> TrainPlan:
     parent = Run.open(options.warm_start) if options.warm_start else None
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
     setup, earlier = choose_setup(config, options, parent), parent or begun
-    own_input = setup.decoder.own_input()
-    stores = [] if own_input else candidate_stores(options.features, earlier)
-    stores = [store for store in stores if setup.decoder.can_read(store.encoder)] or stores
+    own_input, stores = setup.decoder.own_input(), stores_for(config, setup, earlier)
 
     data_options = config.options("data", DataOptions)
     dataset = open_dataset(
@@ -88,29 +92,32 @@ def plan_training(config: Config) -> TrainPlan:
 
     setup = setup.fitted_to(len(training), options.steps, is_warm=parent is not None)
     settings = {
-        "data": _digest([_texts(training, encoder), _texts(measurable, encoder)]),
+        "data": digest([_texts(training, encoder), _texts(measurable, encoder)]),
         "features": encoder.fingerprint,
-        "train": {"precision": options.precision, "from": _weights_digest(parent)},
+        "train": {"precision": options.precision, "from": parent and parent.weights_digest()},
         **setup.settings(options.steps),
     }
     limits, search = setup.limits(options.steps), setup.search.model_dump(mode="json")
-    default_path = RUNS_FOLDER / f"{setup.name}-{_digest([settings, options.seed])[:8]}"
+    inputs = inputs_of(setup, training + measurable, loader)
+    path = options.run or default_path(setup.name, settings, options.seed, inputs)
     return TrainPlan(
-        path=options.run or default_path,
+        path=path,
         manifest=RunManifest(
             storyctl=__version__,
-            system=f"{setup.name}-{_system_digest(settings, [limits, search], parent)}",
+            system=system_id(setup.name, settings, [limits, search], parent, inputs),
             seed=options.seed,
             decoder=setup.decoder.name,
             decoder_options=setup.decoder.options.model_dump(mode="json"),
             fusion=setup.decoder.fusion.settings if setup.decoder.fusion else {},
             encoder=encoder,
-            data=data,
+            data=_seen_from(path, data),
             settings=settings,
             search=search,
             limits=limits,
             describer={k: v for k, v in describer.items() if k != "trust_remote_code"},
             stages=[StageRecord(name=name) for name in setup.stages],
+            inputs=inputs,
+            invocation=_invocation(config, setup, dataset, store),
         ),
         options=options,
         setup=setup,
@@ -125,29 +132,40 @@ def plan_training(config: Config) -> TrainPlan:
 
 
 def refuse_other_settings(run: Run, plan: TrainPlan) -> None:
-    """A run is resumed only by the settings that began it."""
-    old, new = (
-        dict(_flattened(manifest.settings)) | {"train.seed": manifest.seed}
-        for manifest in (run.manifest, plan.manifest)
+    refuse_other_run(run, plan.manifest, plan.setup.settings(plan.options.steps, only_changed=True))
+
+
+def stores_for(config: Config, setup: TrainingSetup, earlier: Run | None) -> Sequence[FeatureStore]:
+    """The stores that these settings may train on, the likeliest first."""
+    if setup.decoder.own_input():
+        return []
+    named = config.options("train", TrainOptions).features
+    stores = candidate_stores(named, earlier)
+    stores = [store for store in stores if setup.decoder.can_read(store.encoder)] or stores
+    return stores_as_set(stores, config, is_named=named is not None, run=earlier)
+
+
+def _seen_from(run: Path, data: DataRecord) -> DataRecord:
+    paths = [Path(os.path.normpath(Path(path).absolute())) for path in (data.path, run)]
+    if not all(path.is_relative_to(Path.cwd()) for path in paths):
+        return data
+    return data.model_copy(update={"from_run": Path(os.path.relpath(*paths)).as_posix()})
+
+
+def _invocation(
+    config: Config, setup: TrainingSetup, dataset: Dataset, store: FeatureStore | None
+) -> Invocation:
+    """The user's settings, with the choices that were inferred and might another day differ."""
+    inferred = {
+        "data.path": dataset.path,
+        "train.features": store and store.path,
+        **{f"decoder.{k}": getattr(setup.decoder.options, k, None) for k in ("model", "revision")},
+    }
+    given = config.with_flags(inferred).dotted()
+    return Invocation(
+        plugins=list(map(str, registry.plugin_files())),
+        settings={k: v for k, v in given.items() if k.partition(".")[0] in TRAINING_SECTIONS},
     )
-    keys = [key for key in old if key in new]
-    if old["stages"] == new["stages"]:
-        # An option that was added since is not stored while it has its default.
-        chosen = _flattened(plan.setup.settings(plan.options.steps, only_changed=True))
-        keys = list(dict.fromkeys([*old, *dict(chosen)]))
-    changes = [
-        "the stories"
-        if key == "data"
-        else f"{key} ({old.get(key, 'unset')}, now {new.get(key, 'unset')})"
-        for key in keys
-        if old.get(key) != new.get(key)
-    ]
-    if changes:
-        raise StoryctlError(
-            f"{run.path} was begun with other settings: {name_some(changes)}.",
-            hint=f"Repeat them to resume it, or name a new --run (with --from {run.path} to "
-            "start from its weights).",
-        )
 
 
 def _default_data(stores: Sequence[FeatureStore]) -> Path:
@@ -195,28 +213,3 @@ def _texts(stories: list[Story], encoder: EncoderRecord) -> list[Any]:
     if encoder.reads_descriptions:
         return [(s.photo_ids, s.sentences, [p.description for p in s.photos]) for s in stories]
     return [(story.photo_ids, story.sentences) for story in stories]
-
-
-def _weights_digest(run: Run | None) -> str | None:
-    if run is None:
-        return None
-    with run.best_checkpoint().open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _system_digest(settings: dict[str, Any], others: list[Any], parent: Run | None) -> str:
-    # Warm starts from several seeds of one system are themselves one system.
-    train = settings["train"] | {"from": parent.manifest.system if parent else None}
-    return _digest([settings | {"train": train}, others])[:6]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

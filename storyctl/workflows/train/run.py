@@ -1,6 +1,7 @@
 """`train`: run the stages, then write the validation split's stories."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from accelerate.utils import set_seed
 from storyctl.config import Config
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import json_text, lock_folder
+from storyctl.files.outputs import check_outputs
 from storyctl.files.text import parse_json, read_text
 from storyctl.generation.decoder_generator import RunGenerator
 from storyctl.generation.story_generator import StoryGenerator
@@ -20,13 +22,17 @@ from storyctl.nn.decoder import Decoder
 from storyctl.processes import current_group, main_only
 from storyctl.reporting import note
 from storyctl.storage.predictions import Predictions
-from storyctl.storage.run_log import RunLog
-from storyctl.storage.runs import Run, StageRecord
+from storyctl.storage.run_log import Listener, RunLog
+from storyctl.storage.runs import RUNS_FOLDER, Run, StageRecord
 from storyctl.training.checkpoints import load_checkpoint
 from storyctl.training.curves import plot_curves
 from storyctl.training.loop import StageLoop
 from storyctl.training.optimizer_step import make_accelerator
+from storyctl.training.settings import TrainOptions
+from storyctl.training.trackers import require_trackers, tracking
+from storyctl.workflows.runs.summary import settings_of
 from storyctl.workflows.train.plan import TrainPlan, plan_training, refuse_other_settings
+from storyctl.workflows.train.resuming import carried_over, is_finished, stages_over
 from storyctl.workflows.train.rewards import check_rewards, prepare_rewards
 from storyctl.workflows.train.stages import build_stage
 from storyctl.workflows.train.workspace_predictions import publish_predictions
@@ -47,6 +53,11 @@ class Training:
 
 def run_training(config: Config) -> Training:
     """Begin the run that these settings describe, resume it, or find it finished."""
+    options = config.options("train", TrainOptions)
+    require_trackers(options.track)
+    if options.run:
+        _refuse_foreign_folder(options.run)
+    check_outputs(inputs=(), folders=[options.run or RUNS_FOLDER])
     plan = plan_training(config)
     _refuse_foreign_folder(plan.path)
     note(f"Run: {plan.path} ({plan.setup.description}, seed {plan.options.seed}).")
@@ -56,9 +67,11 @@ def run_training(config: Config) -> Training:
         group.require_same([plan.manifest.system, plan.options.seed, bool(earlier)], "the run")
         if earlier:
             refuse_other_settings(earlier, plan)
-        if earlier and _is_finished(earlier, plan):
+        if earlier and is_finished(earlier, plan.manifest):
             run, was_finished = earlier, True
             text = read_text(run.predictions_file)
+            with _tracking(plan, run):
+                pass
         else:
             run, was_finished = Run(plan.path, plan.manifest), False
             text = json_text(_train(plan, run, earlier).document())
@@ -86,14 +99,12 @@ def _refuse_foreign_folder(path: Path) -> None:
         )
 
 
-def _is_finished(run: Run, plan: TrainPlan) -> bool:
-    """Other limits may let a run go on, and another search writes other stories."""
-    old, new = run.manifest, plan.manifest
-    is_same = (old.limits, old.search) == (new.limits, new.search)
-    return old.finished and is_same and run.predictions_file.is_file()
+def _tracking(plan: TrainPlan, run: Run) -> AbstractContextManager[Listener]:
+    return tracking(plan.options.track, run, settings_of(run))
 
 
 def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
+    over = current_group().broadcast(stages_over(earlier, plan.manifest)) if earlier else 0
     accelerator = make_accelerator(plan.options.precision)
     decoder = _starting_decoder(plan, earlier).to(accelerator.device)
     generator = RunGenerator(run, plan.setup.decoder)
@@ -107,30 +118,35 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     if earlier is None:
         _begin(run, plan, decoder)
     else:
-        run.manifest.stages, run.manifest.rewards = (
-            earlier.manifest.stages,
-            earlier.manifest.rewards,
-        )
+        run.manifest = carried_over(earlier.manifest, plan.manifest, over)
     run.save_manifest()
     size = sum(weight.numel() for weight in decoder.parameters() if weight.requires_grad)
     precision = accelerator.mixed_precision.replace("no", "fp32")
     note(f"Model: {size:,} parameters to train, on {accelerator.device.type} in {precision}.")
 
     stages = run.manifest.stages
-    for number, record in enumerate(stages):
-        # Once a stage has begun, other limits cannot reopen the one that it started from.
-        if any(run.checkpoint(later.name, "last").exists() for later in stages[number + 1 :]):
-            note(f"Stage {record.name} is over, after {record.steps:,} steps.")
-            load_checkpoint(run.checkpoint(record.name, "best"), decoder)
-            continue
-        if record.name == "rl":
-            prepare_rewards(plan, run, decoder)
-        built = build_stage(record.name, plan, decoder, writer)
-        stages[number] = StageLoop(built, run, accelerator, plan.options).run()
-        accelerator.free_memory()
-        run.save_manifest()
+    for record in stages[:over]:
+        note(f"Stage {record.name} is over, after {record.steps:,} steps.")
+    if over:
+        load_checkpoint(run.checkpoint(stages[over - 1].name, "best"), decoder)
+    with _tracking(plan, run) as listener:
+        for number, record in enumerate(stages[over:], start=over):
+            if record.name == "rl":
+                prepare_rewards(plan, run, decoder)
+            built = build_stage(record.name, plan, decoder, writer)
+            stages[number] = StageLoop(built, run, accelerator, plan.options, listener).run()
+            accelerator.free_memory()
+            run.save_manifest()
+            if number + 1 < len(stages):
+                # The next stage may take days, and these can be scored meanwhile.
+                so_far = _validation_stories(plan, run, writer)
+                main_only(so_far.write)(run.stage_predictions_file(record.name))
     if current_group().is_main:
         plot_curves(RunLog(run.log_file).events(), run.curves_file)
+    return _validation_stories(plan, run, writer)
+
+
+def _validation_stories(plan: TrainPlan, run: Run, writer: StoryGenerator) -> Predictions:
     note(f"Writing the validation stories ({plan.setup.search.description}).")
     split = run.manifest.data.validation_split
     generated = writer.generate(plan.validation)
@@ -148,13 +164,16 @@ def _begin(run: Run, plan: TrainPlan, decoder: Decoder[Any]) -> None:
 
 def _starting_decoder(plan: TrainPlan, earlier: Run | None) -> Decoder[Any]:
     choice = plan.setup.decoder
+    sentences = [sentence for story in plan.training for sentence in story.sentences]
     if source := earlier or plan.parent:
         tokenizer = choice.tokenizer_of(source)
     else:
-        sentences = (sentence for story in plan.training for sentence in story.sentences)
-        tokenizer = choice.kind.fit_tokenizer(choice.options, sentences)
+        tokenizer = choice.kind.fit_tokenizer(choice.options, iter(sentences))
+    if earlier is None:
+        tokenizer.report_losses(sentences)
     set_seed(plan.options.seed % 2**32)
-    decoder = choice.build(tokenizer, plan.manifest.encoder, (plan.store or plan).path)
+    source_folder, precision = (plan.store or plan).path, plan.options.precision
+    decoder = choice.build(tokenizer, plan.manifest.encoder, source_folder, precision)
     if not any(weight.requires_grad for weight in decoder.parameters()):
         raise StoryctlError(
             f"The decoder {choice.name} has no weights to train.", hint="Raise decoder.rank."

@@ -136,12 +136,13 @@ def choose_setup(config: Config, options: TrainOptions, parent: Run | None) -> T
     terms = choose_rewards([name for name in typed if name != "none"], settings.section("reward"))
     defaults += [term.reward.defaults for term in terms]
     stages = {name: _choose_objective(name, config, defaults) for name in STAGE_OPTIONS}
-    names = options.stages or _usual_stages(terms, parent)
-    if "rl" in names and not terms:
+    can_run_rl = bool(terms) or not stages["rl"].kind.needs_rewards(stages["rl"].options)
+    names = options.stages or (_stages_with_rl(parent) if can_run_rl else ("mle",))
+    if "rl" in names and not can_run_rl:
         raise StoryctlError("The rl stage has no reward.", hint="Add --reward NAME.")
     for name, choice in stages.items():
         if name not in names and choice.name == options.objective:
-            remedy = "Add --reward NAME" if not terms else "Add --set train.stages=mle,rl"
+            remedy = "Add --set train.stages=mle,rl" if can_run_rl else "Add --reward NAME"
             warn(f"The objective {choice.name} is unused, since no {name} stage runs. {remedy}.")
     inherited = parent.manifest.search if parent else decoder.kind.defaults.get("search")
     searching = {k: v for k, v in config.section("search").items() if k not in SELECTION_KEYS}
@@ -186,12 +187,10 @@ def _choose_objective(
     return ObjectiveChoice(name=name, kind=kind, options=options)
 
 
-def _usual_stages(terms: list[WeightedReward], parent: Run | None) -> tuple[str, ...]:
-    if not terms:
-        return ("mle",)
+def _stages_with_rl(parent: Run | None) -> tuple[str, ...]:
     if parent is None:
         return ("mle", "rl")
-    note("A warm start with a reward goes straight to RL. --set train.stages=mle,rl does both.")
+    note("A warm start goes straight to RL. --set train.stages=mle,rl does both.")
     return ("rl",)
 
 

@@ -107,11 +107,12 @@ class RewardStage(DecoderStage):
 
 def build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], writer: StoryGenerator) -> Stage:
     """The stage `mle`, or `rl` once the rewards are prepared."""
-    choice, validation, first = plan.setup.stages[name], plan.measurable, None
+    choice, first = plan.setup.stages[name], None
     rewards = plan.setup.terms if name == "rl" else ()
     context = ObjectiveContext(decoder=decoder, stories=plan.training, rewards=rewards)
     with registry.plugin_errors("objective", choice.name):
         objective = choice.kind(choice.options, context)
+        training, validation = objective.split(plan.training, plan.measurable)
     if name == "rl" and choice.options.select != "loss":
         # The loss and the entropy are only watched here, and some stories are enough for that.
         validation = _at_most(validation, _STORIES_FOR_ENTROPY)
@@ -122,7 +123,7 @@ def build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], writer: Story
         name=name,
         objective=objective,
         options=choice.options,
-        training=plan.training,
+        training=training,
         validation=validation,
         first_validation=first,
         plan=plan,
@@ -130,5 +131,5 @@ def build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], writer: Story
     )
 
 
-def _at_most(stories: list[Story], most: int) -> list[Story]:
+def _at_most(stories: Sequence[Story], most: int) -> Sequence[Story]:
     return stories[:: ceil(len(stories) / most)]

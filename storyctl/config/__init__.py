@@ -1,16 +1,19 @@
 """Settings from `storyctl.toml`, `--config`, `--set` and flags. Later sources beat earlier ones."""
 
+import json
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import date, time
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from storyctl.config.option_names import unknown_setting
 from storyctl.errors import StoryctlError
 from storyctl.files.text import read_text, split_lines
 from storyctl.options import OptionsT, parse_options
-from storyctl.reporting import note
+from storyctl.reporting import note, warn
 from storyctl.workspace import PathLike
 
 WORKSPACE_FILE = Path("storyctl.toml")
@@ -18,9 +21,20 @@ SECTIONS = (
     *("data", "encoder", "fusion", "decoder", "train"),
     *("mle", "rl", "reward", "search", "metric", "generator", "describer"),
 )
+TRAINING_SECTIONS = tuple(name for name in SECTIONS if name not in ("encoder", "generator"))
+RECIPE_PARTS = ("systems", "tables", "sweep")
+"""What a recipe has besides settings."""
 
 Assignments = Sequence[str] | Mapping[str, Any]
 """What `--set` takes: `section.key=value` texts, or a dictionary from `section.key` to values."""
+
+
+class Source(Enum):
+    """Where a setting was given. `FILE` is `--config` or a recipe."""
+
+    WORKSPACE = "workspace"
+    FILE = "file"
+    COMMAND_LINE = "command line"
 
 
 class Config:
@@ -28,6 +42,7 @@ class Config:
 
     def __init__(self, sections: Mapping[str, Any] | None = None) -> None:
         self._sections: dict[str, dict[str, Any]] = deepcopy(dict(sections or {}))
+        self._sources: dict[str, Source] = {}
 
     def section(self, name: str) -> dict[str, Any]:
         return deepcopy(self._sections.get(name, {}))
@@ -35,14 +50,28 @@ class Config:
     def options(self, name: str, kind: type[OptionsT]) -> OptionsT:
         return parse_options(kind, self.section(name), section=name)
 
-    def overlaid(self, sections: Mapping[str, Any]) -> "Config":
-        changed = Config(self._sections)
-        _merge(changed._sections, sections)
+    def dotted(self) -> dict[str, Any]:
+        """Every value under its `section.key`."""
+        return dict(flattened(self._sections))
+
+    def source_of(self, key: str) -> Source | None:
+        """Where `section.key` was last given, or None if the user did not give it."""
+        return self._sources.get(key)
+
+    def overlaid(
+        self, sections: Mapping[str, Any], source: Source = Source.COMMAND_LINE
+    ) -> "Config":
+        changed, given = deepcopy(self), dict[str, Any]()
+        _merge(given, sections)
+        _merge(changed._sections, given)
+        changed._sources |= {key: source for key, _ in flattened(given)}
         return changed
 
     def over(self, defaults: Mapping[str, Any]) -> "Config":
         """These settings, with `defaults` wherever they are silent."""
-        return Config(defaults).overlaid(self._sections)
+        changed = Config(defaults).overlaid(self._sections)
+        changed._sources = dict(self._sources)
+        return changed
 
     def with_assignments(self, assignments: Sequence[str]) -> "Config":
         """Lay each `section.key=value` over these settings."""
@@ -53,24 +82,34 @@ class Config:
 
     def with_flags(self, flags: Mapping[str, Any]) -> "Config":
         """Lay `section.key` values over these settings. None stands for a flag not given."""
-        changed = Config(self._sections)
-        for key, value in flags.items():
-            if value is not None:
-                value = str(value) if isinstance(value, Path) else value
-                _merge(changed._sections, _nested(key, value))
-        return changed
+        return self.overlaid(nested({k: v for k, v in flags.items() if v is not None}))
 
 
 def load_config(
-    file: PathLike | None = None, assignments: Sequence[str] = (), *, ignoring: Sequence[str] = ()
+    file: PathLike | None = None,
+    assignments: Assignments = (),
+    *,
+    ignoring: Sequence[str] = (),
+    validated: Collection[str] = (),
 ) -> Config:
-    """Read the workspace's file if there is one, then `file`, then `KEY=VALUE` assignments."""
-    sections: dict[str, Any] = {}
-    for path in [WORKSPACE_FILE] * WORKSPACE_FILE.is_file() + ([Path(file)] if file else []):
+    """Read the workspace's file if there is one, then `file`, then `--set`.
+
+    An unknown key gets a warning, except in the sections that the caller will have `validated`.
+    """
+    config = Config()
+    files = [(WORKSPACE_FILE, Source.WORKSPACE)] * WORKSPACE_FILE.is_file()
+    for path, source in files + ([(Path(file), Source.FILE)] if file else []):
         found = {name: part for name, part in read_toml(path).items() if name not in ignoring}
-        _merge(sections, checked_sections(found, str(path)))
+        config = config.overlaid(checked_sections(found, str(path)), source)
         note(f"Settings: {path}.")
-    return Config(sections).with_assignments(assignments)
+    if isinstance(assignments, Mapping):
+        given = Config().with_flags(assignments)._sections
+        config = config.overlaid(checked_sections(given, "set"))
+    else:
+        typed = [assignments] if isinstance(assignments, str) else assignments
+        config = config.with_assignments(typed)
+    warn_of_unknown([config], validated)
+    return config
 
 
 def settings_from(
@@ -79,15 +118,49 @@ def settings_from(
     flags: Mapping[str, Any],
     *,
     ignoring: Sequence[str] = (),
+    validated: Collection[str] = (),
 ) -> Config:
     """The settings of one command: its files, then `--set`, then its other flags."""
-    if isinstance(assignments, Mapping):
-        given = Config().with_flags(assignments)._sections
-        config = load_config(file, ignoring=ignoring).overlaid(checked_sections(given, "set"))
-    else:
-        typed = [assignments] if isinstance(assignments, str) else assignments or ()
-        config = load_config(file, typed, ignoring=ignoring)
+    config = load_config(file, assignments or (), ignoring=ignoring, validated=validated)
     return config.with_flags(flags)
+
+
+def warn_of_unknown(configs: Sequence[Config], validated: Collection[str] = ()) -> None:
+    faults = (
+        unknown_setting(key, config.section(section))
+        for config in configs
+        for key in config.dotted()
+        if (section := key.partition(".")[0]) not in validated
+    )
+    for fault in dict.fromkeys(filter(None, faults)):
+        warn(fault)
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections of settings, out of `section.key` values."""
+    sections: dict[str, Any] = {}
+    for key, value in dotted.items():
+        value = str(value) if isinstance(value, Path) else value
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        _merge(sections, value)
+    return sections
+
+
+def as_typed(value: Any) -> str:
+    """A value as `--set` takes it."""
+    is_plain = isinstance(value, str) and value.isprintable()
+    if is_plain and _parse_value(value.strip()) == value:
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -107,7 +180,7 @@ def _parse_assignment(assignment: str) -> dict[str, Any]:
             f"Cannot read --set {assignment}.",
             hint="Write SECTION.KEY=VALUE, as in --set decoder.hidden=512.",
         )
-    return _nested(key.strip(), _parse_value(text.strip()))
+    return nested({key.strip(): _parse_value(text.strip())})
 
 
 def _parse_value(text: str) -> Any:
@@ -118,12 +191,6 @@ def _parse_value(text: str) -> Any:
         return text
     # No setting is a date, but folders are often named after one.
     return text if isinstance(value, date | time) else value
-
-
-def _nested(key: str, value: Any) -> dict[str, Any]:
-    for part in reversed(key.split(".")):
-        value = {part: value}
-    return value
 
 
 def checked_sections(sections: dict[str, Any], source: str) -> dict[str, Any]:

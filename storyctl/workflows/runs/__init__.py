@@ -1,0 +1,1 @@
+"""`runs`: listing a workspace's runs, showing one and telling two apart, all without torch."""

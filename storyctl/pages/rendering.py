@@ -8,7 +8,7 @@ from storyctl.errors import BadPhotoError
 from storyctl.files.photos import open_photo
 from storyctl.records import Photo
 
-_SIDE = 480
+SIDE = 480
 
 
 def render(template: str, **values: Any) -> str:
@@ -24,18 +24,18 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def thumbnail(photo: Photo) -> bytes | None:
+def thumbnail(photo: Photo, side: int = SIDE) -> bytes | None:
     """A small JPEG, or None for a bad photo. It keeps no metadata, such as where it was taken."""
     try:
-        image = open_photo(photo.path, smallest_side=_SIDE)
+        image = open_photo(photo.path, smallest_side=side)
     except BadPhotoError:
         return None
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     image.info.clear()
     image.save(content := BytesIO(), "JPEG", quality=80)
     return content.getvalue()
 
 
-def data_address(photo: Photo) -> str | None:
-    content = thumbnail(photo)
+def data_address(photo: Photo, side: int = SIDE) -> str | None:
+    content = thumbnail(photo, side)
     return (content and f"data:image/jpeg;base64,{b64encode(content).decode()}") or None

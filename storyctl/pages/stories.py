@@ -11,12 +11,14 @@ from urllib.parse import quote
 from storyctl.errors import counted, name_some
 from storyctl.files.atomic import write_text
 from storyctl.pages.marks import Sentence
-from storyctl.pages.rendering import data_address, render
+from storyctl.pages.rendering import SIDE, data_address, render
 from storyctl.records import Photo
 from storyctl.reporting import note, progress, warn
 
+STORIES_AT_ONCE = 20
 _PHOTOS_A_ROW = 6
-_STORIES_AT_ONCE = 20
+# A smaller side makes a page of many photos about half as large.
+_MANY_PHOTOS, _SMALLER_SIDE = 500, 320
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def write_page(
         decimals=decimals,
         photos=photos,
         marks=marks | {"stock" for sentence in sentences if sentence.elsewhere},
-        at_once=_STORIES_AT_ONCE,
+        at_once=STORIES_AT_ONCE,
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -142,11 +144,12 @@ class _Photos:
     def __init__(self, stories: Sequence[Illustrated]) -> None:
         wanted = [p for s in stories if s.has_photos for t in s.tellings for p in t.photos]
         files = {photo.path: photo for photo in wanted if photo.path}
+        side = _SMALLER_SIDE if len(files) > _MANY_PHOTOS else SIDE
         numbers: dict[str, int] = {}
         self._numbers: dict[Path | None, int] = {}
         with progress("Shrinking photos", len(files)) as task:
             for file, photo in files.items():
-                if address := data_address(photo):
+                if address := data_address(photo, side):
                     self._numbers[file] = numbers.setdefault(address, len(numbers) + 1)
                 task.advance()
         self._unwritten = {number: address for address, number in numbers.items()}

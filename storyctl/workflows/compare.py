@@ -12,7 +12,13 @@ from storyctl.evaluation.compare.groups import Groups, group_of_each_row
 from storyctl.evaluation.compare.layout import Layout
 from storyctl.evaluation.compare.plot import plot_format, save_plot
 from storyctl.evaluation.compare.quoted import named_apart, quoted_results, read_quoted
-from storyctl.evaluation.compare.results import Comparison, SystemResult, directions, system_result
+from storyctl.evaluation.compare.results import (
+    Comparison,
+    SystemResult,
+    columns_of,
+    directions,
+    system_result,
+)
 from storyctl.evaluation.compare.rows import Entry, chosen_controls, control_entries
 from storyctl.evaluation.compare.systems import Systems, open_systems
 from storyctl.evaluation.inputs import References
@@ -105,21 +111,22 @@ def compare(
 
         scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
         scored = _score_all(entries, scorer)
-        baseline = scored[0][0]
-        rows = _measured_rows(entries, scored, plan) + quoted_results(copied, baseline)
+        columns = columns_of(scored)
+        scores = list(columns.scores())
+        rows = _measured_rows(entries, scored, scores, plan) + quoted_results(copied, columns)
         albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
         uncertainty.mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
         comparison = Comparison(
             protocol=pairing.references.protocol.name,
-            items=baseline.items,
+            items=columns.items,
             albums=albums,
-            signature=scorer.signature(baseline),
+            signature=scorer.signature(columns),
             **plan._asdict(),
             systems=[replace(row, group=headings.get(row.name)) for row in rows],
             undefined=scorer.undefined,
             failures=scorer.failures,
             checks=pairing.checks,
-            higher_is_better=directions(baseline),
+            higher_is_better=directions(columns),
         )
 
         layout = Layout(comparison, decimals)
@@ -127,7 +134,7 @@ def compare(
             save_plot(Path(plot), layout)
         if not html and not differences:
             return comparison
-        outputs = list(map(output_of, entries, scored))
+        outputs = [output_of(*row, scores) for row in zip(entries, scored, strict=True)]
         ranking = ranking_score(outputs[0], metrics)
         if html:
             told = outputs[: len(files)]
@@ -169,13 +176,13 @@ def _require_rivals(rows: int, flag: str | None = None) -> None:
 
 
 def _measured_rows(
-    entries: list[Entry], scored: list[list[Scored]], plan: Plan
+    entries: list[Entry], scored: list[list[Scored]], names: list[str], plan: Plan
 ) -> list[SystemResult]:
     estimates = uncertainty.estimates(entries, scored, plan)
     corrected = uncertainty.corrected_p_values(entries, estimates, plan)
     first, *others = zip(entries, scored, estimates, corrected, strict=True)
-    baseline = system_result(*first, baseline=None)
-    return [baseline, *(system_result(*row, baseline=baseline) for row in others)]
+    baseline = system_result(*first, names=names, baseline=None)
+    return [baseline, *(system_result(*row, names=names, baseline=baseline) for row in others)]
 
 
 def _score_all(entries: list[Entry], scorer: Scorer) -> list[list[Scored]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain, combinations, islice, zip_longest
+from itertools import combinations, islice, product, zip_longest
 from pathlib import Path
 
 from storyctl.data.photo_locator import PhotoLocator
@@ -13,7 +13,15 @@ from storyctl.evaluation.compare.results import SystemResult, gap
 from storyctl.evaluation.pairing import Pairing
 from storyctl.formats.story_file import StoryFile
 from storyctl.pages.marks import Marker, entities_in, unmarked
-from storyctl.pages.stories import Column, Illustrated, Summary, SummaryRow, Telling, write_page
+from storyctl.pages.stories import (
+    STORIES_AT_ONCE,
+    Column,
+    Illustrated,
+    Summary,
+    SummaryRow,
+    Telling,
+    write_page,
+)
 from storyctl.records import Photo, Story, album_of, sequence_of
 from storyctl.reporting import note, warn
 from storyctl.scoring import defaults
@@ -75,7 +83,7 @@ def illustrate_comparison(
     """
     total, locate = len(outputs[0].stories), cache(pairing.locate)
     names = sorted(layout.names, key=lambda name: name != ranking)
-    kept = _extremes_first(outputs, names)[: most or defaults.HTML_COMPARED_STORIES]
+    kept = _likeliest_first(outputs, names)[: most or defaults.HTML_COMPARED_STORIES]
     bare = set() if most else _past_the_photo_limit(kept, outputs, locate)
     notes = []
     if unknown := pairing.unknown_photos():
@@ -86,7 +94,7 @@ def illustrate_comparison(
         notes.append(
             f"The page has {texts} {total:,} stories"
             + f", and the photos of {whole:,}" * bool(bare)
-            + ". The worst, the best and the widest gaps were taken first."
+            + ". The worst, the best, the widest gaps and the opening stories were taken first."
         )
         note(notes[-1] + f" --html-stories {total} shows every photo." * bool(bare))
     if any(system.seeds > 1 for system in layout.comparison.systems):
@@ -109,18 +117,24 @@ def _by_sequence(stories: Iterable[Story]) -> dict[object, list[Story]]:
     return found
 
 
-def _extremes_first(outputs: Sequence[Output], names: Sequence[str]) -> list[str]:
-    """The targets, taken in turn from both ends of every order that the page can sort them in."""
+def _likeliest_first(outputs: Sequence[Output], names: Sequence[str]) -> list[str]:
+    """The targets, in the order that a reader is likely to meet them.
+
+    These are both ends of every order that the page can sort them in, and the page's opening
+    stories. The first score is the one that the page opens with, so its orders go deeper.
+    """
     targets = list(outputs[0].stories)
-    orders: list[list[str]] = []
+    turns = [(1.5, target) for target in targets[:STORIES_AT_ONCE]]
     for name in names:
-        columns = [[output.scores[target].get(name) for target in targets] for output in outputs]
+        columns = [[output.scores[target][name] for target in targets] for output in outputs]
         columns += [list(map(gap, one, other)) for one, other in combinations(columns, 2)]
         known = [{t: v for t, v in zip(targets, c, strict=True) if v is not None} for c in columns]
-        for is_descending in (False, True):
-            orders += [sorted(k, key=k.__getitem__, reverse=is_descending) for k in known]
-    in_turn = chain.from_iterable(zip_longest(*orders))
-    return [target for target in dict.fromkeys(chain(in_turn, targets)) if target is not None]
+        step = 1 if name == names[0] else 3
+        for is_descending, values in product((False, True), known):
+            order = sorted(values, key=values.__getitem__, reverse=is_descending)
+            turns += [(place * step, target) for place, target in enumerate(order, start=1)]
+    turns.sort(key=lambda turn: turn[0])
+    return list(dict.fromkeys([*(target for _, target in turns), *targets]))
 
 
 def _past_the_photo_limit(
@@ -156,10 +170,7 @@ def _illustrated(
                 output.name,
                 marker.marked(told[target], entities),
                 list(map(locate, output.stories[target].photos)),
-                {
-                    title(name): output.scores[target].get(name)
-                    for name in outputs[0].scores[target]
-                },
+                {title(name): score for name, score in output.scores[target].items()},
             )
             for output, marker, told in zip(outputs, markers, sentences, strict=True)
         ]

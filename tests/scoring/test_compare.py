@@ -276,6 +276,43 @@ def test_several_references_and_cleaning_work_as_in_score(storyctl, write, album
     assert plain["scores"] == cleaned["scores"] == whole.scores
 
 
+HALVES = """
+from storyctl.api import Metric, PluginSpec, UndefinedScoreError, hookimpl
+
+class Halves(Metric):
+    higher_is_better = True
+
+    def statistics(self, corpus):
+        if set(corpus.predictions) == {"nothing"}:
+            raise UndefinedScoreError("There is nothing to halve.")
+        return [len(set(text.split())) for text in corpus.predictions]
+
+    def aggregate(self, totals, count):
+        return {"halves-one": totals[..., 0] / count / 2, "halves-two": totals[..., 0] / count}
+
+@hookimpl
+def storyctl_metrics():
+    return [PluginSpec("halves", "", f"{__name__}:Halves")]
+"""
+
+
+def test_a_score_that_one_row_lacks_stays_whole_for_the_others(storyctl, write, albums):
+    plugin = "--plugin", write("halves.py", HALVES)
+    a, b = write("a.json", albums.predictions), write("b.json", albums.system(1, skill=0.9))
+    none = write("none.json", dict.fromkeys(albums.predictions, "nothing"))
+    flags = "--references", write("r.json", albums.references), "--metric", "halves,length"
+
+    def rows(*files):
+        return storyctl(*plugin, "compare", *files, *flags, "--json").json["systems"]
+
+    alone = rows(a, b)
+    assert rows(a, b, none)[1]["uncorrected_p_values"] == alone[1]["uncorrected_p_values"]
+    lacking, _, second = rows(none, a, b, "--html", "page.html")
+    assert lacking["scores"] == {"halves-one": None, "halves-two": None, "length": 1}
+    assert second["intervals"] == alone[1]["intervals"] and second["p_values"]["halves-one"] is None
+    assert "halves-two ↑" in storyctl(*plugin, "compare", none, a, *flags).stdout
+
+
 def test_a_control_never_takes_a_systems_name(compared, many):
     rows = compared({"references": many.predictions}, controls=["references"], differences=1)
     assert [row.name for row in rows] == ["references", "references (control)"]

@@ -3,6 +3,7 @@
 import csv
 import io
 
+import openpyxl
 import pytest
 
 from storyctl.api import compare
@@ -42,7 +43,15 @@ def figures(outcome):
     ],
 )
 def test_every_layout_gives_the_same_rows(quoting, content):
-    assert figures(quoting(content, "--json")) == FIGURES
+    assert figures(quoting(content, "--json", name="quoted.txt")) == FIGURES
+
+
+def test_a_workbook_gives_the_same_rows(quoting):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for row in [["Table 2"], [], ["Model", "B@4", "R"], ["Old", 12.4, 99.9], ["Older", 9.5]]:
+        book.active.append(row)
+    book.save(saved)
+    assert figures(quoting(saved.getvalue(), "--json", name="quoted.xlsx")) == FIGURES
 
 
 def test_quoted_rows_are_not_tested_and_move_no_figure(write, albums):
@@ -99,10 +108,10 @@ def test_columns_that_are_left_out_are_named(quoting):
         ("system,BLEU-4,CIDEr\nOld,9\n", "line 2: 2 cells stand under 3 columns"),
         ("system,BLEU-4,B4\nOld,1,2\n", "BLEU-4, B4 name the same score"),
         ("system,BLEU-4\nOld,12\n,13\n", "line 3: the row names no system"),
-        ('{"Old": {"B4": 12}, "Old": {"B4": 13}}', "Old twice"),
+        ('{"Old": {"B4": 12}, "Old": {"B4": 13}}', "duplicate key: Old"),
         ("metric,Old,Older\nBLEU-4,12,9\nCIDEr,8,7\n", "names a score"),
         ("Old,12.4\n", "no header that names a score"),
-        ("", "no header that names a score"),
+        ("", "is empty"),
         ('{"1": "a story"}', "holds no scores"),
         ("[[1, 2]]", "not a row of scores"),
         ("system,BLEU-4\n" + "Old,12\n" * 1001, "limit of 1,000"),
@@ -110,4 +119,5 @@ def test_columns_that_are_left_out_are_named(quoting):
     ids=lambda value: value[:30],
 )
 def test_a_faulty_file_is_refused_by_place(quoting, refusal, content, message):
-    assert message in refusal(quoting(content))
+    name = "quoted.json" if content.startswith(("{", "[")) else "quoted.csv"
+    assert message in refusal(quoting(content, name=name))

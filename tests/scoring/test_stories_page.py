@@ -91,6 +91,15 @@ def test_the_keyboard_sorts_searches_turns_pages_and_follows_links(field, page):
     assert linked in shown(page) and 0 <= page.locator(f"#story-{linked}").bounding_box()["y"] < 50
 
 
+def test_a_capped_page_has_its_opening_stories(make_albums, tmp_path):
+    many = make_albums(200)
+    settings = {"metrics": ["bleu"], "resamples": 100, "html_stories": 26}
+    systems = [many.system(1), many.system(2)]
+    compare(systems, references=many.humans, html=tmp_path / "p.html", **settings)
+    kept = re.findall(r'id="story-(\d+)"', (tmp_path / "p.html").read_text())
+    assert kept[:20] == list(many.references)[:20]
+
+
 def test_a_capped_page_keeps_the_worst_the_best_and_the_widest_gap(make_albums, tmp_path):
     many = make_albums(60)
     first, second = many.system(1), many.system(2)

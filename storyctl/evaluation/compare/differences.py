@@ -21,9 +21,9 @@ class Output(NamedTuple):
     scores: Mapping[str, ByScore]
 
 
-def output_of(entry: Entry, seeds: Sequence[Scored]) -> Output:
+def output_of(entry: Entry, seeds: Sequence[Scored], names: Sequence[str]) -> Output:
     """Under `per-photo`, a story's score is the mean of its sentences'."""
-    stories, names = entry.seeds[0], seeds[0].scores()
+    stories = entry.seeds[0]
     parts: dict[str, list[ByScore]] = {target: [] for target in stories}
     for item, scores in seeds[0].per_item().items():
         parts[item if item in parts else item.rpartition("/")[0]].append(scores)

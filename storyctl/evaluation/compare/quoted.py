@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ from storyctl.evaluation.compare.layout import quoted_mark
 from storyctl.evaluation.compare.results import ByScore, SystemResult
 from storyctl.evaluation.reward_metrics import reward_metric_names
 from storyctl.evaluation.scorer import Scored
-from storyctl.files.text import parse_json, parse_json_lines, read_text, split_lines
 from storyctl.formats.columns import plain_name
-from storyctl.formats.csv_tables import cell_number, parse_table
+from storyctl.formats.csv_tables import Table, cell_number
+from storyctl.formats.documents import JsonLines, ParquetRows, TextLines, read_document
 from storyctl.reporting import note, warn
 
 MAX_ROWS = 1000
@@ -90,10 +89,10 @@ def named_apart(rows: Sequence[Quoted], measured: Collection[str]) -> list[Quote
     ]
 
 
-def quoted_results(rows: Sequence[Quoted], baseline: Scored) -> list[SystemResult]:
-    """The rows under the baseline's columns."""
-    names = {plain_name(name): name for name in baseline.scores()}
-    measured = filter(None, baseline.measurements.values())
+def quoted_results(rows: Sequence[Quoted], columns: Scored) -> list[SystemResult]:
+    """The rows under the comparison's columns."""
+    names = {plain_name(name): name for name in columns.scores()}
+    measured = filter(None, columns.measurements.values())
     percentages = [name for m in measured if m.chosen.metric.scale == 100 for name in m.scores]
     unused: dict[Path, dict[str, None]] = {}
     results = []
@@ -105,8 +104,8 @@ def quoted_results(rows: Sequence[Quoted], baseline: Scored) -> list[SystemResul
             else:
                 unused.setdefault(row.file, {})[column] = None
         results.append(_result(row.name, row.source, _on_our_scale(row, scores, percentages)))
-    for file, columns in unused.items():
-        note(f"{file}: left out {name_some(columns)}, which this comparison does not measure.")
+    for file, left_out in unused.items():
+        note(f"{file}: left out {name_some(left_out)}, which this comparison does not measure.")
     return results
 
 
@@ -143,22 +142,22 @@ def _on_our_scale(row: Quoted, scores: ByScore, percentages: Collection[str]) ->
     return scores
 
 
-def _records(path: Path, metrics: Collection[str]) -> Iterator[_Record]:
-    text = read_text(path)
-    if re.match(r"\s*\{[^\r\n]*\}\s*[\r\n]\s*\{", text):
-        for line, value in parse_json_lines(text, path):
-            yield f"{path}, line {line}", _cells(value, path)
-    elif path.suffix.lower() == ".json" or re.match(r'\s*(\{|\[\s*[]{["])', text):
-        document = parse_json(text, path, object_pairs_hook=partial(_without_repeats, path))
-        yield from _json_records(document, path)
-    else:
-        yield from _table_records(text, path, metrics)
+def _records(path: Path, metrics: Collection[str]) -> Iterable[_Record]:
+    def is_header(cells: list[str]) -> bool:
+        # A title may mention a metric, but only in passing.
+        named = (_names_a_score(cell, metrics) and " " not in _bare(cell) for cell in cells)
+        return any(named) and all(cell_number(cell) is None for cell in cells)
 
-
-def _without_repeats(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if repeated := [key for key, uses in Counter(key for key, _ in pairs).items() if uses > 1]:
-        raise StoryctlError(f"{path} has {name_some(repeated)} twice.", hint="Keep one of them.")
-    return dict(pairs)
+    match document := read_document(path, is_header=is_header):
+        case Table(header=[*header]):
+            return _table_records(header, document, path)
+        case Table() | TextLines():
+            raise StoryctlError(f"{path} has no header that names a score.", hint=_HINT)
+        case JsonLines(lines):
+            return [(f"{path}, line {line}", _cells(value, path)) for line, value in lines]
+        case ParquetRows(rows):
+            return _json_records(rows, path)
+    return _json_records(document, path)
 
 
 def _json_records(document: Any, path: Path) -> Iterator[_Record]:
@@ -184,19 +183,8 @@ def _cells(record: Any, path: Path) -> list[tuple[str, Any]]:
     return [(key, value) for key, value in cells.items() if key != "scores"]
 
 
-def _table_records(text: str, path: Path, metrics: Collection[str]) -> Iterator[_Record]:
-    def is_header(cells: list[str]) -> bool:
-        # A title may mention a metric, but only in passing.
-        named = (_names_a_score(cell, metrics) and " " not in _bare(cell) for cell in cells)
-        return any(named) and all(cell_number(cell) is None for cell in cells)
-
-    # Where there is no header, `parse_table` would ask for the ids of stories.
-    lines = (re.split("[\t,;|]", line) for line in split_lines(text))
-    has_columns = any(len(cells) > 1 and is_header(cells) for cells in lines)
-    table = parse_table(text, path, is_header=is_header) if has_columns else None
-    if not table or not table.header:
-        raise StoryctlError(f"{path} has no header that names a score.", hint=_HINT)
-    width = len(table.header)
+def _table_records(header: list[str], table: Table, path: Path) -> Iterator[_Record]:
+    width = len(header)
     for line, cells in table.rows:
         filled = [place for place, cell in enumerate(cells) if cell.strip()]
         if filled[-1] >= width or 1 < len(cells) < width:
@@ -205,7 +193,7 @@ def _table_records(text: str, path: Path, metrics: Collection[str]) -> Iterator[
                 hint="Give each column a cell, with - for no score, and put quotes around a cell "
                 f"that holds {table.delimiter!r}.",
             )
-        yield f"{path}, line {line}", list(zip(table.header, cells, strict=False))
+        yield f"{path}, line {line}", list(zip(header, cells, strict=False))
 
 
 def _scores(cells: list[tuple[str, Any]], place: str) -> ByScore:

@@ -1,7 +1,7 @@
 """The results that `compare` returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 from typing import TypedDict
 
@@ -84,17 +84,32 @@ class Comparison:
     differences: list[Difference] = field(default_factory=list)
 
 
+def columns_of(scored: Sequence[Sequence[Scored]]) -> Scored:
+    """The baseline's results, with another row's in place of any that is undefined for it.
+
+    These name the table's columns, so a baseline without a score hides no other system's.
+    """
+    results = [result for seeds in scored for result in seeds]
+    measurements = {
+        name: next(filter(None, (result.measurements[name] for result in results)), None)
+        for name in results[0].measurements
+    }
+    choices = dict(results[0].choices)
+    for result in results:
+        choices |= {key: value for key, value in result.choices.items() if key not in choices}
+    return replace(results[0], measurements=measurements, choices=choices)
+
+
 def system_result(
     entry: Entry,
     seeds: Sequence[Scored],
     found: Estimate,
     corrected: Mapping[str, float],
     *,
+    names: Sequence[str],
     baseline: SystemResult | None,
 ) -> SystemResult:
     by_seed = [result.scores() for result in seeds]
-    # Every row has the baseline's columns, even where a metric is undefined for one of them.
-    names = baseline.scores if baseline else by_seed[0]
     values = {name: [scores.get(name) for scores in by_seed] for name in names}
     scores = {name: mean(scores) for name, scores in values.items()}
     # The human control has other references, so its distance from the baseline means little.

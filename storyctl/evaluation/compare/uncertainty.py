@@ -53,15 +53,25 @@ def mention_limits(albums: int, plan: Plan, *, is_reference_engine: bool) -> Non
 
 
 def _paired(systems: list[list[Scored]], plan: Plan) -> list[Estimate]:
-    unusable = {
-        name
-        for seeds in systems
-        for result in seeds
-        for name, found in result.measurements.items()
-        if found is None or found.rows is None
-    }
-    measurements = [
-        [{n: m for n, m in r.measurements.items() if m and n not in unusable} for r in seeds]
-        for seeds in systems
-    ]
-    return estimate(measurements, plan)
+    """Resample each metric for the rows that have it, so that no row costs another its interval."""
+    metrics_of: dict[tuple[int, ...], list[str]] = {}
+    for name in systems[0][0].measurements:
+        if rows := tuple(n for n, seeds in enumerate(systems) if _can_resample(seeds, name)):
+            metrics_of.setdefault(rows, []).append(name)
+    merged = [Estimate() for _ in systems]
+    for rows, names in metrics_of.items():
+        measurements = [
+            [{name: m for name in names if (m := seed.measurements[name])} for seed in systems[row]]
+            for row in rows
+        ]
+        for row, found in zip(rows, estimate(measurements, plan), strict=True):
+            merged[row].intervals.update(found.intervals)
+            # Gaps are measured from the first of the rows, which may not be the baseline.
+            if rows[0] == 0:
+                merged[row].gap_intervals.update(found.gap_intervals)
+                merged[row].p_values.update(found.p_values)
+    return merged
+
+
+def _can_resample(seeds: list[Scored], name: str) -> bool:
+    return all((found := seed.measurements[name]) and found.rows is not None for seed in seeds)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from storyctl.cli.scoring import check_notes
 from storyctl.cli.study_tables import with_interval
 from storyctl.cli.tables import Cell, Format, Table
-from storyctl.errors import counted
+from storyctl.errors import counted, name_some
 from storyctl.scoring.titles import title
 
 if TYPE_CHECKING:
@@ -31,7 +31,8 @@ def agreement_table(found: "MetricAgreement", output_format: Format) -> Table:
         )
     notes = [
         f"Spearman's correlation with the mean of {', '.join(found.aspects)}, over "
-        f"{counted(found.stories, 'story')} of {counted(len(found.systems), 'system')}.",
+        f"{counted(found.stories, 'story')} of {counted(len(found.systems), 'system')} "
+        f"({name_some(found.systems, most=12)}).",
         "Within a system is the mean of each system's own correlation. "
         "Length held is the partial correlation, given the number of tokens.",
         "One rater is set against the other raters' mean. The ceiling is an estimate of what a "

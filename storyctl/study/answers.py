@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.photo_search import files_below
-from storyctl.files.text import read_text
 from storyctl.formats.columns import plain_name
-from storyctl.formats.csv_tables import cell_number, parse_table
+from storyctl.formats.csv_tables import Table, cell_number
+from storyctl.formats.documents import read_document
 from storyctl.records import natural_key
 from storyctl.study.key import MTURK, Key
 from storyctl.study.mturk_results import column_names, task_answers
@@ -127,15 +127,11 @@ def _read(path: Path, key: Key) -> _Save:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    hint = "Save it as CSV, with its first row."
-    if (
-        path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers")
-        or path.stat().st_size > _MOST_BYTES
-    ):
-        raise StoryctlError(f"{path} is not a text file of answers.", hint=hint)
-    text = read_text(path)
-    table = parse_table(text, path, is_header=_is_header) if "question" in text.lower() else None
-    if table is None or table.header is None:
+    hint = "Save it as CSV or .xlsx, with its first row."
+    if path.suffix.lower() in (".xls", ".ods", ".numbers") or path.stat().st_size > _MOST_BYTES:
+        raise StoryctlError(f"{path} is not a CSV or .xlsx file of answers.", hint=hint)
+    table = read_document(path, is_header=_is_header)
+    if not isinstance(table, Table) or table.header is None:
         raise StoryctlError(f"{path} has no columns named study and question.", hint=hint)
     names = column_names(table.header)
     if repeated := [name for name, uses in Counter(names).items() if name and uses > 1]:
@@ -144,7 +140,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         row = dict.fromkeys(names, "") | dict(zip(names, map(str.strip, cells), strict=False))
         if (stated := row.get("format", "").lower()).startswith("storyctl-") and stated != FORMAT:
             raise StoryctlError(f"{path} is in the format {stated}.", hint="Upgrade storyctl.")
-        yield line, task_answers(row.get("taskanswers", ""), f"{path}, line {line}") | row
+        yield line, row
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -164,9 +160,13 @@ def _answers(
             fault = "rejected work" if rater else "no worker" if question else "an unknown question"
             faults.setdefault(fault, []).append(line)
             continue
+        if (packed := task_answers(cells.get("taskanswers", ""))) is None:
+            faults.setdefault("Answer.taskAnswers that is not a form's JSON", []).append(line)
+            continue
         raters.add(rater)
+        given = cells | packed
         for criterion in key.criteria:
-            if not (cell := cells.get(plain_name(criterion), "")):
+            if not (cell := given.get(plain_name(criterion), "")):
                 continue
             if (value := _value(cell, key)) is None:
                 wanted = "A, B or tie" if key.design == "pairwise" else "a number from 0 to 100"
@@ -178,9 +178,9 @@ def _answers(
         for fault, lines in faults.items()
     ]
     questions = sum(question.rater in raters for question in key.questions.values()) or len(rows)
-    if (given := len(dict(found))) < (expected := questions * len(key.criteria)) or not given:
+    if (count := len(dict(found))) < (expected := questions * len(key.criteria)) or not count:
         record.status = "partial"
-        record.remarks.append(f"it has {given:,} of {counted(expected, 'answer')}")
+        record.remarks.append(f"it has {count:,} of {counted(expected, 'answer')}")
     return found
 
 

@@ -31,11 +31,19 @@ _BARE = re.compile(
     r"\b(location|organization)(?: \1\b)+"
     r"|(?:(?<=\bin )|(?<=\bto )|(?<=\bat )|(?<=\bfrom ))(location|organization)\b"
 )
+# In texts that are known to be anonymised, the two words are nearly always placeholders.
+_ANY_BARE = re.compile(
+    r"(?<!\[)(?<!\[ )\b(?:(organization)|(?<!\bthe )(?<!\ba )(?<!\bthis )(?<!\bour )(location))\b"
+)
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "…": "..."})
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(r"(?<!\w)(?<!\w')\w+")
 _INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,] )\w+")
 _SMALL_I = re.compile(r"(?<= )i(?=[ '])")
-_LOOSE_MARK = re.compile(r" (?=[.,!?;:]+(?: |$))")
+# `as_prose` leaves text with capitals alone, and that may be in tokens too.
+_LOOSE_SPACE = re.compile(
+    r" (?=(?:[.,!?;:%)]+|n't|'(?:s|m|d|ll|re|ve)|'')(?: |$))|(?:(?<=\()|(?<=``)) "
+)
+_TOKEN_QUOTES = re.compile("``|''")
 
 
 def blind_texts(
@@ -45,12 +53,12 @@ def blind_texts(
 
     Where one system writes no capitals, every story loses its own and gets them back by one rule.
     """
-    prose = {
-        system: {item: _prose(sentences) for item, sentences in stories.items()}
-        for system, stories in systems.items()
-    }
     if holders := [s for s in systems if any(map(_has_placeholder, systems[s].values()))]:
         note(f"Raters see names in place of placeholders such as [male], in {name_some(holders)}.")
+    prose = {
+        system: {item: _prose(told, system in holders) for item, told in stories.items()}
+        for system, stories in systems.items()
+    }
     if lower_case:
         return {s: {item: text.lower() for item, text in prose[s].items()} for s in systems}
     if not (uncased := [system for system in systems if _is_uncased(systems[system].values())]):
@@ -66,13 +74,19 @@ def blind_texts(
     return {s: {item: _recased(text, spellings) for item, text in prose[s].items()} for s in prose}
 
 
-def _prose(sentences: Sequence[str]) -> str:
+def _prose(sentences: Sequence[str], is_anonymised: bool) -> str:
     written = [text for sentence in sentences if (text := tidy(sentence).translate(_TYPOGRAPHY))]
     if len(written) > 1:
         written = [f"{text}." if text[-1].isalnum() else text for text in written]
-    marked = (_BARE.sub(r"[\1\2]", text) if _is_lower(text) else text for text in written)
-    parts = (_SMALL_I.sub("I", _LOOSE_MARK.sub("", as_prose(text))) for text in marked)
+    marked = (_bracketed(text, is_anonymised) if _is_lower(text) else text for text in written)
+    joined = (_TOKEN_QUOTES.sub('"', _LOOSE_SPACE.sub("", as_prose(text))) for text in marked)
+    parts = (_SMALL_I.sub("I", text) for text in joined)
     return _with_names(" ".join(part[:1].upper() + part[1:] for part in parts))
+
+
+def _bracketed(text: str, is_anonymised: bool) -> str:
+    text = _BARE.sub(r"[\1\2]", text)
+    return _ANY_BARE.sub(r"[\1\2]", text) if is_anonymised else text
 
 
 def _has_placeholder(sentences: Sequence[str]) -> bool:

@@ -90,9 +90,9 @@ class Panel:
         def ceilings(weights: Floats) -> list[Floats]:
             noise = (weights @ squares) / (weights @ (counts - 1)) * (weights @ (1 / counts))
             spread = _covariance(self.people, self.people, weights)
-            within = sum(_covariance(*[self.people[m]] * 2, weights[:, m]) for m in members)
+            own = [_covariance(self.people[m], self.people[m], weights[:, m]) for m in members]
             by_length = np.nan_to_num(_pearson(self.people, self.lengths, weights)) ** 2
-            left = (spread, np.full(len(weights), np.nan), within, spread * (1 - by_length))
+            left = (spread, np.full(len(weights), np.nan), np.sum(own, 0), spread * (1 - by_length))
             return [np.sqrt(np.clip(1 - noise / each, 0, 1)) for each in left]
 
         return self._estimate("ceiling", np.arange(len(counts)), ceilings)

@@ -1,9 +1,8 @@
-"""Mechanical Turk's results file: which columns are ours, and answers that come packed as JSON."""
+"""Mechanical Turk's results file: which columns are ours, and a `crowd-form`'s packed answers."""
 
 import json
 from collections.abc import Sequence
 
-from storyctl.errors import StoryctlError
 from storyctl.formats.columns import plain_name
 
 _ABOUT_THE_TASK = ("study", "question", "workerid", "assignmentstatus")
@@ -21,8 +20,8 @@ def column_names(header: Sequence[str]) -> list[str]:
     return [name if kind == "answer" or name in _ABOUT_THE_TASK else "" for kind, name in named]
 
 
-def task_answers(cell: str, place: str) -> dict[str, str]:
-    """Each field's answer in a cell of `Answer.taskAnswers`, which a `crowd-form` sends."""
+def task_answers(cell: str) -> dict[str, str] | None:
+    """Each field's answer in a cell of `Answer.taskAnswers`, or None if the cell is damaged."""
     if not cell:
         return {}
     try:
@@ -30,10 +29,7 @@ def task_answers(cell: str, place: str) -> dict[str, str]:
         [fields] = packed if isinstance(packed, list) else [packed]
         return {plain_name(name): _answer(value) for name, value in fields.items()}
     except (ValueError, AttributeError, RecursionError):
-        raise StoryctlError(
-            f"{place}: Answer.taskAnswers does not hold one form's answers as JSON.",
-            hint="Use the results file as Mechanical Turk gave it.",
-        ) from None
+        return None
 
 
 def _answer(value: object) -> str:

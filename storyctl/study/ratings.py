@@ -1,23 +1,27 @@
 """A file of stories with people's ratings of them: JSON Lines, a JSON list, or a table."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, NamedTuple
 
 from storyctl.errors import StoryctlError, counted
+from storyctl.formats.cells import unpacked
 from storyctl.formats.columns import find_columns, names_an_id, plain_name
 from storyctl.formats.csv_tables import Table, cell_number
 from storyctl.formats.detect import JsonLines, read_document
 from storyctl.formats.fields import Fields
 from storyctl.formats.records import stories_from_records, table_records
 from storyctl.records import Story
-from storyctl.reporting import note
-from storyctl.study.rating_columns import aspect_name, is_missing, rating_columns
+from storyctl.reporting import note, warn
+from storyctl.study.rating_columns import aspect_name, by_aspect, is_missing, rating_columns
 
 FORMAT = "storyctl-ratings-1"
+_STRAY_RATIO = 4
 _HINT = 'Give each record a "system", an "id", its "story" and a "rating".'
 
 
@@ -49,11 +53,11 @@ class Rated:
 
 
 class _Record(NamedTuple):
-    """One record's story, and its further columns unless it has `ratings`."""
+    """One record's story, and the cells of each of its raters, which may not all be ratings."""
 
     fields: Fields
     story: Story
-    columns: dict[str, Any]
+    raters: list[Mapping[str, Any]]
 
 
 def read_ratings(path: Path, aspects: Sequence[str] = ()) -> list[Rated]:
@@ -63,30 +67,32 @@ def read_ratings(path: Path, aspects: Sequence[str] = ()) -> list[Rated]:
     """
     records = [_record(place, record) for place, record in _records(path)]
     cells = defaultdict(list)
-    for record in records:
-        for name, cell in record.columns.items():
-            cells[name].append(cell)
-    columns, systems = rating_columns(cells, aspects, path), _systems(records, path)
+    for name, cell in (pair for r in records for rater in r.raters for pair in rater.items()):
+        cells[name].append(cell)
+    # A study's own file holds only its criteria, whatever they are called.
+    is_own = all(record.fields.get("format") for record in records)
+    columns = list(cells) if is_own else rating_columns(cells, aspects, path)
+    systems = _systems(records, path)
     found: dict[tuple[str, str], Rated] = {}
-    for (fields, story, further), system in zip(records, systems, strict=True):
+    for (fields, story, raters), system in zip(records, systems, strict=True):
         rated = found.setdefault((system, story.id), Rated(system, story, []))
         if rated.story.text.split() != story.text.split():
             raise StoryctlError(
                 f"{fields.place}: {system} has another text for {story.id} earlier in the file.",
                 hint="Give each of a system's stories its own id.",
             )
-        given = {name: further.get(name) for name in columns} if further else fields.get("ratings")
-        rated.raters.extend(filter(None, _raters(given, fields.place)))
+        rated.raters.extend(filter(None, (_values(r, columns, fields.place) for r in raters)))
     if not (usable := [rated for rated in found.values() if rated.raters]):
         raise StoryctlError(f"{path} holds no ratings.", hint=_HINT)
     if len(usable) < len(found):
         note(f"{path}: passed over {counted(len(found) - len(usable), 'unrated story')}.")
+    _warn_of_stray_systems(usable, path)
     return usable
 
 
 def system_key(name: str) -> str:
-    """What the spellings of one system's name have in common."""
-    return " ".join(name.casefold().split())
+    """What the spellings of one system's name have in common: `My-Model` is `my model.` too."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" .,;")
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
@@ -107,9 +113,13 @@ def _record(place: str, record: Any) -> _Record:
         columns = find_columns(tuple(record), "predictions")
     except ValueError as error:
         raise StoryctlError(f"{place}: {error}.", hint=_HINT) from None
-    [story] = stories_from_records([(place, record)], "predictions")
-    if fields.get("ratings") is not None:
-        return _Record(fields, story, {})
+    stories = stories_from_records([(place, record)], "predictions")
+    if len(stories) != 1:
+        raise fields.fault(columns.texts[0], "one story")
+    if (given := unpacked(fields.get("ratings"), place)) is not None:
+        listed = given if isinstance(given, list) else [given]
+        raters = [rater if isinstance(rater, dict) else {"rating": rater} for rater in listed]
+        return _Record(fields, stories[0], list(map(by_aspect, raters)))
     further = {
         name: cell
         for name, cell in record.items()
@@ -117,7 +127,7 @@ def _record(place: str, record: Any) -> _Record:
         and plain_name(name) not in ("", "format", "system")
         and not names_an_id(name)
     }
-    return _Record(fields, story, further)
+    return _Record(fields, stories[0], [by_aspect(further)])
 
 
 def _systems(records: list[_Record], path: Path) -> list[str]:
@@ -133,14 +143,21 @@ def _systems(records: list[_Record], path: Path) -> list[str]:
     return [usual[system_key(name)] for name in names]
 
 
-def _raters(given: Any, place: str) -> Iterator[dict[str, float]]:
-    for rater in given if isinstance(given, list) else [given]:
-        values = {}
-        for aspect, cell in (rater if isinstance(rater, dict) else {"rating": rater}).items():
-            if (value := cell_number(str(cell))) is not None:
-                values[aspect_name(aspect)] = value
-            elif not is_missing(cell):
-                raise Fields({aspect: cell}, place).fault(
-                    aspect, "a number, or empty for no rating"
-                )
-        yield values
+def _warn_of_stray_systems(stories: list[Rated], path: Path) -> None:
+    sizes = Counter(rated.system for rated in stories)
+    for system, size in sizes.items():
+        if _STRAY_RATIO * size <= max(sizes.values()):
+            warn(
+                f"{path}: the system {system!r} has only {counted(size, 'story')}, where another "
+                f"has {max(sizes.values()):,}. If its name is misspelt, correct it."
+            )
+
+
+def _values(cells: Mapping[str, Any], columns: Sequence[str], place: str) -> dict[str, float]:
+    values = {}
+    for name in columns:
+        if (value := cell_number(str(cells.get(name)))) is not None:
+            values[aspect_name(name)] = value
+        elif not is_missing(cells.get(name)):
+            raise Fields(dict(cells), place).fault(name, "a number, or empty for no rating")
+    return values

@@ -23,6 +23,7 @@ def test_the_same_words_look_the_same_however_they_were_written(lower_case):
         lower_case,
         tokens=["we ca n't see `` paris '' . i think it 's far from paris ."],
         prose=["We can't see “Paris”.", "I think it’s far from Paris."],
+        cased=["We ca n't see `` Paris '' .", "I think it 's far from Paris ."],
         sloppy=['we can\'t see "Paris" .', "i think it's far from Paris"],
     )
     expected = "We can't see \"Paris\". I think it's far from Paris."
@@ -46,6 +47,17 @@ def test_placeholders_become_names_that_hold_through_a_story(man):
 
 def test_a_word_that_only_looks_like_a_placeholder_stays():
     assert blind(mine=["the location was fine ."]) == {"mine": "The location was fine."}
+
+
+def test_in_anonymised_stories_a_bare_placeholder_gets_a_name_too():
+    text = blind(human=["[male] saw an organization game .", "location was the location ."])[
+        "human"
+    ]
+    assert re.fullmatch(r"\w+ saw an [A-Z]\w+ game\. (?!Location)\w+ was the location\.", text)
+
+
+def test_a_capital_letter_elsewhere_does_not_reach_into_a_contraction():
+    assert blind(a=["We met M there."], b=["so i 'm here ."])["b"] == "So I'm here."
 
 
 @pytest.fixture

@@ -83,3 +83,17 @@ def test_missing_photos_and_telling_styles_are_named(storyctl, predictions):
     assert (
         "--even-text" not in even.stderr and "we went out." in Path("o/rater-01.html").read_text()
     )
+
+
+def test_stories_in_any_script_make_the_same_study(export, storyctl, predictions):
+    items = list(export().items)
+    Path("ru.json").write_text(json.dumps(dict.fromkeys(items, "Мы пошли в лес.")))
+    flags = ["--key", "ru-key.json", "--output", "ru", "--json"]
+    outcome = storyctl("study", "export", "ru.json", predictions[0], *flags)
+    assert outcome.json["items"] == len(items) and "tokeniser" not in outcome.stderr
+
+
+def test_the_key_cannot_replace_named_predictions(storyctl, predictions):
+    first, second = predictions
+    outcome = storyctl("study", "export", f"mine={first}", second, "--key", first)
+    assert outcome.status == 1 and f"would replace the input {first}" in outcome.stderr

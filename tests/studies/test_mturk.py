@@ -98,7 +98,7 @@ def test_results_are_read_by_worker_whatever_the_criteria_are_called(
 def test_damaged_answers_are_named_by_their_line(export, storyctl):
     write_results(export(), lambda _: {"Answer.taskAnswers": '[{"relevance": "A'})
     outcome = storyctl("study", "report", "batch.csv")
-    assert outcome.status == 1 and "line 2: Answer.taskAnswers" in outcome.stderr
+    assert outcome.status == 1 and "is not a form's JSON, on line 2," in outcome.stderr
 
 
 def test_an_earlier_templates_fifties_get_a_warning(export, storyctl):

@@ -69,8 +69,38 @@ def test_a_missing_rating_is_left_out(read, missing):
     assert read([ROWS[0] | {"pace": missing}, *ROWS[1:]])[0].raters == [{"wit": 1}]
 
 
-def test_one_system_may_be_spelt_in_two_ways(read):
-    assert read([ROWS[0] | {"system": " A"}, *ROWS[1:]]) == read(ROWS)
+@pytest.mark.parametrize("spelt", [" A", "a.", "\uff41"])
+def test_one_system_may_be_spelt_in_two_ways(read, spelt):
+    assert read([ROWS[0] | {"system": spelt}, *ROWS[1:]]) == read(ROWS)
+
+
+def test_a_system_with_few_stories_is_named(read, caplog):
+    read([ROWS[0] | {"system": "aa"}, *ROWS[1:]])
+    assert "the system 'aa' has only 1 story" in caplog.text
+
+
+def test_bookkeeping_among_one_raters_ratings_is_not_a_rating(tmp_path):
+    def read(extra, **top):
+        told = ({"system": "a", "id": n, "story": "tale"} for n in range(3))
+        records = [r | top | {"ratings": [{"wit": 2} | extra]} for r in told]
+        (path := tmp_path / "ratings.json").write_text(json.dumps(records))
+        return read_ratings(path)
+
+    assert read({"annotator": 1, "worker": "W7", "seconds": 5}) == read({})
+    assert read({"length": 3}, format="storyctl-ratings-1")[0].aspects == ["wit", "length"]
+
+
+def test_a_long_table_has_a_row_for_each_aspect(read):
+    rows = [
+        {name: row[name] for name in ("system", "id", "story")} | {"Aspect": a, "Score": row[a]}
+        for row in ROWS
+        for a in ("wit", "pace")
+    ]
+    for aspects in (["wit"], ["wit", "pace"]):
+        found, wide = ([rated.mean(aspects) for rated in read(r, *aspects)] for r in (rows, ROWS))
+        assert found == wide
+    # Two aspects are not two raters, who would give a ceiling.
+    assert len(read(rows)[0].means_by_rater(["wit", "pace"])) < 2
 
 
 def test_a_file_without_texts_gets_a_message(read):

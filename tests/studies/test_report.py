@@ -130,6 +130,18 @@ def test_a_spreadsheet_may_have_saved_the_answers(export, report, saved):
     assert report() == clean
 
 
+def test_answers_may_be_in_a_workbook(export, report):
+    from openpyxl import Workbook
+
+    path = write_answers(export("--design", "sliders"), "rater-01")
+    clean, book = report()["results"], Workbook()
+    for cells in csv.reader(path.read_text().splitlines()):
+        book.active.append([int(cell) if cell.isdigit() else cell for cell in cells])
+    book.save(path.with_suffix(".xlsx"))
+    path.unlink()
+    assert report()["results"] == clean
+
+
 def test_a_bad_cell_is_named_by_its_line(export, report):
     key, answers = export("--design", "sliders", "--criterion", "wit"), iter([101, "x", *[40] * 99])
     write_answers(key, "rater-01", answer=lambda *_: next(answers))

@@ -96,7 +96,7 @@ def measure_agreement(
         correlations=[panel.correlate(metric, found) for metric, found in values.items()],
         one_rater=panel.one_rater(),
         ceiling=panel.ceiling(),
-        checks=pairing.checks,
+        checks=pairing.checks + scored.checks(str(path)),
         failures=scorer.failures,
     )
 

@@ -22,7 +22,8 @@ def export_study(
             f"The key {key_file} would be inside {output}, which raters get.",
             hint="Name a --key outside that folder.",
         )
-    inputs = [*material.files, *material.references, *material.photos_from, material.data]
+    named = [path for file in material.files for path in (file, file.partition("=")[2])]
+    inputs = [*named, *material.references, *material.photos_from, material.data]
     check_outputs(inputs=inputs, files=[key_file], folders=[output])
     items, photos = gather(material, plan.seed)
     if not any(photos.values()):

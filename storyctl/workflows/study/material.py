@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from storyctl.data.dataset import Dataset, detect_reader, open_dataset
+from storyctl.data.dataset import Dataset, dataset_at
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.evaluation.compare.systems import open_systems
 from storyctl.evaluation.pairing import Pairing, pair
@@ -81,8 +81,7 @@ def _dataset(files: Sequence[StoryFile], material: Material) -> Dataset | None:
     """The dataset, where the predictions name no photos or the human stories are wanted."""
     if not material.human and all(story.photos for file in files for story in file.stories):
         return None
-    path = (material.data or Path("data")).expanduser()
-    return open_dataset(path) if path.exists() and detect_reader(path) else None
+    return dataset_at((material.data or Path("data")).expanduser())
 
 
 def _pairing(files: Sequence[StoryFile], dataset: Dataset | None, material: Material) -> Pairing:
@@ -93,6 +92,8 @@ def _pairing(files: Sequence[StoryFile], dataset: Dataset | None, material: Mate
         files,
         references=borrowed or material.references,
         subset=material.subset or borrowed is not None,
+        # Raters read the texts themselves, so no tokeniser may refuse them.
+        verbatim=True,
         clean=material.clean,
         data=material.data,
         photos_from=material.photos_from,

@@ -7,10 +7,19 @@ import pytest
 
 from storyctl import registry
 from storyctl.api import StoryctlError
-from storyctl.config import Source, as_typed, load_config, settings_from
-from storyctl.config.option_names import option_names
+from storyctl.config import (
+    SECTIONS,
+    Config,
+    Source,
+    as_typed,
+    load_config,
+    read_toml,
+    settings_from,
+)
+from storyctl.config.option_names import option_names, unknown_setting
 from storyctl.data.dataset import DataOptions
 
+RECIPES = Path(__file__).parents[1] / "examples" / "recipes"
 SETTINGS = '[data]\npath = "café"\nbad_photos = "stop"\n'
 
 
@@ -156,5 +165,18 @@ def test_the_names_read_from_source_are_every_built_ins_real_options():
     ]
     assert len(entries) > 30
     for entry in entries:
-        real = registry.load(entry.kind, entry.name).Options.model_fields
-        assert set(option_names(entry)) == set(real), entry.name
+        real = registry.load(entry.kind, entry.name).Options
+        if real.model_config["extra"] == "allow":
+            assert unknown_setting(f"{entry.kind}.{entry.name}.anything", {}) is None
+        else:
+            assert set(option_names(entry)) == set(real.model_fields), entry.name
+
+
+@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.stem)
+def test_no_setting_of_an_example_recipe_is_taken_for_a_slip(path):
+    document = read_toml(path)
+    systems = document.get("systems", {}).values()
+    for part in (document, *systems):
+        config = Config({name: part[name] for name in SECTIONS if name in part})
+        for key in config.dotted():
+            assert unknown_setting(key, config.section(key.partition(".")[0])) is None

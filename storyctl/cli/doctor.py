@@ -92,5 +92,5 @@ def _dataset(path: Path, settings: "Config") -> list["Check"]:
     from storyctl.data.dataset import DataOptions, open_dataset
     from storyctl.workflows.doctor.dataset import dataset_checks
 
-    reader = settings.options("data", DataOptions).reader
-    return dataset_checks(open_dataset(path, reader_name=reader))
+    data = settings.options("data", DataOptions)
+    return dataset_checks(open_dataset(path, reader_name=data.reader, columns=data.columns))

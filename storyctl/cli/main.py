@@ -20,6 +20,7 @@ from storyctl.cli.fit import fit
 from storyctl.cli.launch import shared_by_processes
 from storyctl.cli.memory import out_of_memory
 from storyctl.cli.plugins import plugins
+from storyctl.cli.repeats import warn_of_repeats
 from storyctl.cli.runs import runs
 from storyctl.cli.sample import sample
 from storyctl.cli.score import score
@@ -85,6 +86,7 @@ def run(arguments: list[str]) -> int:
     reporter = TerminalReporter()
     try:
         with reporting_to(reporter):
+            warn_of_repeats(app, arguments)
             app(arguments, prog_name="storyctl")
     except SystemExit as exit_request:
         return int(exit_request.code or 0)

@@ -1,6 +1,7 @@
 """The `storyctl runs` commands."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +32,7 @@ def list_runs(
     if folder and not folder.is_dir():
         raise StoryctlError(f"{folder} is not a folder.", hint="Name one that holds runs.")
     found, damaged = Run.all_in(folder or RUNS_FOLDER)
-    summaries = list(map(summary_of, found))
+    summaries = sorted(map(summary_of, found), key=itemgetter("modified"), reverse=True)
     if as_json:
         faults = [{"path": path, "reason": reason} for path, reason in damaged.items()]
         show_json({"runs": summaries, "damaged": faults})
@@ -83,13 +84,16 @@ def diff_runs(first: _RunPath, second: _RunPath, as_json: AsJson = False) -> Non
 
 
 def _row(run: dict[str, Any]) -> tuple[str, ...]:
+    steps = {stage["name"]: stage["steps"] for stage in run["stages"] if stage["ending"]}
+    if reached := run["reached"]:
+        steps[reached["stage"]] = reached["step"]
     return (
         run["path"],
         "finished" if run["finished"] else "unfinished",
         run["decoder"],
         ",".join(run["rewards"]) or "-",
         str(run["seed"]),
-        " + ".join(f"{s['steps']:,} {s['name']}" for s in run["stages"] if s["ending"]) or "-",
+        " + ".join(f"{count:,} {stage}" for stage, count in steps.items()) or "-",
         "-" if run["best_value"] is None else f"{run['measure']} {run['best_value']:.3f}",
         run["modified"][:16].replace("T", " "),
     )

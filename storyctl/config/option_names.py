@@ -66,11 +66,12 @@ def _settings_like(key: str, section: Mapping[str, Any]) -> Iterator[str]:
         for entry in sorted(entries.values(), key=lambda e: (e.name != chosen, not e.default_for)):
             yield from (f"{name}.{field}" for field in option_names(entry))
     else:
-        # Every reward is a metric too.
+        # Every reward is a metric too, named `reward:NAME` where a metric has its name.
+        plugin = owner.removeprefix("reward:") if name == "metric" else owner
         every = [*registry.available(name), *registry.available("reward")]
-        for entry in (entry for entry in every if entry.name == owner):
+        for entry in (entry for entry in every if entry.name == plugin):
             yield from (f"{name}.{owner}.{field}" for field in option_names(entry))
-        if all(entry.name != owner for entry in every):
+        if all(entry.name != plugin for entry in every):
             yield from (key.replace(f".{owner}", f".{entry.name}", 1) for entry in every)
 
 
@@ -88,10 +89,12 @@ def option_names(entry: registry.PluginEntry) -> list[str]:
 
 
 def _fields(options: _Class) -> list[str]:
+    statements = [node for _, definition in _lineage(options) for node in definition.body]
+    if any("extra='allow'" in ast.unparse(n) for n in statements if isinstance(n, ast.Assign)):
+        raise _UnreadableError
     return [
         ast.unparse(node.target)
-        for _, definition in _lineage(options)
-        for node in definition.body
+        for node in statements
         if isinstance(node, ast.AnnAssign) and "ClassVar" not in ast.unparse(node.annotation)
     ]
 

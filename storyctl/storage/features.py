@@ -99,6 +99,11 @@ class FeatureStore:
             return locations[-1]
         return None
 
+    def versions_of(self, photo: Photo) -> int:
+        """How many different files have been stored under the photo's id."""
+        stamps = map(self.stamp_at, self._locations.get(photo.id, ()))
+        return len({(stamp.size, stamp.digest) for stamp in stamps if stamp})
+
     def read(self, locations: Sequence[Location], streams: Iterable[str]) -> dict[str, Features]:
         slots: dict[int, list[int]] = defaultdict(list)
         for slot, location in enumerate(locations):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from storyctl.reporting import warn
 
 _HEADER = {"format": "storyctl-log", "version": 1}
 _NOT_MEASURES = frozenset({"step", "epoch", "rate", "time"})
+_TAIL_BYTES = 16384
 
 Event = dict[str, Any]
 Listener = Callable[[Event], None]
@@ -44,10 +46,17 @@ class RunLog:
         """Those that can be read: a damaged line is no reason to lose a run."""
         lines = self._path.read_bytes().splitlines() if self.size else []
         entries = [_parsed(line) for line in lines if line.strip()]
-        events = [entry for entry in entries if entry.keys() >= {"event", "stage", "step"}]
+        events = list(filter(_is_event, entries))
         if damaged := len(entries) - len(events) - entries.count(_HEADER):
             warn(f"{self._path} has {counted(damaged, 'damaged line')}, which the curves lack.")
         return events
+
+    def last_event(self) -> Event | None:
+        """The latest that can be read, found without reading the whole log."""
+        with suppress(OSError), self._path.open("rb") as file:
+            file.seek(max(0, self.size - _TAIL_BYTES))
+            return next(filter(_is_event, map(_parsed, reversed(file.readlines()))), None)
+        return None
 
     @main_only
     def add(self, **event: Any) -> None:
@@ -68,6 +77,10 @@ def measures_of(event: Event) -> dict[str, float]:
         for name, value in event.items()
         if name not in _NOT_MEASURES and isinstance(value, int | float)
     }
+
+
+def _is_event(entry: Event) -> bool:
+    return entry.keys() >= {"event", "stage", "step"}
 
 
 def _parsed(line: bytes) -> Event:

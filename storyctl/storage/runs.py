@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -30,6 +32,7 @@ class DataRecord(BaseModel):
     path: str
     from_run: str | None = added_option(None)
     reader: str | None = None
+    columns: dict[str, str] = added_option({})
     train_split: str
     validation_split: str
     held_out: list[str] = Field(default_factory=list)
@@ -139,7 +142,8 @@ class Run(TrainingFolder):
     @staticmethod
     def paths_in(root: Path) -> list[Path]:
         """The runs in `root`, the most recently trained first."""
-        manifests = sorted(root.glob(f"*/{_MANIFEST}"), key=lambda file: -file.stat().st_mtime_ns)
+        found = filter(os.path.isfile, root.glob(f"*/{_MANIFEST}"))
+        manifests = sorted(found, key=lambda file: -file.stat().st_mtime_ns)
         return [file.parent for file in manifests]
 
     @classmethod
@@ -206,3 +210,33 @@ class Run(TrainingFolder):
             f"{self.path} has no weights in its checkpoints folder.",
             hint="Repeat the `storyctl train` command that began it, or copy the whole run.",
         )
+
+
+def dataset_behind(source: Mapping[str, Any]) -> str | Path | None:
+    """The dataset that predictions with this `source` were made from, or this workspace's copy."""
+    recorded = source.get("data")
+    with suppress(StoryctlError):
+        if Run.exists(path := Path(str(source.get("run")))):
+            run = Run.open(path)
+            if run.manifest.data.path == recorded:
+                return run.dataset_path()
+    return recorded if isinstance(recorded, str) else None
+
+
+def predictions_in(path: Path) -> Path:
+    """The predictions file that a path stands for: itself, or the latest in a run's folder."""
+    if not path.is_dir():
+        return path
+    if Run.exists(path):
+        try:
+            return Run.open(path).latest_predictions()
+        except StoryctlError:
+            # Stories need no manifest, so a damaged one does not keep them from being scored.
+            if not (path / PREDICTIONS_FILE).is_file():
+                raise
+    if not (path / PREDICTIONS_FILE).is_file():
+        raise StoryctlError(
+            f"{path} is a folder with no {PREDICTIONS_FILE} in it.",
+            hint="Name a predictions file, or a run.",
+        )
+    return path / PREDICTIONS_FILE

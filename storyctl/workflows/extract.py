@@ -72,7 +72,7 @@ def _extract(config: Config) -> Extraction:
     """Encode the photos that the store lacks. Bad photos are tried again every time."""
     check_outputs(inputs=(), folders=[FEATURES_FOLDER])
     data = config.options("data", DataOptions)
-    dataset = open_dataset(data.path or Path("data"), reader_name=data.reader)
+    dataset = open_dataset(data.path or Path("data"), reader_name=data.reader, columns=data.columns)
     photos = dataset.photos()
     options = config.section("encoder")
     name = str(options.pop("name", registry.default_name("encoder", "extract")))
@@ -158,10 +158,7 @@ def _warn_of_unverified(photos: list[Photo], missing: set[Photo]) -> None:
 
 
 def _nothing_usable(bad: list[BadPhoto], dataset: Dataset, *, imported: bool) -> StoryctlError:
-    where_photos_go = (
-        "VIST's photos go in folders below the dataset's own; "
-        "paths in JSON Lines are relative to the file."
-    )
+    where_photos_go = "Put the photos in the dataset's folder, or in any folder below it."
     return StoryctlError(
         f"No photo of {dataset.path} can be used. "
         f"The first of {len(bad):,} is {bad[0].path or bad[0].id}: {bad[0].reason}.",

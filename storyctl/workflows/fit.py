@@ -24,11 +24,11 @@ def fit(config: Config, name: str, *, validation: Path | None, output: Path) -> 
         raise StoryctlError(
             f"{name} is not a single reward.", hint="Name one, as in `storyctl fit coherence`."
         )
-    dataset = open_dataset(data.path or Path("data"), reader_name=data.reader)
+    dataset = open_dataset(data.path or Path("data"), reader_name=data.reader, columns=data.columns)
     split = canonical_split(options.validation_split)
     held_out: list[Story] = dataset.split(split) if split in dataset.splits else []
     if validation:
-        other = open_dataset(validation, reader_name=data.reader)
+        other = open_dataset(validation, reader_name=data.reader, columns=data.columns)
         held_out = other.split(split) if len(other.splits) > 1 else other.stories
     context = RewardContext(
         stories=dataset.split(options.split),

@@ -9,7 +9,8 @@ import torch
 
 from models.toys import log_events
 from storyctl import registry
-from storyctl.storage.runs import Run
+from storyctl.cli.memory import out_of_memory
+from storyctl.storage.runs import Run, dataset_behind
 from storyctl.training.optimizer_step import OptimizerStep
 
 SHORT = ["--set", "search.max_length=8", "--set", "rl.max_length=8"]
@@ -152,6 +153,8 @@ def test_a_copied_workspace_uses_its_own_data(
     copy = shutil.copytree(workspace, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
     monkeypatch.chdir(copy)
     assert Run.open(workspace / "runs/a").dataset_path() == workspace / "albums/stories.jsonl"
+    source = json.loads(Path("preds.json").read_text())["source"]
+    assert dataset_behind(source) == copy / "albums/stories.jsonl"
     assert storyctl("sample", "--json").json["source"]["data"] == str(copy / "albums/stories.jsonl")
 
 
@@ -170,6 +173,16 @@ def test_a_replaced_photo_makes_another_run(workspace, storyctl):
     assert named.status == 1 and "a change in the photos" in named.stderr
     Path("data/red.png").write_bytes(red)
     assert storyctl(*command).json["run"] == first
+
+
+def test_an_early_releases_run_warns_that_it_cannot_tell_which_photo_it_had(workspace, storyctl):
+    storyctl(*TRAIN, "--steps", 0)
+    stored = json.loads(Path("runs/a/run.json").read_text())
+    Path("runs/a/run.json").write_text(json.dumps(stored | {"inputs": None}))
+    assert "Several files" not in storyctl(*TRAIN, "--steps", 0).stderr
+    shutil.copy("data/blue.png", "data/red.png")
+    storyctl("extract")
+    assert "Several files were extracted as red" in storyctl(*TRAIN, "--steps", 0).stderr
 
 
 def test_an_edited_plugin_makes_another_run_unless_it_mends_a_crash(workspace, storyctl, failing):
@@ -211,6 +224,7 @@ def test_an_edited_metric_changes_the_signature(storyctl):
         "def storyctl_metrics(): return [PluginSpec('mine', 'A metric', 'mine:Mine')]\n"
     )
     flags = "--plugin mine.py score told.json --references told.json --metric mine --json"
+    flags += " --protocol coco"
     signatures = []
     for text in (source, source.replace("\n", "\r\n"), source + "EDITED = True"):
         Path("mine.py").write_bytes(text.encode())
@@ -227,19 +241,50 @@ def test_a_run_stopped_in_rl_is_scored_as_its_mle_stage_left_it(workspace, story
     )
     assert stopped.json["scores"] == whole.json["scores"]
     assert "stories of its mle stage" in stopped.stderr
+    assert "10 mle + 0 rl" in storyctl("runs", "list").stdout.splitlines()[1]
+
+
+def test_a_damaged_manifest_does_not_keep_a_run_from_being_scored(workspace, storyctl):
+    storyctl(*TRAIN, "--steps", 0)
+    Path("runs/a/run.json").write_text("{")
+    assert "bleu-1" in storyctl("score", "runs/a", "--metric", "bleu", "--json").json["scores"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--objective", "grpo"], "Warning: The objective grpo is unused"),
+        (["--set", "rl.objective=grpo"], "Warning: The objective grpo is unused"),
+        (["--set", "rl.rate=0.1"], "Nothing uses rl.max_length, rl.rate"),
+    ],
+)
+def test_rl_settings_without_a_reward_are_not_ignored_silently(workspace, storyctl, flags, message):
+    outcome = storyctl(*TRAIN, "--steps", 0, *flags)
+    assert outcome.status == 0 and message in outcome.stderr and "--reward NAME" in outcome.stderr
 
 
 @pytest.mark.parametrize(
     ("error", "message"),
     [
-        (torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB"), "The GPU ran out"),
         (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), "The GPU ran out"),
+        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), "The GPU ran out"),
         (MemoryError(), "This machine ran out"),
     ],
 )
-def test_running_out_of_memory_gets_advice_that_resumes_the_run(
-    workspace, storyctl, failing, error, message
-):
+def test_a_lack_of_memory_is_known_behind_another_error(error, message):
+    wrapper = ValueError("The decoder failed.")
+    assert out_of_memory(wrapper, ["sample"]) is None
+    wrapper.__cause__ = error
+    assert message in out_of_memory(wrapper, ["sample"]).message
+
+
+def test_a_model_too_large_to_allocate_gets_a_message(workspace, storyctl):
+    outcome = storyctl(*TRAIN, "--set", f"decoder.hidden={2**26}")
+    assert outcome.status == 1 and "ran out of memory" in outcome.stderr
+
+
+def test_running_out_of_memory_gets_advice_that_resumes_the_run(workspace, storyctl, failing):
+    error, message = torch.OutOfMemoryError("CUDA out of memory."), "The GPU ran out"
     command, mend = [*TRAIN, "--steps", 2, "--reward", "cider"], failing("rl", error)
     outcome = storyctl(*command)
     assert outcome.status == 1 and message in outcome.stderr and "rl.accumulate=4" in outcome.stderr

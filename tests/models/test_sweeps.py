@@ -86,7 +86,7 @@ def test_settings_that_diverge_are_left_out(workspace, storyctl, monkeypatch):
     Path("r.toml").write_text(SHARED + "[sweep]\nmle.rate = [9, 0.01]")
     [table] = storyctl("experiment", "r.toml", "--steps", 1, "--json").json["tables"]
     assert table["ranking"]["diverged"] == ["model (mle.rate=9)"]
-    assert [row["name"] for row in table["systems"]] == ["model (mle.rate=0.01)", "fixed"]
+    assert [row["name"] for row in table["systems"]] == ["model (mle.rate=0.01)", "fixed story"]
 
 
 def test_a_system_starts_from_each_of_its_parents_settings(tmp_path):

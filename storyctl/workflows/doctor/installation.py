@@ -3,6 +3,7 @@
 import os
 import tempfile
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -153,9 +154,20 @@ def _load_all(entries: list[registry.PluginEntry]) -> str:
     faults = [(entry, fault) for entry in entries if (fault := _fault_of(entry))]
     if faults:
         distributions = sorted({entry.distribution for entry, _ in faults})
+        # One library that fails, as torch does under a low `ulimit -v`, takes many plugins along.
+        by_cause = defaultdict(list)
+        for _, fault in faults:
+            by_cause[fault.rpartition(" does not load: ")[2]].append(fault)
+        lines = (
+            first + f" ({counted(len(others), 'more plugin')} likewise)" * bool(others)
+            for first, *others in by_cause.values()
+        )
+        is_capped = any("failed to map segment" in cause for cause in by_cause)
         raise StoryctlError(
-            "\n".join(fault for _, fault in faults),
-            hint=f"Repair or reinstall {', '.join(distributions)}.",
+            "\n".join(lines),
+            hint="Raise this job's limit on virtual memory (ulimit -v)."
+            if is_capped
+            else f"Repair or reinstall {', '.join(distributions)}.",
         )
     return f"{counted(len(entries), 'plugin')} loaded"
 

@@ -4,19 +4,25 @@ from datetime import datetime
 from typing import Any
 
 from storyctl.config import flattened
+from storyctl.storage.run_log import RunLog
 from storyctl.storage.runs import Inputs, Run
 
 
 def summary_of(run: Run) -> dict[str, Any]:
-    """`best_value` is that of `measure` on validation, in the latest stage that is over."""
+    """`best_value` is that of `measure` on validation, in the latest stage that is over.
+
+    `reached` is the stage and step that an unfinished run has last logged.
+    """
     manifest = run.manifest
     latest = next((stage for stage in reversed(manifest.stages) if stage.ending), None)
     written = max(
         file.stat().st_mtime for file in (run.manifest_file, run.log_file) if file.exists()
     )
+    event = None if manifest.finished else RunLog(run.log_file).last_event()
     return {
         "path": str(run.path),
         "finished": manifest.finished,
+        "reached": event and {"stage": event["stage"], "step": event["step"]},
         "modified": datetime.fromtimestamp(written).astimezone().isoformat(timespec="seconds"),
         "system": manifest.system,
         "seed": manifest.seed,

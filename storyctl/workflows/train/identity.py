@@ -49,13 +49,24 @@ def default_path(name: str, settings: Mapping[str, Any], seed: int, inputs: Inpu
 
 
 def system_id(
-    name: str, settings: dict[str, Any], others: list[Any], parent: Run | None, inputs: Inputs
+    name: str,
+    settings: dict[str, Any],
+    others: list[Any],
+    parent: Run | None,
+    inputs: Inputs,
+    *,
+    beside: Path,
 ) -> str:
-    """The id that runs share when they differ only in seed."""
+    """The id that runs share when they differ only in seed.
+
+    The settings alone decide it, unless a run in `runs/` or `beside` this one has it already and
+    was trained on other inputs.
+    """
     # Warm starts from several seeds of one system are themselves one system.
     train = settings["train"] | {"from": parent.manifest.system if parent else None}
     first = f"{name}-{digest([settings | {'train': train}, others])[:6]}"
-    namesakes = (run for run in Run.all_in(RUNS_FOLDER)[0] if run.manifest.system == first)
+    known = (run for folder in {RUNS_FOLDER, beside.parent} for run in Run.all_in(folder)[0])
+    namesakes = (run for run in known if run.manifest.system == first)
     if any(_barring(run.manifest, inputs) for run in namesakes):
         return f"{name}-{digest([first, inputs.model_dump()])[:6]}"
     return first

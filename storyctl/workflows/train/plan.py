@@ -59,10 +59,12 @@ def plan_training(config: Config) -> TrainPlan:
 
     data_options = config.options("data", DataOptions)
     dataset = open_dataset(
-        data_options.path or _default_data(stores), reader_name=data_options.reader
+        data_options.path or _default_data(stores),
+        reader_name=data_options.reader,
+        columns=data_options.columns,
     )
     dataset.photos()
-    data = plan_splits(dataset, options, data_options.reader)
+    data = plan_splits(dataset, options, data_options)
     dataset = with_hold_out(dataset, data)
     training, validation = dataset.split(data.train_split), dataset.split(data.validation_split)
     if untold := [story.id for story in training + validation if not story.sentences]:
@@ -98,13 +100,14 @@ def plan_training(config: Config) -> TrainPlan:
         **setup.settings(options.steps),
     }
     limits, search = setup.limits(options.steps), setup.search.model_dump(mode="json")
-    inputs = inputs_of(setup, training + measurable, loader)
+    # Descriptions are in the digest of the data, and their photos need not even be here.
+    inputs = inputs_of(setup, [] if encoder.reads_descriptions else training + measurable, loader)
     path = options.run or default_path(setup.name, settings, options.seed, inputs)
     return TrainPlan(
         path=path,
         manifest=RunManifest(
             storyctl=__version__,
-            system=system_id(setup.name, settings, [limits, search], parent, inputs),
+            system=system_id(setup.name, settings, [limits, search], parent, inputs, beside=path),
             seed=options.seed,
             decoder=setup.decoder.name,
             decoder_options=setup.decoder.options.model_dump(mode="json"),
@@ -133,6 +136,13 @@ def plan_training(config: Config) -> TrainPlan:
 
 def refuse_other_settings(run: Run, plan: TrainPlan) -> None:
     refuse_other_run(run, plan.manifest, plan.setup.settings(plan.options.steps, only_changed=True))
+    if run.manifest.inputs is None and plan.store and not plan.store.encoder.reads_descriptions:
+        photos = dict.fromkeys(photo for story in plan.training for photo in story.photos)
+        if replaced := [photo.id for photo in photos if plan.store.versions_of(photo) > 1]:
+            warn(
+                f"Several files were extracted as {name_some(replaced)}, and {run.path} is from a "
+                "release that did not record which it used. If in doubt, name a new --run."
+            )
 
 
 def stores_for(config: Config, setup: TrainingSetup, earlier: Run | None) -> Sequence[FeatureStore]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from storyctl import registry
-from storyctl.config import Config
-from storyctl.errors import StoryctlError
+from storyctl.config import Config, Source
+from storyctl.errors import StoryctlError, name_some
 from storyctl.evaluation.metric_selection import choose_metrics
 from storyctl.generation.decoder_loading import DecoderChoice, stored_options
 from storyctl.nn.learned_reward import LearnedReward
@@ -140,10 +140,9 @@ def choose_setup(config: Config, options: TrainOptions, parent: Run | None) -> T
     names = options.stages or (_stages_with_rl(parent) if can_run_rl else ("mle",))
     if "rl" in names and not can_run_rl:
         raise StoryctlError("The rl stage has no reward.", hint="Add --reward NAME.")
-    for name, choice in stages.items():
-        if name not in names and choice.name == options.objective:
-            remedy = "Add --set train.stages=mle,rl" if can_run_rl else "Add --reward NAME"
-            warn(f"The objective {choice.name} is unused, since no {name} stage runs. {remedy}.")
+    for name in stages.keys() - names:
+        remedy = "Add --set train.stages=mle,rl" if can_run_rl else "Add --reward NAME"
+        _tell_of_unused(name, stages[name], config, remedy)
     inherited = parent.manifest.search if parent else decoder.kind.defaults.get("search")
     searching = {k: v for k, v in config.section("search").items() if k not in SELECTION_KEYS}
     setup = TrainingSetup(
@@ -185,6 +184,16 @@ def _choose_objective(
     known = {k: v for k, v in inherited.section(stage).items() if k in kind.Options.model_fields}
     options = parse_options(kind.Options, known | dict(kind.defaults) | given, section=stage)
     return ObjectiveChoice(name=name, kind=kind, options=options)
+
+
+def _tell_of_unused(stage: str, choice: ObjectiveChoice, config: Config, remedy: str) -> None:
+    """A file's other settings are passed over, since it serves runs with and without the stage."""
+    reason = f"since no {stage} stage runs. {remedy}."
+    keys = (key for key in config.dotted() if key.startswith(f"{stage}."))
+    if config.source_of(f"{stage}.objective") in (Source.FILE, Source.COMMAND_LINE):
+        warn(f"The objective {choice.name} is unused, {reason}")
+    elif typed := [key for key in keys if config.source_of(key) is Source.COMMAND_LINE]:
+        note(f"Nothing uses {name_some(typed)}, {reason}")
 
 
 def _stages_with_rl(parent: Run | None) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from storyctl.data.dataset import Dataset
+from storyctl.data.dataset import DataOptions, Dataset
 from storyctl.errors import StoryctlError, counted
 from storyctl.formats.fields import canonical_split
 from storyctl.records import Story, hold_out_album_of
@@ -14,7 +14,7 @@ from storyctl.training.settings import TrainOptions
 _HELD_OUT_SPLIT = "held-out"
 
 
-def plan_splits(dataset: Dataset, options: TrainOptions, reader: str | None) -> DataRecord:
+def plan_splits(dataset: Dataset, options: TrainOptions, reading: DataOptions) -> DataRecord:
     train, validation = map(canonical_split, (options.split, options.validation_split))
     if train not in dataset.splits:
         raise StoryctlError(
@@ -32,7 +32,8 @@ def plan_splits(dataset: Dataset, options: TrainOptions, reader: str | None) -> 
     lengths = sorted(len(story.sentences) for story in stories if len(story.photos) == 1)
     return DataRecord(
         path=str(dataset.path.absolute()),
-        reader=reader,
+        reader=reading.reader,
+        columns={str(part): name for part, name in reading.columns.items()},
         train_split=train,
         validation_split=validation,
         held_out=held_out,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         StreamShape,
         unknown_recipe,
     )
-    from storyctl.contracts.metric import Floats, Metric, UndefinedScoreError
+    from storyctl.contracts.metric import Floats, Metric, UndefinedScoreError, tally
     from storyctl.contracts.reader import Reader
     from storyctl.contracts.reward import (
         CombinedReward,
@@ -26,22 +26,28 @@ if TYPE_CHECKING:
         RewardOptions,
     )
     from storyctl.contracts.tokenizer import Tokenizer
+    from storyctl.data.photo_files import find_photos
+    from storyctl.data.table_files import has_tables
+    from storyctl.data.tables import read_tables
     from storyctl.errors import BadPhotoError, StoryctlError, counted, first_line, name_some
     from storyctl.evaluation.compare.results import Comparison
     from storyctl.evaluation.documents import ReferenceDocuments
+    from storyctl.evaluation.other_system import OtherSystem
     from storyctl.files.atomic import atomic_path, cannot_write, lock_folder
     from storyctl.files.cache import cache_folder
     from storyctl.files.photo_search import PHOTO_SUFFIXES, PhotoFinder, files_below, photos_by_stem
     from storyctl.files.photos import open_photo
+    from storyctl.files.shrunk import open_shrunk
     from storyctl.files.text import cannot_read, read_json, read_json_lines, read_text, split_lines
     from storyctl.formats.columns import plain_name
     from storyctl.formats.csv_tables import cell_number, parse_table
     from storyctl.formats.fields import Fields, canonical_split
-    from storyctl.formats.jsonl import parse_story_lines
+    from storyctl.formats.jsonl import is_story_line, parse_story_lines
     from storyctl.formats.stanford import with_splits
     from storyctl.formats.vist import parse_vist
     from storyctl.generation.decoder_generator import DecoderGenerator, RunGenerator
     from storyctl.generation.generator import Generation, Generator, Request, StepwiseGenerator
+    from storyctl.generation.questions import Question, Respondent
     from storyctl.hookspecs import PluginSpec, hookimpl
     from storyctl.hub.downloads import before_downloading
     from storyctl.hub.fetch import (
@@ -63,6 +69,7 @@ if TYPE_CHECKING:
     from storyctl.nn.cross_entropy import target_log_probs
     from storyctl.nn.decoder import Decoder, DecoderContext, Sentences, TeacherForced
     from storyctl.nn.device import best_device
+    from storyctl.nn.exporting import Exportable, Exported
     from storyctl.nn.fusion import Fused, Fusion, FusionContext, FusionOptions
     from storyctl.nn.learned_reward import LearnedReward
     from storyctl.nn.linear import (
@@ -81,7 +88,7 @@ if TYPE_CHECKING:
     from storyctl.nn.projected_fusion import ProjectedFusion, ProjectedOptions
     from storyctl.nn.recurrent_decoder import RowDecoder, RowState
     from storyctl.nn.vocabulary import Vocabulary, VocabularyOptions
-    from storyctl.options import LISTED, Options, added_option
+    from storyctl.options import LISTED, Options, added_option, parse_options
     from storyctl.records import Photo, Story, album_of
     from storyctl.reporting import note, progress, warn
     from storyctl.rewards.examples import Examples, photos_by_sentence
@@ -94,21 +101,31 @@ if TYPE_CHECKING:
     from storyctl.scoring.reference import spice
     from storyctl.search.settings import SearchOptions
     from storyctl.storage.features import StoredFeatures
+    from storyctl.storage.journal import Journal, current_journal
     from storyctl.storage.manifest import Manifest
     from storyctl.storage.predictions import Predictions
     from storyctl.storage.stamps import stamp_of
     from storyctl.text.abbreviations import is_abbreviation
+    from storyctl.text.markup import without_markup
     from storyctl.text.preparation import sentences_of, tidy
     from storyctl.text.prose import as_prose
+    from storyctl.text.sentences import split_sentences
     from storyctl.text.stop_words import STOP_WORDS
     from storyctl.text.words import words_of
     from storyctl.training.collapse import text_stats
     from storyctl.training.fitting import fit_module
     from storyctl.training.loss import LossOutput, MeanStat, PreparedBatch
     from storyctl.training.objective import Objective, ObjectiveContext
-    from storyctl.training.rollouts import Rollout, Sampler, weighted_sum, without_dropout
+    from storyctl.training.rollouts import (
+        Rollout,
+        Sampler,
+        StartingPolicy,
+        weighted_sum,
+        without_dropout,
+    )
     from storyctl.training.settings import RlOptions, StageName, StageOptions
     from storyctl.workflows.compare import compare
+    from storyctl.workflows.export.command import Export, export
     from storyctl.workflows.extract import Extraction, extract
     from storyctl.workflows.sample import sample
     from storyctl.workflows.score import ScoreResult, score
@@ -129,6 +146,7 @@ _HOMES = {
     "Floats": "contracts.metric",
     "Metric": "contracts.metric",
     "UndefinedScoreError": "contracts.metric",
+    "tally": "contracts.metric",
     "Reader": "contracts.reader",
     "CombinedReward": "contracts.reward",
     "Example": "contracts.reward",
@@ -136,6 +154,9 @@ _HOMES = {
     "RewardContext": "contracts.reward",
     "RewardOptions": "contracts.reward",
     "Tokenizer": "contracts.tokenizer",
+    "find_photos": "data.photo_files",
+    "has_tables": "data.table_files",
+    "read_tables": "data.tables",
     "BadPhotoError": "errors",
     "StoryctlError": "errors",
     "counted": "errors",
@@ -143,6 +164,7 @@ _HOMES = {
     "name_some": "errors",
     "Comparison": "evaluation.compare.results",
     "ReferenceDocuments": "evaluation.documents",
+    "OtherSystem": "evaluation.other_system",
     "atomic_path": "files.atomic",
     "cannot_write": "files.atomic",
     "lock_folder": "files.atomic",
@@ -152,6 +174,7 @@ _HOMES = {
     "files_below": "files.photo_search",
     "photos_by_stem": "files.photo_search",
     "open_photo": "files.photos",
+    "open_shrunk": "files.shrunk",
     "cannot_read": "files.text",
     "read_json": "files.text",
     "read_json_lines": "files.text",
@@ -162,6 +185,7 @@ _HOMES = {
     "parse_table": "formats.csv_tables",
     "Fields": "formats.fields",
     "canonical_split": "formats.fields",
+    "is_story_line": "formats.jsonl",
     "parse_story_lines": "formats.jsonl",
     "with_splits": "formats.stanford",
     "parse_vist": "formats.vist",
@@ -171,6 +195,8 @@ _HOMES = {
     "Generator": "generation.generator",
     "Request": "generation.generator",
     "StepwiseGenerator": "generation.generator",
+    "Question": "generation.questions",
+    "Respondent": "generation.questions",
     "PluginSpec": "hookspecs",
     "hookimpl": "hookspecs",
     "before_downloading": "hub.downloads",
@@ -194,6 +220,8 @@ _HOMES = {
     "Sentences": "nn.decoder",
     "TeacherForced": "nn.decoder",
     "best_device": "nn.device",
+    "Exportable": "nn.exporting",
+    "Exported": "nn.exporting",
     "Fused": "nn.fusion",
     "Fusion": "nn.fusion",
     "FusionContext": "nn.fusion",
@@ -223,6 +251,7 @@ _HOMES = {
     "LISTED": "options",
     "Options": "options",
     "added_option": "options",
+    "parse_options": "options",
     "Photo": "records",
     "Story": "records",
     "album_of": "records",
@@ -245,13 +274,17 @@ _HOMES = {
     "spice": "scoring.reference",
     "SearchOptions": "search.settings",
     "StoredFeatures": "storage.features",
+    "Journal": "storage.journal",
+    "current_journal": "storage.journal",
     "Manifest": "storage.manifest",
     "Predictions": "storage.predictions",
     "stamp_of": "storage.stamps",
     "is_abbreviation": "text.abbreviations",
+    "without_markup": "text.markup",
     "sentences_of": "text.preparation",
     "tidy": "text.preparation",
     "as_prose": "text.prose",
+    "split_sentences": "text.sentences",
     "STOP_WORDS": "text.stop_words",
     "words_of": "text.words",
     "text_stats": "training.collapse",
@@ -263,12 +296,15 @@ _HOMES = {
     "ObjectiveContext": "training.objective",
     "Rollout": "training.rollouts",
     "Sampler": "training.rollouts",
+    "StartingPolicy": "training.rollouts",
     "weighted_sum": "training.rollouts",
     "without_dropout": "training.rollouts",
     "RlOptions": "training.settings",
     "StageName": "training.settings",
     "StageOptions": "training.settings",
     "compare": "workflows.compare",
+    "Export": "workflows.export.command",
+    "export": "workflows.export.command",
     "Extraction": "workflows.extract",
     "extract": "workflows.extract",
     "sample": "workflows.sample",
@@ -304,6 +340,9 @@ __all__ = [
     "Encoder",
     "Example",
     "Examples",
+    "Export",
+    "Exportable",
+    "Exported",
     "Extraction",
     "Features",
     "Fields",
@@ -315,6 +354,7 @@ __all__ = [
     "Generation",
     "Generator",
     "Item",
+    "Journal",
     "LearnedReward",
     "LossOutput",
     "Manifest",
@@ -325,6 +365,7 @@ __all__ = [
     "Objective",
     "ObjectiveContext",
     "Options",
+    "OtherSystem",
     "PackedMatmul",
     "Passage",
     "Photo",
@@ -336,9 +377,11 @@ __all__ = [
     "PreparedBatch",
     "ProjectedFusion",
     "ProjectedOptions",
+    "Question",
     "Reader",
     "ReferenceDocuments",
     "Request",
+    "Respondent",
     "Reward",
     "RewardContext",
     "RewardOptions",
@@ -353,6 +396,7 @@ __all__ = [
     "Sentences",
     "StageName",
     "StageOptions",
+    "StartingPolicy",
     "StepwiseGenerator",
     "StoredFeatures",
     "Story",
@@ -384,16 +428,21 @@ __all__ = [
     "cider_scores",
     "compare",
     "counted",
+    "current_journal",
+    "export",
     "extract",
     "files_below",
     "find_model",
+    "find_photos",
     "first_line",
     "fit_module",
     "has_bf16",
+    "has_tables",
     "hookimpl",
     "hub_file",
     "is_abbreviation",
     "is_local",
+    "is_story_line",
     "load",
     "load_frozen",
     "loading_model",
@@ -404,10 +453,12 @@ __all__ = [
     "ngrams_of",
     "note",
     "open_photo",
+    "open_shrunk",
     "optional_hub_file",
     "pack_sentences",
     "pack_sequences",
     "packed_lstm",
+    "parse_options",
     "parse_story_lines",
     "parse_table",
     "parse_vist",
@@ -418,6 +469,7 @@ __all__ = [
     "quiet_transformers",
     "read_json",
     "read_json_lines",
+    "read_tables",
     "read_text",
     "require_documents",
     "require_hub",
@@ -428,9 +480,11 @@ __all__ = [
     "speed_up_linears",
     "spice",
     "split_lines",
+    "split_sentences",
     "stamp_of",
     "standardised_sum",
     "story_means",
+    "tally",
     "target_log_probs",
     "text_stats",
     "tidy",
@@ -441,6 +495,7 @@ __all__ = [
     "weighted_sum",
     "with_splits",
     "without_dropout",
+    "without_markup",
     "words_of",
 ]
 

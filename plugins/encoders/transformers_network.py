@@ -89,6 +89,7 @@ def _load(
         "config": config,
         "dtype": torch.float32,
         "output_loading_info": True,
+        "use_kernels": False,
         "ignore_mismatched_sizes": True,
     }
     if weights_name:

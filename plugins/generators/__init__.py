@@ -24,4 +24,16 @@ def storyctl_generators() -> list[PluginSpec]:
             f"{__name__}.vlm:Captioner",
             default_for=("describer",),
         ),
+        PluginSpec(
+            "transformers",
+            "Any chat model that transformers can run, through its own generate",
+            f"{__name__}.chat.local:TransformersGenerator",
+            default_for=("questions",),
+        ),
+        PluginSpec(
+            "openai",
+            "A model behind an OpenAI-compatible server: vLLM, llama.cpp, Ollama or a hosted API",
+            f"{__name__}.chat.served:ServedGenerator",
+            default_for=("endpoint",),
+        ),
     ]

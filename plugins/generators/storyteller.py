@@ -1,12 +1,13 @@
 """The default storyteller: a `narrator` run that ships in this package. See its model card."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from storyctl.api import Options, RunGenerator
+from storyctl.api import Options, RunGenerator, note
 
 RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
 
@@ -20,6 +21,7 @@ class StorytellerOptions(Options):
     dtype: Literal["auto", "fastest", "fp32", "bf16"] = "fastest"
     copy_bonus: float = Field(0.75, ge=0)
     tiles: bool = False
+    mode: Literal["describe"] = Field("describe", exclude=True)
 
 
 class DefaultStoryteller(RunGenerator):
@@ -32,6 +34,13 @@ class DefaultStoryteller(RunGenerator):
         super().__init__(RUN, options.model_dump())
         self.options, self.paragraph_sentences = options, 4
         self.describer = options.model_dump(include={"dtype", "tiles"}, exclude_defaults=True)
+
+    @classmethod
+    def stand_in(cls, options: Mapping[str, Any]) -> str | None:
+        if options.get("mode", "describe") == "describe" and "examples" not in options:
+            return None
+        note("The default storyteller only describes and narrates, so a chat model writes instead.")
+        return "transformers"
 
     def record(self) -> dict[str, Any]:
         # Where the package is installed says nothing about the text.

@@ -39,11 +39,22 @@ def sample(
         str | None,
         _option(
             "HUB_NAME",
-            "A pretrained image-text model, or `default` for our storyteller.",
+            "A pretrained model, or `default` for our storyteller.",
         ),
     ] = None,
     generator: Annotated[
         str | None, _option("NAME", "A generator plugin, which writes in place of a run.")
+    ] = None,
+    endpoint: Annotated[
+        str | None,
+        _option("URL", "An OpenAI-compatible server that has --model. It gets the photos."),
+    ] = None,
+    mode: Annotated[
+        str | None,
+        _option("NAME", "photo (one at a time), album (all at once) or describe (first)."),
+    ] = None,
+    examples: Annotated[
+        int | None, _option("N", "Show the model this many stories of the train split.")
     ] = None,
     prompt: Annotated[str | None, _option("TEXT", "What to ask a pretrained model for.")] = None,
     tone: Annotated[str | None, _option("TEXT", "Its tone, such as funny or wistful.")] = None,
@@ -95,6 +106,9 @@ def sample(
         run=run,
         model=model,
         generator=generator,
+        endpoint=endpoint,
+        mode=mode,
+        examples=examples,
         prompt=prompt,
         tone=tone,
         describe=describe,

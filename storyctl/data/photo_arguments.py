@@ -1,5 +1,6 @@
 """Photos and folders from the command line, as sequences to write about."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,9 +32,14 @@ def sequences_from(paths: Sequence[Path]) -> list[Story]:
     uses = Counter(file.name for file in files)
     return [
         Story(
-            id=name,
+            id=_as_text(name),
             sentences=(),
-            photos=tuple(Photo(f.name if uses[f.name] == 1 else str(f), f) for f in photos),
+            photos=tuple(Photo(_as_text(f.name if uses[f.name] == 1 else f), f) for f in photos),
         )
         for name, photos in sequences
     ]
+
+
+def _as_text(name: str | Path) -> str:
+    """An id is saved as UTF-8, which a file's name need not be."""
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -32,11 +32,9 @@ def choose_generator(config: Config, model: str | None) -> Generator:
     if model not in (None, DEFAULT_MODEL):
         own["model"] = model
     is_named = _NAMING_A_MODEL & {*own, *shared}
-    name = str(
-        own.pop("name", for_a_model if is_named else registry.default_name("generator", "sample"))
-    )
+    name = generator_name(own.pop("name", None), shared | own, "model" if is_named else "sample")
     known = generator_class(name).Options.model_fields.keys()
-    for flag in ("model", "prompt", "tone"):
+    for flag in ("model", "endpoint", "mode", "examples", "prompt", "tone"):
         if flag not in known and (flag in own or (flag in shared and flag != "model")):
             raise StoryctlError(
                 f"The generator {name} takes no {flag}.", hint=f"Leave out --{flag}."
@@ -44,6 +42,19 @@ def choose_generator(config: Config, model: str | None) -> Generator:
     if unused := shared.keys() - known:
         note(f"A pretrained model has no use for decoder.{', decoder.'.join(sorted(unused))}.")
     return build_generator(name, {k: v for k, v in shared.items() if k in known} | own)
+
+
+def generator_name(chosen: str | None, options: Mapping[str, Any], job: str) -> str:
+    """The chosen generator or the default for `job`, or whichever it names to stand in for it."""
+    name = chosen or registry.default_name(
+        "generator", "endpoint" if "endpoint" in options else job
+    )
+    asked = set()
+    while name not in asked:
+        asked.add(name)
+        with registry.plugin_errors("generator", name):
+            name = generator_class(name).stand_in(options) or name
+    return name
 
 
 def generator_class(name: str) -> type[Generator]:

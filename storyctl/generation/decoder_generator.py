@@ -11,6 +11,7 @@ from storyctl.features.loader import FeatureLoader
 from storyctl.features.on_demand import loader_for
 from storyctl.features.store_selection import candidate_stores
 from storyctl.generation.decoder_loading import DecoderChoice, choice_of_run, load_decoder
+from storyctl.generation.describer import without_trust
 from storyctl.generation.generator import Generation, Request, Review, StepwiseGenerator
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder
@@ -105,7 +106,7 @@ class RunGenerator(DecoderGenerator):
         )
         self._stores = stores
         manifest = self.run.manifest
-        self.usual_search, self.describer = manifest.search, manifest.describer
+        self.usual_search, self.describer = manifest.search, without_trust(manifest.describer)
         self.reads_descriptions = manifest.encoder.reads_descriptions
         self.paragraph_sentences = manifest.data.paragraph_sentences
 

@@ -76,11 +76,15 @@ class DecoderChoice:
         record = EncoderRecord.none(reads_descriptions=DESCRIPTIONS in self.kind.streams)
         return record if self.can_read(record) else None
 
-    def build(self, tokenizer: Tokenizer, encoder: EncoderRecord, source: Path) -> Decoder[Any]:
+    def build(
+        self, tokenizer: Tokenizer, encoder: EncoderRecord, source: Path, precision: str = "auto"
+    ) -> Decoder[Any]:
         """`source` is the store or the run that `encoder` describes."""
         self.require(self.streams_from(encoder), encoder, source)
         fusion = partial(self.fusion.build, encoder.streams) if self.fusion else None
-        context = DecoderContext(tokenizer=tokenizer, streams=encoder.offered, fusion=fusion)
+        context = DecoderContext(
+            tokenizer=tokenizer, streams=encoder.offered, fusion=fusion, precision=precision
+        )
         with registry.plugin_errors("decoder", self.name):
             decoder = self.kind(self.options, context)
         # A class that chooses its streams by its options says which only once it is built.
@@ -133,6 +137,7 @@ def choice_of_run(run: Run, changes: Mapping[str, Any]) -> DecoderChoice:
 def load_decoder(run: Run, choice: DecoderChoice) -> Decoder[Any]:
     """The run's decoder with its best weights, on the CPU."""
     weights = run.best_checkpoint()
-    decoder = choice.build(choice.tokenizer_of(run), run.manifest.encoder, run.path)
+    precision = run.manifest.settings.get("train", {}).get("precision", "auto")
+    decoder = choice.build(choice.tokenizer_of(run), run.manifest.encoder, run.path, precision)
     load_checkpoint(weights, decoder)
     return decoder

@@ -11,15 +11,22 @@ from storyctl import registry
 from storyctl.config import Config
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.photos import faults_of
-from storyctl.generation.choice import build_generator, generator_class, search_for, search_record
-from storyctl.generation.generator import Generator, Request
-from storyctl.generation.running import answers_from, load_generator, unusable_photos
+from storyctl.generation.choice import (
+    build_generator,
+    generator_class,
+    generator_name,
+    search_for,
+    search_record,
+)
+from storyctl.generation.generator import Generation, Generator, Request
+from storyctl.generation.running import answers_from, load_generator, note_tokens, unusable_photos
 from storyctl.processes import current_group
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, progress
 from storyctl.storage.descriptions import DescriptionCache
 
 PROMPT = "Write a short caption for this photo."
+_NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")
 # People's captions, on which narrators train, do not speak of the photo itself.
 _LEAD_IN = re.compile(
     r"^(?:in (?:this|the) (?:image|photo|picture),? (?:(?:we|i|you) can see |there (?:is|are) )?"
@@ -45,6 +52,7 @@ class Describer:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings, self._is_loaded = dict(settings), False
         self.record: dict[str, Any] | None = None
+        self.has_failed = False
 
     def describe(self, stories: Sequence[Story], *, refuse: bool = False) -> Described:
         """With `refuse`, a photo that cannot be described is an error before any work."""
@@ -52,7 +60,11 @@ class Describer:
         faults = faults_of(lacking) if lacking else {}
         if faults and refuse:
             raise unusable_photos(faults)
-        texts = self._texts([photo for photo in lacking if photo not in faults])
+        texts, failed = self._texts([photo for photo in lacking if photo not in faults])
+        faults |= {photo: f"the describer failed: {reason}" for photo, reason in failed.items()}
+        self.has_failed |= bool(failed)
+        if failed and refuse:
+            raise unusable_photos(faults)
         described = {photo: replace(photo, description=text) for photo, text in texts.items()}
         return Described(
             [replace(s, photos=tuple(described.get(p, p) for p in s.photos)) for s in stories],
@@ -68,7 +80,7 @@ class Describer:
     @cached_property
     def _generator(self) -> Generator:
         options = dict(self._settings)
-        name = str(options.pop("generator", registry.default_name("generator", "describer")))
+        name = generator_name(options.pop("generator", None), options, "describer")
         if "prompt" in generator_class(name).Options.model_fields:
             options.setdefault("prompt", PROMPT)
         generator = build_generator(name, options, section="describer")
@@ -79,9 +91,10 @@ class Describer:
             )
         return generator
 
-    def _texts(self, photos: list[Photo]) -> dict[Photo, str]:
+    def _texts(self, photos: list[Photo]) -> tuple[dict[Photo, str], dict[Photo, str]]:
+        """The descriptions, and the reason for each photo that the generator failed on."""
         if not photos:
-            return {}
+            return {}, {}
         generator, group = self._generator, current_group()
         search = search_for(generator, {})
         self.record = {"generator": generator.name, **generator.record()}
@@ -92,31 +105,45 @@ class Describer:
         note(
             f"Descriptions: {counted(len(new), 'photo')} to describe, {len(texts):,} in the cache."
         )
-        batches, found = group.share_batches(new, search.batch_size), {}
+        batches = group.share_batches(new, search.batch_size)
+        found: dict[Photo, Generation] = {}
         if batches and not self._is_loaded:
             load_generator(generator, "Loading the describer")
             self._is_loaded = True
         with progress("Describing photos", sum(map(len, batches))) as task:
             for batch in batches:
                 requests = [Request(id=photo.id, photos=(photo,), sentences=1) for photo in batch]
-                for photo, answer in zip(
-                    batch, answers_from(generator, requests, search), strict=True
-                ):
-                    found[photo] = _as_caption(answer.sentences[0], photo)
-                    cache.put(photo, found[photo])
+                found |= zip(batch, answers_from(generator, requests, search), strict=True)
+                for photo in batch:
+                    if not found[photo].fault:
+                        cache.put(photo, _as_caption(found[photo], photo))
                 task.advance(len(batch))
-        return texts | {p: text for share in group.gather(found) for p, text in share.items()}
+        found = {photo: answer for share in group.gather(found) for photo, answer in share.items()}
+        note_tokens(found.values())
+        faults = {photo: answer.fault for photo, answer in found.items() if answer.fault}
+        return texts | {p: _as_caption(a, p) for p, a in found.items() if not a.fault}, faults
 
 
 def describer_settings(stored: Mapping[str, Any], config: Config) -> dict[str, Any]:
-    """The user's `describer` settings over a run's, which never let a model's own code run."""
+    """The user's `describer` settings over those that a run stored."""
+    return settings_over(without_trust(stored), config)
+
+
+def settings_over(usual: Mapping[str, Any], config: Config) -> dict[str, Any]:
     given = config.section("describer")
-    kept = {} if "generator" in given else stored
-    return {key: value for key, value in kept.items() if key != "trust_remote_code"} | given
+    return given if "generator" in given else {**usual, **given}
 
 
-def _as_caption(answer: str, photo: Photo) -> str:
-    if not (text := _LEAD_IN.sub("", answer.strip())):
+def without_trust(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Someone's run may not decide that code is run, or where photos and keys are sent."""
+    kept = {key: value for key, value in stored.items() if key not in _NEEDING_TRUST}
+    # The served model's name must not be taken for one on the hub.
+    served = {"generator": registry.default_name("generator", "endpoint")}
+    return served | kept if "endpoint" in stored else kept
+
+
+def _as_caption(answer: Generation, photo: Photo) -> str:
+    if not (text := _LEAD_IN.sub("", " ".join(answer.sentences).strip())):
         raise StoryctlError(
             f"The describer wrote nothing about {photo.path}.",
             hint="Describe that photo yourself, or set another describer.model.",

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from storyctl.files.photos import faults_of
 from storyctl.options import Plugin
-from storyctl.records import Photo
+from storyctl.records import Photo, Story
 from storyctl.search.settings import SearchOptions
 
 
@@ -17,28 +17,40 @@ class Request:
     """One text to write: a sentence for each photo, or a paragraph of `sentences` about one.
 
     Random draws should depend only on `id` and the search's seed, so that batch mates change
-    nothing. With `may_stop`, the model may end a paragraph sooner.
+    nothing. With `may_stop`, the model may end a paragraph sooner. A request with a `question`
+    asks for its answer instead, as one text, and may have no photos.
     """
 
     id: str
     photos: tuple[Photo, ...]
     sentences: int
     may_stop: bool = False
+    question: str | None = None
 
 
 @dataclass(frozen=True)
 class Generation:
-    """The answer to a request. `cut_short` says that a length limit ended a sentence."""
+    """The answer to a request. `cut_short` says that a length limit ended a sentence.
+
+    An answer that is not `aligned` could not be cut into the sentences that were asked for, and may
+    have any number. One with a `fault`, which is the reason, has no text worth keeping. `usage`
+    counts the tokens that a server read and wrote for it.
+    """
 
     sentences: tuple[str, ...]
     cut_short: bool = False
+    _: KW_ONLY
+    aligned: bool = True
+    fault: str | None = None
+    usage: tuple[int, int] = (0, 0)
 
 
 class Generator(Plugin, ABC):
     """A plugin that turns requests into text, a batch at a time.
 
-    Options come from `--set generator.KEY=VALUE`, and from the flags `--model`, `--prompt` and
-    `--tone` where it has options of those names. Building one must be quick: `load` does the rest.
+    Options come from `--set generator.KEY=VALUE`, and from the flags `--model`, `--endpoint`,
+    `--mode`, `--examples`, `--prompt` and `--tone` where it has options of those names. Building
+    one must be quick: `load` does the rest.
     `storyctl.testing.check_generator` tests the contract.
     """
 
@@ -65,6 +77,19 @@ class Generator(Plugin, ABC):
 
     name: str = ""
     """The name that it was chosen by. The core sets it."""
+
+    answers_questions: ClassVar[bool] = False
+    """True if it takes requests with a `question`, so that it can be a judge."""
+
+    examples_wanted: int = 0
+    """The number of training stories that it shows its model. The core sets `examples` to them."""
+
+    examples: Sequence[Story] = ()
+
+    @classmethod
+    def stand_in(cls, options: Mapping[str, Any]) -> str | None:
+        """The generator that should take these options, as typed, in its place. None keeps it."""
+        return None
 
     def load(self) -> None:
         """Fetch and load the model. It is called once, and only if there is something to write."""

@@ -1,6 +1,6 @@
 """Calling a generator: its crashes are blamed on its plugin, and its answers are checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -8,7 +8,7 @@ from storyctl import registry
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.generation.generator import Generation, Generator, Request
 from storyctl.records import Photo
-from storyctl.reporting import progress
+from storyctl.reporting import note, progress
 from storyctl.search.settings import SearchOptions
 
 
@@ -33,9 +33,19 @@ def require_answers(requests: Sequence[Request], answers: Sequence[Generation]) 
         raise ValueError("it must return one Generation for each request")
     for request, answer in zip(requests, answers, strict=True):
         count, least = len(answer.sentences), 1 if request.may_stop else request.sentences
-        if isinstance(answer.sentences, str) or not least <= count <= request.sentences:
+        has_count = least <= count <= request.sentences or answer.fault or not answer.aligned
+        if isinstance(answer.sentences, str) or not has_count:
             wanted = counted(request.sentences, "sentence")
             raise ValueError(f"the answer to {request.id} must be a tuple of {wanted}")
+
+
+def note_tokens(answers: Iterable[Generation]) -> dict[str, int]:
+    """Print and return what a server counted for these answers. It is empty if none did."""
+    read, written = map(sum, zip((0, 0), *(answer.usage for answer in answers), strict=True))
+    if not read + written:
+        return {}
+    note(f"Tokens: {read:,} read and {written:,} written.")
+    return {"read": read, "written": written}
 
 
 def unusable_photos(bad: Mapping[Photo, str]) -> StoryctlError:

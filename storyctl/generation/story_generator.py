@@ -1,23 +1,30 @@
 """Having a generator write about photo sequences. `train` and `sample` share this path."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 from storyctl import __version__
-from storyctl.errors import counted, name_some
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.generation.choice import search_record
 from storyctl.generation.generator import Generation, Generator, Request
-from storyctl.generation.running import answers_from
+from storyctl.generation.running import answers_from, note_tokens
 from storyctl.generation.sentence_counts import SentenceCounts
 from storyctl.processes import current_group
 from storyctl.records import Photo, Story, natural_key
 from storyctl.reporting import note, progress, warn
 from storyctl.search.settings import SearchOptions
+from storyctl.storage.journal import current_journal, digest_of, photo_keys
 from storyctl.storage.predictions import Predictions, StoredStory
 
 if TYPE_CHECKING:
     from storyctl.generation.reranking import Reranker
+
+_GENERATION = TypeAdapter(Generation)
 
 
 class Answer(NamedTuple):
@@ -42,6 +49,15 @@ class GeneratedStories:
     @property
     def cut_short(self) -> list[str]:
         return [name for name, answer in self.answers.items() if answer.generation.cut_short]
+
+    @property
+    def unaligned(self) -> list[str]:
+        return [name for name, answer in self.answers.items() if not answer.generation.aligned]
+
+    @property
+    def faults(self) -> dict[str, str]:
+        """The reason for each story that is empty because the generator failed on it."""
+        return {n: a.generation.fault for n, a in self.answers.items() if a.generation.fault}
 
 
 class StoryGenerator:
@@ -78,7 +94,11 @@ class StoryGenerator:
                 if photo in self._bad:
                     other = shown[prompt.id][place].id if shown[prompt.id] else None
                     stand_ins.setdefault(prompt.id, {})[photo.id] = other
-        texts = {name: tuple(answer.generation.sentences) for name, answer in answers.items()}
+        texts = {
+            name: tuple(answer.generation.sentences)
+            for name, answer in answers.items()
+            if not answer.generation.fault
+        }
         stories = [replace(p, sentences=texts.get(p.id, p.sentences)) for p in prompts]
         return GeneratedStories(stories=stories, stand_ins=stand_ins, answers=answers)
 
@@ -92,9 +112,17 @@ class StoryGenerator:
     ) -> Predictions:
         """`origin` says where the photos are from. Inputs that have text become the references."""
         generator = self._generator
+        if (faults := generated.faults) and len(faults) == len(generated.answers):
+            name, reason = next(iter(faults.items()))
+            raise StoryctlError(
+                f"No story was written. The first, {name}, failed because {reason}.",
+                hint="Repeat the command once that is mended.",
+            )
         counted_by = "+".join(sorted(set(map(self._counts.source, inputs))))
         if counted_by != "photos":
             note(f"Sentence count: {counted_by}.")
+        if self._search.sentences and "photos" in counted_by:
+            warn("--sentences counts only for one photo. A story has one sentence for each photo.")
         self._warn_about(generated)
         source = {
             "storyctl": __version__,
@@ -106,6 +134,9 @@ class StoryGenerator:
             "stand_ins": generated.stand_ins,
             "cut_short": generated.cut_short,
         }
+        tokens = note_tokens(answer.generation for answer in generated.answers.values())
+        rare = {"unaligned": generated.unaligned, "faults": generated.faults, "tokens": tokens}
+        source |= {name: value for name, value in rare.items() if value}
         if self._reranker:
             scores = {name: answer.scores for name, answer in generated.answers.items()}
             source["reranking"] = self._reranker.record() | {"scores": scores}
@@ -143,11 +174,32 @@ class StoryGenerator:
         answers: dict[str, Answer] = {}
         with progress("Writing stories", sum(map(len, batches))) as task:
             for batch in batches:
-                found = self._best_of(batch, reranker) if reranker else self._plain(batch)
-                answers |= {answer.request.id: answer for answer in found}
+                answers |= {answer.request.id: answer for answer in self._kept_or_new(batch)}
                 task.advance(len(batch))
         answers = {name: one for share in group.gather(answers) for name, one in share.items()}
         return {prompt.id: answers[prompt.id] for prompt in prompts}
+
+    def _kept_or_new(self, prompts: list[Story]) -> list[Answer]:
+        """The journal keeps whole batches, since batch mates can change a text's last bits."""
+        journal, reranker = current_journal(), self._reranker
+        requests = list(map(self._request, prompts))
+        key = journal.path and [
+            self._recipe,
+            [[r.id, r.sentences, r.may_stop, photo_keys(r.photos)] for r in requests],
+        ]
+        if kept := journal.get(key):
+            pairs = zip(requests, kept, strict=True)
+            return [Answer(r, _GENERATION.validate_python(g), scores) for r, (g, scores) in pairs]
+        found = list(self._best_of(prompts, reranker) if reranker else self._plain(prompts))
+        if not any(answer.generation.fault for answer in found):
+            journal.put(key, [[_GENERATION.dump_python(a.generation), a.scores] for a in found])
+        return found
+
+    @cached_property
+    def _recipe(self) -> str:
+        generator, reranking = self._generator, self._reranker and self._reranker.record()
+        search = search_record(generator, self._search)
+        return digest_of([__version__, generator.name, generator.record(), search, reranking])
 
     def _plain(self, prompts: list[Story]) -> Iterator[Answer]:
         requests = list(map(self._request, prompts))
@@ -164,9 +216,12 @@ class StoryGenerator:
             best = answers_from(generator, requests, search, winners)[::draws]
         else:
             found = answers_from(generator, requests, search)
-            chosen = winners(range(len(found)), [answer.sentences for answer in found])
-            best = [found[place] for place in chosen[::draws]]
-        scores = reranker.scores(prompts, [answer.sentences for answer in best])
+            chosen = winners(range(len(found)), list(map(_rewardable, requests, found)))
+            best = [
+                _best_of_group(found[chosen[start]], found[start : start + draws])
+                for start in range(0, len(found), draws)
+            ]
+        scores = reranker.scores(prompts, list(map(_rewardable, requests[::draws], best)))
         return map(Answer, requests[::draws], best, scores)
 
     def _with_good_photos(self, photos: tuple[Photo, ...]) -> tuple[Photo, ...]:
@@ -182,6 +237,16 @@ class StoryGenerator:
                 f"Sentences were stopped at the limit of {self._search.max_length} tokens "
                 f"(search.max_length) in {counted(len(names), 'story')}: {name_some(names)}."
             )
+        if names := generated.unaligned:
+            warn(
+                f"The text of {counted(len(names), 'story')} is unaligned, since it does not have "
+                f"the sentences that were asked for: {name_some(names)}."
+            )
+        by_reason = defaultdict(list)
+        for name, reason in generated.faults.items():
+            by_reason[reason].append(name)
+        for reason, names in by_reason.items():
+            warn(f"Left empty, because {reason}: {name_some(names)}.")
         blank = [name for name, photos in generated.stand_ins.items() if None in photos.values()]
         if names := [name for name in generated.stand_ins if name not in blank]:
             warn(
@@ -190,3 +255,18 @@ class StoryGenerator:
             )
         if blank:
             warn(f"Left empty, for want of any good photo: {name_some(blank)}.")
+
+
+def _rewardable(request: Request, answer: Generation) -> tuple[str, ...]:
+    """Rewards need a sentence for each photo, whatever the generator gave."""
+    if answer.aligned and not answer.fault:
+        return answer.sentences
+    texts, last = [*answer.sentences, *[""] * request.sentences], request.sentences - 1
+    return (*texts[:last], " ".join(texts[last:]).strip())
+
+
+def _best_of_group(best: Generation, group: Sequence[Generation]) -> Generation:
+    """A sample that failed never wins, and the one that does carries the cost of them all."""
+    sound = next((answer for answer in (best, *group) if not answer.fault), best)
+    read, written = map(sum, zip(*(answer.usage for answer in group), strict=True))
+    return replace(sound, usage=(read, written))

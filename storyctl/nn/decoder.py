@@ -26,12 +26,14 @@ Sentences = Sequence[Sequence[Sequence[int]]]
 class DecoderContext:
     """The inputs to building a decoder that depend on the data: its tokenizer and its streams.
 
-    `fusion` builds the user's fusion mode, given the width of the decoder's queries.
+    `fusion` builds the user's fusion mode, given the width of the decoder's queries. `precision` is
+    the run's `train.precision`, for a decoder that chooses its own weights' type.
     """
 
     tokenizer: Tokenizer
     streams: Mapping[str, StreamShape]
     fusion: Callable[[int], Fusion[Any]] | None = None
+    precision: str = "auto"
 
 
 @dataclass(frozen=True)

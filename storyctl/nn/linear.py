@@ -115,7 +115,8 @@ class _Linear(nn.Linear):
             return super().forward(inputs)
         product = _Product.apply(inputs.reshape(-1, self.in_features), self.weight.t())
         product = product if self.bias is None else product.add_(self.bias)
-        return product.reshape(*inputs.shape[:-1], -1)
+        # Changing a view in place, as adapters do, would make autograd copy the whole gradient.
+        return product if inputs.dim() == 2 else product.reshape(*inputs.shape[:-1], -1)
 
 
 class _Product(torch.autograd.Function):

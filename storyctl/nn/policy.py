@@ -1,9 +1,11 @@
 """How a decoder's logits become probabilities, so that sampling and rescoring agree."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +25,7 @@ class Policy:
 
         `steps` [N] are the targets' places in their sentences.
         """
-        table = logits.float() / self.temperature
-        self.forbid(table, steps)
-        return table.log_softmax(dim=1).gather(1, targets[:, None]).squeeze(1)
+        return _LogProbs.apply(logits, targets, steps, self)
 
     def forbid(self, logits: Tensor, steps: Tensor) -> None:
         """Set the logits of what may not come to -inf, in place."""
@@ -33,6 +33,28 @@ class Policy:
             logits[:, list(self.banned)] = -torch.inf
         if self.min_length:
             logits[steps < self.min_length, self.end] = -torch.inf
+
+
+class _LogProbs(torch.autograd.Function):
+    """Autograd would fill a new table [N, V] for each of these operations, forward and back."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, steps: Tensor, policy: Policy) -> Tensor:
+        table = logits.to(torch.float32, copy=True)
+        if policy.temperature != 1:
+            table /= policy.temperature
+        policy.forbid(table, steps)
+        torch.log_softmax(table, dim=1, out=table)
+        ctx.save_for_backward(table, targets)
+        ctx.temperature = policy.temperature
+        return table.gather(1, targets[:, None]).squeeze(1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        table, targets = ctx.saved_tensors
+        scaled = gradient[:, None] / ctx.temperature
+        return table.exp().mul_(-scaled).scatter_add_(1, targets[:, None], scaled), None, None, None
 
 
 PLAIN = Policy()

@@ -30,6 +30,8 @@ def loading_model(name: str, role: str, *, hint: str) -> Iterator[None]:
 def load_frozen(kind: Any, source: ModelSource, **choices: Any) -> Any:
     """Load a model for inference with `kind.from_pretrained`, refusing weights that lack layers."""
     settings = {"dtype": torch.float32, "trust_remote_code": False} | choices
+    # Otherwise a GPU gets kernels from the hub, which a machine without a network cannot reach.
+    settings["use_kernels"] = False
     model, report = kind.from_pretrained(
         source.folder, use_safetensors=True, output_loading_info=True, **settings
     )

@@ -7,17 +7,24 @@ from typing import Any
 
 from storyctl.config import Assignments, Config, settings_from
 from storyctl.data.corrections import Corrections, with_corrections
+from storyctl.data.dataset import DataOptions
 from storyctl.data.photo_arguments import sequences_from
 from storyctl.errors import StoryctlError
+from storyctl.files.photos import faults_of
 from storyctl.generation.choice import choose_generator, search_for
-from storyctl.generation.describer import Describer, describer_settings
+from storyctl.generation.describer import Describer, settings_over
+from storyctl.generation.few_shot import choose_examples
 from storyctl.generation.generator import Generator
 from storyctl.generation.running import load_generator, unusable_photos
 from storyctl.generation.story_generator import StoryGenerator
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
+from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.workspace import PathLike, as_paths, in_workspace
+
+SECTIONS_READ = ("data", "search", "generator")
+"""The sections of the settings in which writing refuses an unknown key."""
 
 
 class Storyteller:
@@ -25,7 +32,7 @@ class Storyteller:
 
     def __init__(self, generator: Generator, config: Config) -> None:
         self._generator, self._config, self._workspace = generator, config, Path.cwd()
-        self._describer = Describer(describer_settings(generator.describer, config))
+        self._describer = Describer(settings_over(generator.describer, config))
         self._is_loaded = False
 
     def generate(
@@ -55,6 +62,10 @@ class Storyteller:
     def describer_record(self) -> dict[str, Any]:
         return {"describer": self._describer.record} if self._describer.record else {}
 
+    @property
+    def failed_to_describe(self) -> bool:
+        return self._describer.has_failed
+
     @contextmanager
     def writing(
         self,
@@ -72,7 +83,8 @@ class Storyteller:
         generator, reranker = self._generator, None
         bad: dict[Photo, str] = {}
         # Whatever may be refused comes before the photos are read, or a model is downloaded.
-        options = search_for(generator, self._config.overlaid({"search": search}).section("search"))
+        given = self._config.overlaid({"search": search}).section("search")
+        options = search_for(generator, given)
         if corrected and not generator.reads_descriptions:
             raise StoryctlError(
                 "This model does not read descriptions.",
@@ -82,6 +94,10 @@ class Storyteller:
             from storyctl.generation.reranking import Reranker
 
             reranker = Reranker(options, self._config.section("reward"), inputs)
+        if {"min_length", "max_length"} <= {*generator.honours}:
+            _check_lengths(options, given)
+        if generator.examples_wanted:
+            generator.examples = self._examples(inputs)
         if generator.reads_descriptions:
             inputs, bad = self._describer.describe(inputs, refuse=is_strict)
             if once:
@@ -100,11 +116,31 @@ class Storyteller:
                 note(f"Search: {options.description}.")
             yield StoryGenerator(generator, options, bad, reranker), inputs
 
+    def _examples(self, inputs: Sequence[Story]) -> list[Story]:
+        data = self._config.options("data", DataOptions)
+        chosen = choose_examples(self._generator.examples_wanted, data, inputs)
+        if self._generator.reads_descriptions:
+            return self._describer.describe(chosen, refuse=True).stories
+        if bad := faults_of([photo for story in chosen for photo in story.photos]):
+            raise unusable_photos(bad)
+        return chosen
+
+
+def _check_lengths(options: SearchOptions, given: Mapping[str, Any]) -> None:
+    if options.min_length > options.max_length and "min_length" in given:
+        warn(
+            f"search.min_length ({options.min_length}) is above search.max_length "
+            f"({options.max_length}), so every sentence is cut at {options.max_length} tokens."
+        )
+
 
 def load(
     name: PathLike = "default",
     *,
     generator: str | None = None,
+    endpoint: str | None = None,
+    mode: str | None = None,
+    examples: int | None = None,
     prompt: str | None = None,
     tone: str | None = None,
     trust_remote_code: bool = False,
@@ -117,21 +153,29 @@ def load(
     The keywords are the flags of `storyctl sample`.
     """
     with in_workspace(workspace):
-        settings = settings_from(
-            config, set, model_flags(generator, prompt, tone, trust_remote_code)
-        )
+        flags = model_flags(generator, endpoint, mode, examples, prompt, tone, trust_remote_code)
+        settings = settings_from(config, set, flags, validated=SECTIONS_READ)
         path = Path(name)
         is_run = Run.exists(path) or path.parts[:1] == RUNS_FOLDER.parts
-        if is_run or (name != "default" and Run.exists(RUNS_FOLDER / path)):
+        if not endpoint and (is_run or (name != "default" and Run.exists(RUNS_FOLDER / path))):
             return Storyteller(run_generator(Run.open(path), settings, stores=False), settings)
         return Storyteller(choose_generator(settings, str(name)), settings)
 
 
 def model_flags(
-    generator: str | None, prompt: str | None, tone: str | None, trust_remote_code: bool
+    generator: str | None,
+    endpoint: str | None,
+    mode: str | None,
+    examples: int | None,
+    prompt: str | None,
+    tone: str | None,
+    trust_remote_code: bool,
 ) -> dict[str, Any]:
     return {
         "generator.name": generator,
+        "generator.endpoint": endpoint,
+        "generator.mode": mode and mode.lower(),
+        "generator.examples": examples,
         "decoder.prompt": prompt,
         "decoder.tone": tone,
         "decoder.trust_remote_code": trust_remote_code or None,

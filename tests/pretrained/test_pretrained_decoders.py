@@ -9,31 +9,18 @@ from generate_each_sentence import generate_stories
 from safetensors.torch import load_file
 
 from models.toys import SENTENCES, log_events
+from pretrained.decoders import batch_of, vlm_of
 from pretrained.tiny_models import save_tiny_lm, save_tiny_vlm
-from storyctl.api import Batch, DecoderContext, Photo, Story
 from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
 from storyctl.testing import check_decoder
-from storyctl_plugins.decoders.pretrained import model_choice
+from storyctl_plugins.decoders.pretrained import memory
 from storyctl_plugins.decoders.pretrained.prefix_lm import PrefixLm
 from storyctl_plugins.decoders.pretrained.vlm import Vlm, VlmOptions
 
 SHORT = ["--max-length", 6]
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PHOTOS = Path(__file__).parents[2] / "examples" / "workspace" / "data" / "photos"
-
-
-def vlm_of(folder, **settings):
-    options = Vlm.pinned_options(VlmOptions(model=str(folder), **settings))
-    return Vlm(options, DecoderContext(tokenizer=Vlm.fit_tokenizer(options, ()), streams={})).eval()
-
-
-def batch_of(*stories):
-    made = [
-        Story(id="", sentences=("",) * count, photos=tuple(Photo(str(p), p) for p in paths))
-        for paths, count in stories
-    ]
-    return Batch.of(made, {}, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("family", ["idefics3", "llava"])
@@ -161,7 +148,7 @@ def test_a_prefix_model_learns_from_features(storyctl, tiny_lm, tiny_clip, colou
 
 
 def test_an_absent_unsupported_or_huge_model_is_refused_without_its_weights(
-    storyctl, tiny_lm, tiny_vlm, colours, tmp_path, monkeypatch
+    storyctl, tiny_clip, tiny_vlm, colours, monkeypatch
 ):
     def refusal(model):
         outcome = storyctl("sample", colours, "--model", model)
@@ -169,12 +156,8 @@ def test_an_absent_unsupported_or_huge_model_is_refused_without_its_weights(
         return outcome.stderr
 
     assert "is not a model's folder" in refusal("./absent")
-    assert "has no gpt2 model" in refusal(tiny_lm)
-    (qwen := tmp_path / "qwen").mkdir()
-    transformers.Qwen2VLConfig().save_pretrained(qwen)
-    (qwen / "model.safetensors").touch()
-    assert "positions have several axes" in refusal(qwen)
-    monkeypatch.setattr(model_choice, "_free_memory", lambda: 1000)
+    assert "has no siglip model that writes text" in refusal(tiny_clip)
+    monkeypatch.setattr(memory, "free_memory", lambda: 1000)
     assert "is too large" in refusal(tiny_vlm)
 
 

@@ -6,8 +6,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from models.toys import SENTENCES
 
-_SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
-_CHAT = (
+SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+CHAT = (
     "<start>{% for message in messages %}{{ message.role }}:"
     "{% for part in message.content %}"
     "{% if part.type == 'image' %}<image>{% else %} {{ part.text }}{% endif %}"
@@ -17,11 +17,11 @@ _CHAT = (
 TOPICS = ("lake boat fish swim", "cake party candle gift")
 
 
-def tiny_tokenizer(**extra):
+def tiny_tokenizer(*marks, **extra):
     pieces = Tokenizer(models.BPE())
     pieces.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     pieces.decoder = decoders.ByteLevel()
-    specials = ["<pad>", "<start>", "<end_of_utterance>", "<image>"]
+    specials = ["<pad>", "<start>", "<end_of_utterance>", "<image>", *marks]
     trainer = trainers.BpeTrainer(
         vocab_size=400,
         special_tokens=specials,
@@ -38,25 +38,25 @@ def tiny_tokenizer(**extra):
     )
 
 
-def _text_config(tokenizer):
+def text_config(tokenizer):
     ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    sizes = _SIZES | {"num_hidden_layers": 2, "vocab_size": len(tokenizer)}
+    sizes = SIZES | {"num_hidden_layers": 2, "vocab_size": len(tokenizer)}
     return {**sizes, **ids, "initializer_range": 0.4}
 
 
 def save_tiny_vlm(folder, family="idefics3"):
     torch.manual_seed(0)
-    vision = _SIZES | {"num_hidden_layers": 1, "image_size": 32, "patch_size": 8}
+    vision = SIZES | {"num_hidden_layers": 1, "image_size": 32, "patch_size": 8}
     if family == "idefics3":
         tokenizer = tiny_tokenizer()
         edge = {"longest_edge": 32}
         pixels = transformers.Idefics3ImageProcessor(size=edge, max_image_size=edge)
         processor = transformers.Idefics3Processor(
-            pixels, tokenizer, image_seq_len=4, chat_template=_CHAT
+            pixels, tokenizer, image_seq_len=4, chat_template=CHAT
         )
         config = transformers.Idefics3Config(
             vision_config=vision,
-            text_config=_text_config(tokenizer) | {"model_type": "llama"},
+            text_config=text_config(tokenizer) | {"model_type": "llama"},
             image_token_id=3,
             pad_token_id=0,
         )
@@ -69,11 +69,11 @@ def save_tiny_vlm(folder, family="idefics3"):
             patch_size=8,
             vision_feature_select_strategy="default",
             num_additional_image_tokens=1,
-            chat_template=_CHAT,
+            chat_template=CHAT,
         )
         config = transformers.LlavaConfig(
             vision_config=vision | {"model_type": "clip_vision_model"},
-            text_config=_text_config(tokenizer) | {"model_type": "llama"},
+            text_config=text_config(tokenizer) | {"model_type": "llama"},
             image_token_index=3,
             vision_feature_layer=-1,
         )
@@ -82,13 +82,13 @@ def save_tiny_vlm(folder, family="idefics3"):
     return folder
 
 
-def save_tiny_lm(folder, family="gpt2"):
+def save_tiny_lm(folder, family="gpt2", **sizes):
     torch.manual_seed(0)
     tokenizer = tiny_tokenizer()
-    settings = _text_config(tokenizer)
+    settings = text_config(tokenizer)
     if family != "gpt2":
         settings |= {"num_key_value_heads": 1, "head_dim": 8}
-    config = transformers.AutoConfig.for_model(family, **settings)
+    config = transformers.AutoConfig.for_model(family, **settings | sizes)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
@@ -97,8 +97,8 @@ def save_tiny_lm(folder, family="gpt2"):
 def save_tiny_clip(folder):
     torch.manual_seed(0)
     tokenizer = tiny_tokenizer()
-    vision = _SIZES | {"num_hidden_layers": 1, "image_size": 32, "patch_size": 8}
-    text = _text_config(tokenizer) | {"max_position_embeddings": 24}
+    vision = SIZES | {"num_hidden_layers": 1, "image_size": 32, "patch_size": 8}
+    text = text_config(tokenizer) | {"max_position_embeddings": 24}
     config = transformers.SiglipConfig(text_config=text, vision_config=vision)
     transformers.SiglipModel(config).save_pretrained(folder)
     transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)

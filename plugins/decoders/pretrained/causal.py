@@ -93,7 +93,8 @@ class CausalDecoder(Decoder[CausalState]):
 
     def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
         cues, sequences, table = self.cues(batch), [], []
-        for row, (turns, story) in enumerate(zip(_turns(batch), sentences, strict=True)):
+        stories = turns_of(batch)
+        for row, (turns, story) in enumerate(zip(stories, sentences, strict=True)):
             parts: list[Tensor] = []
             for cue, sentence in zip(turns, story, strict=False):
                 parts.append(cues.embed(cue))
@@ -102,14 +103,16 @@ class CausalDecoder(Decoder[CausalState]):
                 parts.append(self.model.embed(sentence[:-1]))
             sequences.append(torch.cat(parts))
         rows, places, steps, targets, photos = batch.photo_rows.new_tensor(table).unbind(dim=1)
-        states = self.model(pad_sequence(sequences, batch_first=True))[rows, places]
+        if torch.is_grad_enabled():
+            self.model.memory.require_room(len(sequences), max(map(len, sequences)), len(table))
+        states = self._states(sequences, [story[0] for story in stories], cues, rows, places)
         found = policy.log_probs(self._logits(states, cues, photos), targets, steps)
         return TeacherForced(found, states=states.detach().float())
 
     def start(self, batch: Batch) -> CausalState:
         return CausalState(
             cues=self.cues(batch),
-            rows=list(map(_Row, _turns(batch))),
+            rows=list(map(_Row, turns_of(batch))),
             layers=(),
             attention_mask=batch.mask[:, :0],
             last=torch.zeros(len(batch), self.model.state_width, device=batch.mask.device),
@@ -167,6 +170,30 @@ class CausalDecoder(Decoder[CausalState]):
             last=torch.cat([state.last for state in states]),
         )
 
+    def _states(
+        self,
+        sequences: list[Tensor],
+        firsts: list[Cue],
+        cues: PromptEmbeddings,
+        rows: Tensor,
+        places: Tensor,
+    ) -> Tensor:
+        """The states at `places`. The samples of one input read their first cue only once."""
+        # The cue's last token predicts the first word, so it stays with each row.
+        openings = {cue: cues.embed(cue)[:-1] for cue in firsts}
+        # A recomputed layer has no cache to share.
+        is_recomputed = self.model.checkpointing and torch.is_grad_enabled()
+        if len(openings) == len(firsts) or is_recomputed:
+            return self.model(pad_sequence(sequences, batch_first=True))[rows, places]
+        shared = [len(openings[cue]) for cue in firsts]
+        rests = [sequence[count:] for sequence, count in zip(sequences, shared, strict=True)]
+        states = self.model.forward_shared(
+            list(openings.values()),
+            rows.new_tensor(list(map(list(openings).index, firsts))),
+            pad_sequence(rests, batch_first=True),
+        )
+        return states[rows, places - rows.new_tensor(shared)[rows]]
+
     def _logits(self, states: Tensor, cues: PromptEmbeddings, photos: Tensor) -> Tensor:
         guided = states if cues.guides is None else states + cues.guides.index_select(0, photos)
         logits = self.model.logits(guided)
@@ -194,6 +221,8 @@ class CausalDecoder(Decoder[CausalState]):
         )
         ends = states[torch.arange(len(cues)), lengths - 1]
         last = torch.where(lengths[:, None] > 0, ends, state.last)
+        if self.model.has_window and not is_real.all():
+            layers, attention_mask = _without_gaps(layers, attention_mask)
         return replace(state, layers=layers, attention_mask=attention_mask, last=last)
 
     def _taken(self, state: CausalState, rows: list[int]) -> CausalState:
@@ -219,6 +248,15 @@ class CausalDecoder(Decoder[CausalState]):
         )
 
 
-def _turns(batch: Batch) -> list[list[Cue]]:
+def _without_gaps(layers: KVCache, attention_mask: Tensor) -> tuple[KVCache, Tensor]:
+    """Move all padding to the left, since a sliding window counts padding as tokens."""
+    attention_mask, order = attention_mask.sort(dim=1, stable=True)
+    index = order[:, None, :, None]
+    return [
+        (k.take_along_dim(index, 2), v.take_along_dim(index, 2)) for k, v in layers
+    ], attention_mask
+
+
+def turns_of(batch: Batch) -> list[list[Cue]]:
     stories = zip(batch.photo_rows.tolist(), batch.mask.sum(dim=1).tolist(), strict=True)
     return [[Cue(tuple(rows[:count]), n) for n in range(count)] for rows, count in stories]

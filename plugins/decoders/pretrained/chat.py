@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from storyctl.api import StoryctlError
 from storyctl_plugins.decoders.pretrained.causal import Turn
+from storyctl_plugins.decoders.pretrained.processor import Processor
 
 _MARK = "\ue000"
 
@@ -26,11 +27,9 @@ def answer(text: str) -> dict[str, Any]:
 class Chat:
     """A model's own chat template, cut into cues. `gap` is what it puts before an answer."""
 
-    def __init__(self, processor: Any) -> None:
-        if not getattr(processor, "chat_template", None):
-            raise ValueError("it has no chat template")
+    def __init__(self, processor: Processor) -> None:
         self._processor, self._tokenizer = processor, processor.tokenizer
-        self.image_token = str(processor.image_token)
+        self.image_token = str(getattr(processor.inner, "image_token", ""))
         opening, head, self._closing = self._render("", "")
         self.gap = head[len(opening) :] if head.startswith(opening) else ""
 
@@ -41,18 +40,20 @@ class Chat:
         is_end = added is not None and added.special and str(added) != self.image_token
         return int(first) if is_end else usual
 
-    def cues(self, prompts: dict[Turn, str]) -> dict[Turn, Around]:
+    def texts(self, prompts: dict[Turn, str]) -> dict[Turn, str]:
+        """Each kind of turn as the template writes it, from the end of the answer before it."""
         texts = {turn: self._render(prompt, "")[0] for turn, prompt in prompts.items()}
         texts["next-photo"] = self._render("", prompts["next-photo"])[2]
+        return texts
+
+    def cues(self, prompts: dict[Turn, str]) -> dict[Turn, Around]:
+        texts = self.texts(prompts)
         return {turn: self._around(text, turn != "next-photo") for turn, text in texts.items()}
 
     def _render(self, first: str, second: str) -> tuple[str, str, str]:
         """The first cue, all before the first answer, and all between it and the second."""
         messages = [question(first), answer(_MARK), question(second)]
-        opening, both = (
-            self._processor.apply_chat_template(some, add_generation_prompt=True, tokenize=False)
-            for some in (messages[:1], messages)
-        )
+        opening, both = map(self._processor.render, (messages[:1], messages))
         head, _, tail = both.partition(_MARK)
         return opening, head, tail
 

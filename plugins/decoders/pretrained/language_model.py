@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from storyctl.api import StoryctlError
 from storyctl_plugins.decoders.pretrained.lora import add_adapters
+from storyctl_plugins.decoders.pretrained.memory import StepMemory
 from storyctl_plugins.decoders.pretrained.model_choice import PretrainedOptions
 
 KVCache = Sequence[tuple[Tensor, Tensor]]
@@ -25,12 +27,17 @@ class LanguageModel(nn.Module):
         self._config = whole.config.get_text_config()
         self.width: int = whole.get_input_embeddings().embedding_dim
         self.state_width: int = whole.get_output_embeddings().in_features
-        limits = (
-            getattr(self._config, k, None) for k in ("max_position_embeddings", "sliding_window")
-        )
-        self._most_tokens = min(filter(None, limits), default=torch.inf)
+        self._most_tokens = getattr(self._config, "max_position_embeddings", None) or torch.inf
+        self.has_window = bool(getattr(self._config, "sliding_window", None))
         if options.rank:
             add_adapters(self.body, rank=options.rank, alpha=options.alpha)
+        self.checkpointing = options.checkpointing
+        if self.checkpointing:
+            self.body.activation_checkpointing_enable({"use_reentrant": False})
+            # The adapters are all that needs gradients, and the embeddings lie before them.
+            self.body.disable_input_require_grads()
+        self.memory = StepMemory(str(options.model), whole, checkpointing=self.checkpointing)
+        self.train(False)
         self.register_state_dict_post_hook(_drop_frozen)
         self.register_load_state_dict_post_hook(_excuse_frozen)
 
@@ -39,8 +46,14 @@ class LanguageModel(nn.Module):
         return self.whole.get_decoder()
 
     def train(self, mode: bool = True) -> Self:
+        from transformers.modeling_layers import GradientCheckpointingLayer
+
         # The frozen model's own dropout would only add noise, and slow attention down.
-        return super().train(False)
+        super().train(False)
+        for layer in self.body.modules() if self.checkpointing else ():
+            # transformers recomputes only the layers that say they are training.
+            layer.training = isinstance(layer, GradientCheckpointingLayer)
+        return self
 
     def embed(self, tokens: Tensor | Sequence[int]) -> Tensor:
         ids = torch.as_tensor(tokens, dtype=torch.long, device=self.whole.device)
@@ -56,11 +69,25 @@ class LanguageModel(nn.Module):
 
     def forward(self, embedded: Tensor) -> Tensor:
         """The states [N, T, D] of whole sequences. Padding goes on the right, out of sight."""
-        self._require_room(length := embedded.shape[1])
+        self.require_room(length := embedded.shape[1])
         if embedded.dtype == torch.bfloat16 and length + _LENGTH_STEP <= self._most_tokens:
             # oneDNN compiles its bfloat16 products anew for each length that it meets.
             embedded = nn.functional.pad(embedded, (0, 0, 0, -length % _LENGTH_STEP))
         return self.body(inputs_embeds=embedded, use_cache=False).last_hidden_state[:, :length]
+
+    def forward_shared(
+        self, openings: Sequence[Tensor], owners: Tensor, embedded: Tensor
+    ) -> Tensor:
+        """As `forward`, where row n goes on from `openings[owners[n]]`, and each is read once."""
+        opened = pad_sequence(list(openings), batch_first=True, padding_side="left")
+        gaps = owners.new_tensor([opened.shape[1] - len(opening) for opening in openings])
+        is_real = torch.arange(opened.shape[1], device=owners.device) >= gaps[:, None]
+        layers = [
+            (keys.index_select(0, owners), values.index_select(0, owners))
+            for keys, values in self.forward_cached(opened, (), is_real)[1]
+        ]
+        attention_mask = nn.functional.pad(is_real[owners], (0, embedded.shape[1]), value=True)
+        return self.forward_cached(embedded, layers, attention_mask)[0]
 
     def forward_cached(
         self, embedded: Tensor, layers: KVCache, attention_mask: Tensor
@@ -68,7 +95,7 @@ class LanguageModel(nn.Module):
         """`attention_mask` marks the real tokens among those of `layers` and then of `embedded`."""
         from transformers import DynamicCache
 
-        self._require_room(attention_mask.shape[1])
+        self.require_room(attention_mask.shape[1])
         cache = DynamicCache()
         for number, (keys, values) in enumerate(layers):
             # Updating with the tensors themselves would copy them.
@@ -93,14 +120,17 @@ class LanguageModel(nn.Module):
         found = self.logits(
             self.forward_cached(embedded[None, -1:], layers, attention_mask)[0][0, -1]
         )
-        tolerance = 1e-3 if embedded.dtype == torch.float32 else 0.1
+        is_exact = embedded.dtype == torch.float32 and not getattr(
+            self.whole, "is_quantized", False
+        )
+        tolerance = 1e-3 if is_exact else 0.1
         if not (found - expected[-1]).norm() <= tolerance * expected[-1].float().norm():
             raise StoryctlError(
                 f"{self._name} is not supported: it does more than read embeddings left to right.",
-                hint="Choose a model of the kind of SmolVLM, LLaVA, GPT-2 or Llama.",
+                hint="With an image-text model, add --set decoder.own_forward=true.",
             )
 
-    def _require_room(self, tokens: int) -> None:
+    def require_room(self, tokens: int) -> None:
         if tokens > self._most_tokens:
             raise StoryctlError(
                 f"A story has outgrown the {self._most_tokens:,} tokens that {self._name} reads.",

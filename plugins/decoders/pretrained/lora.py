@@ -1,15 +1,17 @@
 """LoRA adapters on every linear layer of a frozen model."""
 
+import logging
 import warnings
 from types import MethodType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 
 def add_adapters(body: nn.Module, *, rank: int, alpha: int) -> None:
     """Add peft's adapters in place. They are kept in float32, whatever the model's type."""
+    # peft imports bitsandbytes where it is installed, which then reports kernels that it lacks.
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
     from peft import LoraConfig, inject_adapter_in_model
     from peft.tuners.lora import Linear
     from transformers.pytorch_utils import Conv1D
@@ -22,14 +24,15 @@ def add_adapters(body: nn.Module, *, rank: int, alpha: int) -> None:
         if weight.requires_grad:
             weight.data = weight.data.float()
     for layer in body.modules():
-        if isinstance(layer, Linear) and layer.base_layer.weight.dtype == torch.bfloat16:
-            layer.forward = MethodType(_in_bfloat16, layer)  # type: ignore[method-assign]
+        # Quantised layers are peft's own kind, and stay as they are.
+        if type(layer) is Linear and layer.base_layer.weight.is_floating_point():
+            layer.forward = MethodType(_added_in_place, layer)  # type: ignore[method-assign]
 
 
-def _in_bfloat16(layer: Any, inputs: Tensor) -> Tensor:
-    """peft's sum, without its float32 copies of the activations, which take half of a step."""
-    rows = inputs.flatten(end_dim=-2).bfloat16()
+def _added_in_place(layer: Any, inputs: Tensor) -> Tensor:
+    """peft's sum, without its copies of the activations, which take up to half of a step."""
+    rows = inputs.flatten(end_dim=-2).to(layer.base_layer.weight.dtype)
     down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-    up = up * layer.scaling["default"]
-    outputs = layer.base_layer(rows).addmm_(rows @ down.bfloat16().t(), up.bfloat16().t())
+    outputs, up = layer.base_layer(rows), up * layer.scaling["default"]
+    outputs.addmm_(rows @ down.to(rows.dtype).t(), up.to(outputs.dtype).t())
     return outputs.unflatten(0, inputs.shape[:-1])

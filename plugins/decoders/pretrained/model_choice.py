@@ -1,10 +1,13 @@
 """Naming a pretrained model exactly, and refusing one that cannot work before it is downloaded."""
 
+import re
+from collections.abc import Collection
 from contextlib import AbstractContextManager
-from pathlib import Path
+from copy import deepcopy
+from importlib.util import find_spec
+from inspect import signature
 from typing import Any, Literal, TypeVar
 
-import psutil
 import torch
 from pydantic import Field
 
@@ -13,7 +16,6 @@ from storyctl.api import (
     Options,
     StoryctlError,
     added_option,
-    best_device,
     find_model,
     has_bf16,
     load_frozen,
@@ -21,32 +23,44 @@ from storyctl.api import (
     stamp_of,
 )
 from storyctl_plugins.decoders.pretrained.attention import use_plain_attention
+from storyctl_plugins.decoders.pretrained.memory import require_room_for_weights
 
-_HEADROOM = 1.2
-_JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_QWEN_VL = r"qwen\w*_vl"
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
 Dtype = Literal["auto", "fastest", "fp32", "bf16"]
 
 
-class PretrainedOptions(Options):
-    """The settings that the pretrained decoders share.
+class ModelOptions(Options):
+    """The settings that name a pretrained model, and say how to hold its weights.
 
-    `rank` is LoRA's, and 0 leaves the model as it is. A sentence keeps `max_tokens`. `dtype` is the
-    frozen weights' type: `auto` is bfloat16 on a GPU that has it, and `fastest` on a CPU too.
-    `trust_remote_code` is never stored, so that opening someone's run cannot run code.
+    `dtype` is their type: `auto` is bfloat16 on a GPU that has it, and `fastest` on a CPU too.
+    `quantise` stores the linear layers in fewer bits, with bitsandbytes. `trust_remote_code` is
+    never stored, so that opening someone's run cannot run code.
     """
 
     model: str | None = None
     revision: str | None = None
-    rank: int = Field(8, ge=0, le=1024)
-    alpha: int = Field(16, gt=0)
-    max_tokens: int = Field(60, ge=1)
     dtype: Dtype = added_option("auto")
+    quantise: Literal["none", "8bit", "4bit"] = added_option("none")
     trust_remote_code: bool = Field(False, exclude=True)
 
 
-OptionsT = TypeVar("OptionsT", bound=PretrainedOptions)
+class PretrainedOptions(ModelOptions):
+    """The settings that the pretrained decoders share.
+
+    `rank` is LoRA's, and 0 leaves the model as it is. A sentence keeps `max_tokens`.
+    `checkpointing` recomputes activations to save memory. It changes no result, so it is not
+    stored, and may be turned on when a run is resumed.
+    """
+
+    rank: int = Field(8, ge=0, le=1024)
+    alpha: int = Field(16, gt=0)
+    max_tokens: int = Field(60, ge=1)
+    checkpointing: bool = Field(False, exclude=True)
+
+
+OptionsT = TypeVar("OptionsT", bound=ModelOptions)
 
 
 def pinned(options: OptionsT, default: str) -> OptionsT:
@@ -65,7 +79,7 @@ def pinned(options: OptionsT, default: str) -> OptionsT:
     return options.model_copy(update={"model": str(source.folder.resolve()), "revision": revision})
 
 
-def source_of(options: PretrainedOptions) -> ModelSource:
+def source_of(options: ModelOptions) -> ModelSource:
     return find_model(str(options.model), options.revision)
 
 
@@ -74,58 +88,116 @@ def loading_decoder(source: ModelSource, role: str) -> AbstractContextManager[No
     return loading_model(source.name, role, hint=hint)
 
 
+def in_precision(options: OptionsT, precision: str) -> OptionsT:
+    """Under `train.precision=fp32` the weights are in float32, unless `dtype` says `bf16`."""
+    is_open = precision == "fp32" and options.dtype != "bf16"
+    return options.model_copy(update={"dtype": "fp32"}) if is_open else options
+
+
 def weights_type(dtype: Dtype) -> torch.dtype:
     may_halve = dtype == "fastest" or (dtype == "auto" and torch.cuda.is_available())
     return torch.bfloat16 if dtype == "bf16" or (may_halve and has_bf16()) else torch.float32
 
 
-def load_pretrained(kind: Any, options: PretrainedOptions) -> Any:
-    """The frozen model, in the type that the options name. Call it within `loading_decoder`."""
+def config_of(options: ModelOptions) -> Any:
+    """The model's config. Call it within `loading_decoder`."""
+    from transformers import AutoConfig
+
+    source, trust = source_of(options), options.trust_remote_code
+    if trust:
+        source.fetched(weights=False, code=True)
+    return AutoConfig.from_pretrained(source.folder, trust_remote_code=trust)
+
+
+def model_class(config: Any, *, trusted: bool) -> Any:
+    """The transformers class that loads this config, as an image-text model if it is one."""
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    sees = hasattr(config, "vision_config")
+    for kind in [AutoModelForImageTextToText] * sees + [AutoModelForCausalLM]:
+        if type(config) in kind._model_mapping or kind.__name__ in _own_code(config, trusted):
+            return kind
+    raise ValueError(f"transformers has no {config.model_type} model that writes text")
+
+
+def _own_code(config: Any, trusted: bool) -> Collection[str]:
+    return getattr(config, "auto_map", ()) if trusted else ()
+
+
+def beyond_fast_search(config: Any, *, with_photos: bool) -> str | None:
+    """Why the model cannot be driven by embeddings and a plain cache, or None if it can."""
+    from transformers import AutoModelForImageTextToText as Model
+
+    text = config.get_text_config()
+    if config.is_encoder_decoder or getattr(text, "cross_attention_layers", None):
+        return "it has cross-attention"
+    if "mrope" in str(getattr(text, "rope_parameters", "")) or re.match(_QWEN_VL, text.model_type):
+        return "its positions have several axes"
+    if not set(getattr(text, "layer_types", None) or ()) <= _PLAIN_LAYERS:
+        return "it has recurrent or chunked layers"
+    kind = Model._model_mapping.get(type(config), None) if with_photos else None
+    if kind and "token_type_ids" in signature(kind.forward).parameters:
+        return "a photo's tokens attend to one another in both directions"
+    return None
+
+
+def load_pretrained(options: ModelOptions) -> Any:
+    """The frozen model, in the type that the options name. Call it within `loading_decoder`.
+
+    One that cannot fit is refused before its weights are downloaded.
+    """
+    source, config = source_of(options), config_of(options)
     dtype, trust = weights_type(options.dtype), options.trust_remote_code
-    whole = load_frozen(kind, source_of(options), dtype=dtype, trust_remote_code=trust)
+    kind, choices = model_class(config, trusted=trust), _quantising(options, config, dtype)
+    with torch.device("meta"):
+        shell = kind.from_config(deepcopy(config), trust_remote_code=trust)
+    require_room_for_weights(source.name, _size(shell, dtype, _bits(options, config)))
+    source.fetched()
+    whole = load_frozen(kind, source, dtype=dtype, trust_remote_code=trust, **choices)
     if dtype == torch.bfloat16 and not torch.cuda.is_available():
         use_plain_attention(whole)
+    _fuse_gelu(whole)
     return whole
 
 
-def require_usable(kind: Any, options: PretrainedOptions) -> Any:
-    """The config of a model that can be built, and that fits. Call it within `loading_decoder`."""
-    from transformers import AutoConfig
+def _fuse_gelu(whole: Any) -> None:
+    """GPT-2 spells out in eight operations what torch does in one."""
+    from transformers.activations import NewGELUActivation
 
-    source, trust_remote_code = source_of(options), options.trust_remote_code
-    if trust_remote_code:
-        source.fetched(weights=False, code=True)
-    config = AutoConfig.from_pretrained(source.folder, trust_remote_code=trust_remote_code)
-    text = config.get_text_config()
-    if type(config) not in kind._model_mapping and not trust_remote_code:
-        raise ValueError(f"transformers' {kind.__name__} has no {config.model_type} model")
-    if config.is_encoder_decoder or getattr(text, "cross_attention_layers", None):
-        raise ValueError("models with cross-attention are not supported")
-    if "mrope" in str(getattr(text, "rope_parameters", "")) or "qwen2_vl" in text.model_type:
-        raise ValueError("models whose positions have several axes are not supported")
-    if not set(getattr(text, "layer_types", None) or ()) <= _PLAIN_LAYERS:
-        raise ValueError("models with recurrent or chunked layers are not supported")
-    if getattr(config, "quantization_config", None):
-        raise ValueError("quantised models are not supported")
-    with torch.device("meta"):
-        shell = kind.from_config(config, trust_remote_code=trust_remote_code)
-    _require_room(source.name, sum(weight.numel() for weight in shell.parameters()), options.dtype)
-    return config
+    for name, module in list(whole.named_modules()):
+        if isinstance(module, NewGELUActivation):
+            whole.set_submodule(name, torch.nn.GELU(approximate="tanh"))
 
 
-def _require_room(name: str, parameters: int, dtype: Dtype) -> None:
-    needed, free = parameters * weights_type(dtype).itemsize * _HEADROOM, _free_memory()
-    if needed > free:
+def _quantising(options: ModelOptions, config: Any, dtype: torch.dtype) -> dict[str, Any]:
+    from transformers import BitsAndBytesConfig
+
+    stored = getattr(config, "quantization_config", None) or {}
+    if options.quantise == "none" and stored.get("quant_method") != "bitsandbytes":
+        return {}
+    if not find_spec("bitsandbytes"):
         raise StoryctlError(
-            f"{name} is too large: its {parameters / 1e9:.1f} billion weights need about "
-            f"{needed / 1e9:.1f} GB, and the {best_device().type} has {free / 1e9:.1f} GB free.",
-            hint="Choose a smaller model, or a machine with more memory.",
+            "Quantised weights need bitsandbytes.", hint="Run: pip install bitsandbytes"
         )
+    if stored:
+        return {}
+    quantisation = BitsAndBytesConfig(
+        load_in_4bit=options.quantise == "4bit",
+        load_in_8bit=options.quantise == "8bit",
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=dtype,
+    )
+    return {"quantization_config": quantisation}
 
 
-def _free_memory() -> int:
-    if torch.cuda.is_available():
-        return torch.cuda.mem_get_info()[0]
-    free: int = psutil.virtual_memory().available
-    limit = _JOB_LIMIT.read_text().strip() if _JOB_LIMIT.is_file() else ""
-    return min(free, int(limit)) if limit.isdecimal() else free
+def _bits(options: ModelOptions, config: Any) -> int | None:
+    if stored := getattr(config, "quantization_config", None):
+        return int(stored.get("bits") or (4 if stored.get("load_in_4bit") else 8))
+    return {"4bit": 4, "8bit": 8}.get(options.quantise)
+
+
+def _size(shell: Any, dtype: torch.dtype, bits: int | None) -> float:
+    """The weights' bytes. Quantisation leaves embeddings as they are."""
+    count = sum(weight.numel() for weight in shell.parameters())
+    plain = shell.get_input_embeddings().weight.numel() if bits else count
+    return float(plain * dtype.itemsize + (count - plain) * (bits or 0) / 8)

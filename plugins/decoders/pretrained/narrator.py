@@ -12,6 +12,7 @@ which keeps a small model on the right photo however long the album is:
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -25,11 +26,14 @@ from storyctl.api import (
     TOKENIZER_FILES,
     Batch,
     DecoderContext,
+    Exportable,
+    Exported,
     Photo,
     Tokenizer,
     tidy,
 )
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
+from storyctl_plugins.decoders.pretrained.exporting import export_lora
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     pinned,
@@ -41,6 +45,19 @@ from storyctl_plugins.decoders.pretrained.text_model import load_text_model, tex
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT = "Tell the story of these photos."
 _BRACKETS = str.maketrans("[]", "()")
+_EXAMPLE = ("A dog on a beach.", "A family at a table.")
+_USAGE = """tokenizer = getattr(processor, "tokenizer", processor)
+
+# The album's descriptions come first, and then each one again before its sentence.
+text = tokenizer.bos_token or ""
+for cue in {cues!r}:
+    inputs = tokenizer(text + cue, add_special_tokens=False, return_tensors="pt")
+    written = model.generate(**inputs, max_new_tokens=30, do_sample=False)
+    answer = tokenizer.decode(written[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    sentence = answer.partition("\\n")[0]
+    text += cue + sentence
+    print(sentence.strip())
+"""
 
 
 class NarratorOptions(PretrainedOptions):
@@ -61,7 +78,7 @@ class NarratorOptions(PretrainedOptions):
     banned_words: Annotated[tuple[str, ...], LISTED] = ()
 
 
-class Narrator(CausalDecoder):
+class Narrator(CausalDecoder, Exportable):
     """A decoder that writes a sentence for each photo from the photos' descriptions."""
 
     Options = NarratorOptions
@@ -70,7 +87,7 @@ class Narrator(CausalDecoder):
     streams = (DESCRIPTIONS,)
     sampling_options: ClassVar[Sequence[str]] = (
         *("prompt", "next_prompt", "tone"),
-        *("banned_words", "copy_bonus", "dtype", "trust_remote_code"),
+        *("banned_words", "copy_bonus", "dtype", "quantise", "trust_remote_code"),
     )
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "mle": {"rate": 5e-4, "batch_size": 4, "amsgrad": False, "clip": 1, "normalise": "tokens"},
@@ -111,9 +128,16 @@ class Narrator(CausalDecoder):
             prose=options.prose,
         )
 
+    @classmethod
+    def export(
+        cls, options: NarratorOptions, weights: Mapping[str, Tensor], folder: Path, *, merge: bool
+    ) -> Exported:
+        cues = [_cue_text(options, Cue((0, 1), place), _EXAMPLE) for place in (0, 1)]
+        return export_lora(options, weights, folder, merge=merge, usage=_USAGE.format(cues=cues))
+
     def __init__(self, options: NarratorOptions, context: DecoderContext) -> None:
         super().__init__(options, context)
-        self.model = load_text_model(options, self.tokenizer)
+        self.model = load_text_model(options, context)
         self.state_width = self.model.state_width
         start = self.tokenizer.inner.bos_token_id
         self._opening = [] if start is None else [start]
@@ -123,7 +147,7 @@ class Narrator(CausalDecoder):
 
         @cache
         def embed(cue: Cue) -> Tensor:
-            tokens = self.tokenizer.ids_of(self._cue_text(cue, descriptions))
+            tokens = self.tokenizer.ids_of(_cue_text(self.options, cue, descriptions))
             return self.model.embed(tokens if cue.place else self._opening + tokens)
 
         return PromptEmbeddings(embed, biases=self._biases(descriptions, batch.mask.device))
@@ -141,20 +165,20 @@ class Narrator(CausalDecoder):
             )
         return biases.to(device)
 
-    def _cue_text(self, cue: Cue, descriptions: Sequence[str]) -> str:
-        options = self.options
-        tone = f" Make it {tidy(options.tone).rstrip('.')}." if options.tone else ""
-        last = "Last: " * (0 < cue.place == len(cue.photos) - 1)
-        request = f" {tidy(options.next_prompt)}" if options.next_prompt and cue.place else ""
-        line = f"\n[{last}{descriptions[cue.photo]}{request}{tone}]"
-        if cue.place:
-            return line
-        album = " ".join(descriptions[photo] for photo in dict.fromkeys(cue.photos))
-        return f"Photos: {album}\n{tidy(options.prompt or _PROMPT)}{tone}{line}"
-
     def _description(self, photo: Photo) -> str:
         """One line in one style, however the description was typed."""
         text = tidy(photo.description or "").translate(_BRACKETS)
         text = text.lower() if text.isupper() else text
         text = self.tokenizer.decode(self.tokenizer.ids_of(text)[: self.options.description_tokens])
         return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "!", "?")))
+
+
+def _cue_text(options: NarratorOptions, cue: Cue, descriptions: Sequence[str]) -> str:
+    tone = f" Make it {tidy(options.tone).rstrip('.')}." if options.tone else ""
+    last = "Last: " * (0 < cue.place == len(cue.photos) - 1)
+    request = f" {tidy(options.next_prompt)}" if options.next_prompt and cue.place else ""
+    line = f"\n[{last}{descriptions[cue.photo]}{request}{tone}]"
+    if cue.place:
+        return line
+    album = " ".join(descriptions[photo] for photo in dict.fromkeys(cue.photos))
+    return f"Photos: {album}\n{tidy(options.prompt or _PROMPT)}{tone}{line}"

@@ -67,7 +67,7 @@ class PrefixLm(CausalDecoder):
 
     def __init__(self, options: PrefixLmOptions, context: DecoderContext) -> None:
         super().__init__(options, context)
-        self.model = model = load_text_model(options, self.tokenizer)
+        self.model = model = load_text_model(options, context)
         opening = model.whole.config.get_text_config().bos_token_id
         self._opening = self.tokenizer.end if opening is None else opening
         self._embedding_size = float(model.embed(self.tokenizer.encode(PROBE)).std())

@@ -4,13 +4,16 @@ from typing import Any
 
 import torch
 
-from storyctl.api import TOKENIZER_FILES, Tokenizer, note, read_json
+from storyctl.api import TOKENIZER_FILES, DecoderContext, note
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
+    beyond_fast_search,
+    config_of,
+    in_precision,
     load_pretrained,
     loading_decoder,
-    require_usable,
+    model_class,
     source_of,
 )
 
@@ -24,7 +27,9 @@ def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
 
     source, trust = source_of(options), options.trust_remote_code
     with loading_decoder(source, _ROLE):
-        config = require_usable(_model_class(options), options)
+        model_class(config := config_of(options), trusted=trust)
+        if reason := beyond_fast_search(config, with_photos=False):
+            raise ValueError(reason)
         inner = AutoTokenizer.from_pretrained(
             source.fetched(TOKENIZER_FILES), trust_remote_code=trust
         )
@@ -33,21 +38,14 @@ def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
     return inner, config.get_text_config().vocab_size
 
 
-def load_text_model(options: PretrainedOptions, tokenizer: Tokenizer) -> LanguageModel:
+def load_text_model(options: PretrainedOptions, context: DecoderContext) -> LanguageModel:
     """The frozen model under its adapters, once it has shown that it reads left to right."""
     source = source_of(options)
     with loading_decoder(source, _ROLE):
-        source.fetched()
-        whole = load_pretrained(_model_class(options), options)
-        model, probe = LanguageModel(whole, options), tokenizer.encode(PROBE)
+        whole = load_pretrained(in_precision(options, context.precision))
+        model, probe = LanguageModel(whole, options), context.tokenizer.encode(PROBE)
         with torch.no_grad():
-            model.require_same(model.embed(probe), whole(torch.tensor([probe])).logits[0])
+            logits = whole(torch.tensor([probe], device=whole.device)).logits[0]
+            model.require_same(model.embed(probe), logits)
     note(f"Language model: {source.identity}.")
     return model
-
-
-def _model_class(options: PretrainedOptions) -> Any:
-    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
-
-    is_for_images = "vision_config" in read_json(source_of(options).folder / "config.json")
-    return AutoModelForImageTextToText if is_for_images else AutoModelForCausalLM

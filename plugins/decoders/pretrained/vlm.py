@@ -1,50 +1,86 @@
 """A transformers image-text model, led through a story a photo at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from storyctl.api import (
+    PLAIN,
     PROCESSOR_FILES,
     TOKENIZER_FILES,
     BadPhotoError,
     Batch,
     DecoderContext,
+    Exportable,
+    Exported,
     Photo,
     PhotoCache,
+    Policy,
+    Sentences,
     StoryctlError,
+    TeacherForced,
     Tokenizer,
+    added_option,
     best_device,
     note,
     open_photo,
+    open_shrunk,
 )
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
 from storyctl_plugins.decoders.pretrained.chat import Chat
+from storyctl_plugins.decoders.pretrained.exporting import export_lora
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
+    beyond_fast_search,
+    config_of,
+    in_precision,
     load_pretrained,
     loading_decoder,
+    model_class,
     pinned,
-    require_usable,
     source_of,
-    weights_type,
 )
+from storyctl_plugins.decoders.pretrained.own_forward import OwnForward
 from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
+from storyctl_plugins.decoders.pretrained.processor import Processor
 
 # On a CPU even the smallest takes seconds a photo. On a GPU the largest of its family is quick.
 DEFAULT_MODELS = {
     "cpu": "HuggingFaceTB/SmolVLM-256M-Instruct",
     "cuda": "HuggingFaceTB/SmolVLM-Instruct",
 }
+# Some families would otherwise spend thousands of tokens on a phone's photo.
+_PHOTO_SIZE = 768
 _ROLE = "an image-text model"
 _STORY = "Write the first sentence of a story about this photo."
 _NEXT = "Write the next sentence of the story, about this photo."
 _PARAGRAPH = "Describe this photo in one paragraph."
+_USAGE = """
+# Each photo is one turn of a chat, and its sentence is the answer.
+chat = []
+for photo, prompt in [("first.jpg", {story!r}), ("second.jpg", {next!r})]:
+    parts = [{{"type": "image", "path": photo}}, {{"type": "text", "text": prompt}}]
+    chat.append({{"role": "user", "content": parts}})
+    inputs = processor.apply_chat_template(
+        chat,
+        add_generation_prompt=True,
+        tokenize=True,
+        return_dict=True,
+        return_tensors="pt",
+        processor_kwargs={tiling!r},
+    )
+    written = model.generate(**inputs, max_new_tokens=30, do_sample=False)
+    answer = written[0, inputs["input_ids"].shape[1] :]
+    sentence = processor.decode(answer, skip_special_tokens=True)
+    chat.append({{"role": "assistant", "content": [{{"type": "text", "text": sentence.strip()}}]}})
+    print(sentence.strip())
+"""
 
 
 class VlmOptions(PretrainedOptions):
@@ -52,12 +88,14 @@ class VlmOptions(PretrainedOptions):
 
     `prompt` goes with the first photo, and `next_prompt` with each later one.
     `tiles` lets the model cut a photo into parts, which shows more detail at many times the cost.
+    `own_forward` runs even a model that suits the fast search through its own forward pass.
     """
 
     prompt: str | None = None
     next_prompt: str | None = None
     tone: str | None = None
     tiles: bool = False
+    own_forward: bool = added_option(False)
 
     @property
     def prompts(self) -> dict[Turn, str]:
@@ -73,7 +111,7 @@ class _EmbeddedError(Exception):
     """Stops the model once it has turned a photo into embeddings."""
 
 
-class Vlm(CausalDecoder):
+class Vlm(CausalDecoder, Exportable):
     """A decoder that shows a chat model one photo in each turn, and takes one sentence."""
 
     Options = VlmOptions
@@ -83,6 +121,8 @@ class Vlm(CausalDecoder):
         "prompt",
         "next_prompt",
         "tone",
+        "dtype",
+        "quantise",
         "trust_remote_code",
     )
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -115,12 +155,14 @@ class Vlm(CausalDecoder):
 
     @classmethod
     def fit_tokenizer(cls, options: VlmOptions, sentences: Iterable[str]) -> Tokenizer:
-        from transformers import AutoModelForImageTextToText as Model
-
         source = source_of(options)
         with loading_decoder(source, _ROLE):
-            config = require_usable(Model, options)
-            chat = Chat(processor := _processor(options))
+            if not hasattr(config := config_of(options), "vision_config"):
+                raise ValueError("it reads only text, so train it with --decoder narrator")
+            if config.is_encoder_decoder:
+                raise ValueError("an encoder-decoder can write stories, but cannot be trained")
+            model_class(config, trusted=options.trust_remote_code)
+            chat = Chat(processor := Processor(options, tiles=options.tiles))
             return HFTokenizer(
                 processor.tokenizer,
                 end=chat.end_token(processor.tokenizer.eos_token_id),
@@ -131,21 +173,57 @@ class Vlm(CausalDecoder):
                 unwritten='"“”',
             )
 
-    def __init__(self, options: VlmOptions, context: DecoderContext) -> None:
-        from transformers import AutoModelForImageTextToText as Model
+    @classmethod
+    def export(
+        cls, options: VlmOptions, weights: Mapping[str, Tensor], folder: Path, *, merge: bool
+    ) -> Exported:
+        with loading_decoder(source_of(options), _ROLE):
+            tiling, prompts = Processor(options, tiles=options.tiles).tiling, options.prompts
+        usage = _USAGE.format(story=prompts["story"], next=prompts["next-photo"], tiling=tiling)
+        return export_lora(options, weights, folder, merge=merge, usage=usage)
 
+    def __init__(self, options: VlmOptions, context: DecoderContext) -> None:
         super().__init__(options, context)
-        source, dtype = source_of(options), weights_type(options.dtype)
-        with loading_decoder(source, _ROLE):
-            self.processor = _processor(options)
-            self._chat = Chat(self.processor)
-            self._around = self._chat.cues(options.prompts)
-            source.fetched()
-            self.model = LanguageModel(load_pretrained(Model, options), options)
+        with loading_decoder(source_of(options), _ROLE):
+            self._processor = Processor(options, tiles=options.tiles)
+            self.processor, self._chat = self._processor.inner, Chat(self._processor)
+            reason = beyond_fast_search(config_of(options), with_photos=True)
+            self._around = {} if reason or options.own_forward else self._chat.cues(options.prompts)
+            whole = load_pretrained(in_precision(options, context.precision))
+            self.model = LanguageModel(whole, options)
         self.state_width, self._is_checked = self.model.state_width, False
-        self._cache = PhotoCache(
-            options.model_dump(include={"model", "revision", "tiles"}) | {"type": str(dtype)}
-        )
+        recipe = options.model_dump(include={"model", "revision", "tiles", "quantise"})
+        self._cache = PhotoCache(recipe | {"type": str(whole.dtype), "version": 2})
+        self._own: OwnForward | None = None
+        if not self._around:
+            note(
+                f"The model runs through its own forward pass, since {reason or 'that was asked'}."
+            )
+            size = None if options.tiles else _PHOTO_SIZE
+            texts = self._chat.texts(options.prompts)
+            self._own = OwnForward(self.model, self._processor, texts, partial(_opened, size))
+
+    @property
+    def _steps(self) -> Any:
+        return self._own or super()
+
+    def forward(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> TeacherForced:
+        return self._steps.forward(batch, sentences, policy)
+
+    def start(self, batch: Batch) -> Any:
+        return self._steps.start(batch)
+
+    def next_sentence(self, state: Any) -> Any:
+        return self._steps.next_sentence(state)
+
+    def step(self, state: Any, tokens: Tensor) -> tuple[Tensor, Any]:
+        return self._steps.step(state, tokens)
+
+    def select(self, state: Any, rows: Tensor) -> Any:
+        return self._steps.select(state, rows)
+
+    def join(self, states: Sequence[Any]) -> Any:
+        return self._steps.join(states)
 
     def cues(self, batch: Batch) -> PromptEmbeddings:
         @cache
@@ -159,13 +237,9 @@ class Vlm(CausalDecoder):
         return PromptEmbeddings(lambda cue: embed(cue.photo, cue.turn))
 
     def _embedded(self, photo: Photo) -> Tensor:
-        try:
+        with _naming(photo):
             if (embedded := self._cache.get(photo)) is None:
                 self._cache.put(photo, embedded := self._encode(photo))
-        except BadPhotoError as error:
-            raise StoryctlError(
-                f"{photo.path or photo.id} cannot be used: {error.message}.", hint="Replace it."
-            ) from None
         return embedded
 
     @torch.no_grad()
@@ -182,12 +256,8 @@ class Vlm(CausalDecoder):
             loading_decoder(source_of(self.options), _ROLE),
             torch.autocast(whole.device.type, enabled=False),
         ):
-            inputs = self.processor(
-                text=[self._chat.image_token],
-                images=[[image]],
-                add_special_tokens=False,
-                return_tensors="pt",
-            ).to(whole.device, whole.dtype)
+            inputs = self._processor([self._chat.image_token], [[image]], add_special_tokens=False)
+            inputs = inputs.to(whole.device, whole.dtype)
             logits = None
             with (
                 self.model.body.register_forward_pre_hook(catch, with_kwargs=True),
@@ -200,12 +270,16 @@ class Vlm(CausalDecoder):
         return found[0]
 
 
-def _processor(options: VlmOptions) -> Any:
-    from transformers import AutoProcessor
+def _opened(size: int | None, photo: Photo) -> Any:
+    with _naming(photo):
+        return open_shrunk(photo.path, size)
 
-    folder = source_of(options).fetched(TOKENIZER_FILES, PROCESSOR_FILES, weights=False)
-    processor = AutoProcessor.from_pretrained(folder, trust_remote_code=options.trust_remote_code)
-    for switch in ("do_image_splitting", "crop_to_patches"):
-        if hasattr(processor.image_processor, switch):
-            setattr(processor.image_processor, switch, options.tiles)
-    return processor
+
+@contextmanager
+def _naming(photo: Photo) -> Iterator[None]:
+    try:
+        yield
+    except BadPhotoError as error:
+        raise StoryctlError(
+            f"{photo.path or photo.id} cannot be used: {error.message}.", hint="Replace it."
+        ) from None

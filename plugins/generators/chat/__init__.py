@@ -1,0 +1,1 @@
+"""Generators that chat with a model in text, whether it runs here or behind a server."""

@@ -1,0 +1,23 @@
+import pytest
+
+from narration.described import write_described
+from serving.mock_server import MockServer
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, own_cache, storyctl, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    write_described(tmp_path, photos=True)
+    return tmp_path
+
+
+@pytest.fixture
+def server():
+    with MockServer() as mock:
+        yield mock
+        mock.shutdown()
+
+
+@pytest.fixture
+def ask(storyctl, server):
+    return lambda *flags: storyctl("sample", "--endpoint", server.url, *flags)

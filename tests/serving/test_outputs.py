@@ -1,0 +1,39 @@
+import os
+import shutil
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept"),
+    [
+        ("--html data/red.png data/blue.png", "data/red.png"),
+        ("--output data/stories.jsonl", "data/stories.jsonl"),
+        ("--output link.json", "data/stories.jsonl"),
+        ("--output data/red.png/out.json", "data/red.png"),
+    ],
+)
+def test_an_output_that_would_destroy_or_fail_is_refused_first(ask, server, workspace, flags, kept):
+    (workspace / "link.json").symlink_to("data/stories.jsonl")
+    before = (workspace / kept).read_bytes()
+    assert ask(*flags.split()).status == 1
+    assert (workspace / kept).read_bytes() == before and not server.bodies
+
+
+def test_a_photo_whose_name_is_not_utf_8_is_saved(ask, storyctl, workspace):
+    name = os.fsdecode(b"caf\xe9.png")
+    try:
+        shutil.copy(workspace / "data" / "red.png", workspace / name)
+    except (OSError, UnicodeError):
+        pytest.skip("this file system takes only UTF-8 names")
+    outcome = ask(name, "data/blue.png", "--output=out.json", "--html=out.html")
+    assert outcome.status == 0, outcome.stderr
+    assert ask(name, "data/blue.png", "--mode=describe", "--output=out.json").status == 0
+    assert ask(name, "data/blue.png", "--mode=describe", "--descriptions=out.json").status == 0
+
+
+def test_settings_without_effect_are_warned_of(ask, storyctl, tiny_vlm):
+    photos = ["data/red.png", "data/blue.png"]
+    assert "--sentences counts only for one photo" in ask(*photos, "--sentences=7").stderr
+    lengths = storyctl("sample", *photos, "--model", tiny_vlm, "--min-length=20", "--max-length=3")
+    assert "is above search.max_length" in lengths.stderr

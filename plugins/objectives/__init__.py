@@ -23,4 +23,9 @@ def storyctl_objectives() -> list[PluginSpec]:
             "Group-relative policy optimisation (Shao et al. 2024)",
             f"{__name__}.grpo:Grpo",
         ),
+        PluginSpec(
+            "dpo",
+            "Direct preference optimisation (Rafailov et al. 2023)",
+            f"{__name__}.dpo:Dpo",
+        ),
     ]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from pydantic import field_validator
-from torch import Tensor, nn
+from torch import Tensor
 
 from storyctl.api import (
     Batch,
@@ -14,6 +14,7 @@ from storyctl.api import (
     MeanStat,
     ObjectiveContext,
     Rollout,
+    StartingPolicy,
     Story,
     TeacherForced,
     standardised_sum,
@@ -52,15 +53,16 @@ class Grpo(Reinforce):
 
     def __init__(self, options: GrpoOptions, context: ObjectiveContext) -> None:
         super().__init__(options, context)
-        decoder = context.decoder
         self.passes = options.passes
-        # Only what training changes is copied, so a frozen model under adapters is held once.
-        saved = decoder.state_dict().keys()
-        tensors = (*decoder.named_parameters(), *decoder.named_buffers())
-        changing = {name: tensor for name, tensor in tensors if name in saved and options.kl_weight}
-        self._changing, self.starting_policy = list(changing), nn.Module()
-        for number, tensor in enumerate(changing.values()):
-            self.starting_policy.register_buffer(str(number), tensor.detach().clone())
+        self.starting_policy = StartingPolicy(self.decoder) if options.kl_weight else None
+
+    def experience(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Experience:
+        experience = super().experience(batch, stories, rollout)
+        if self.starting_policy is not None:
+            # Now, before the loss holds any activations, this adds nothing to the peak of memory.
+            forced = self.starting_policy.run(self.decoder, lambda: self.sampler.rescore(rollout))
+            experience.kept["starting"] = forced.log_probs
+        return experience
 
     def _advantages(
         self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
@@ -79,16 +81,8 @@ class Grpo(Reinforce):
         total = -(torch.minimum(plain, clipped) * chosen).sum()
         stats = {"clipped": MeanStat(float(((clipped < plain) * chosen).sum()), tokens)}
         if options.kl_weight:
-            gaps = (self._starting_log_probs(experience) - log_probs).clamp(max=_MOST_LOG_RATIO)
+            gaps = (experience.kept["starting"] - log_probs).clamp(max=_MOST_LOG_RATIO)
             divergence = ((gaps.exp() - gaps - 1) * chosen).sum()
             total = total + options.kl_weight * divergence
             stats["kl"] = MeanStat(divergence.item(), tokens)
         return LossOutput(total, stats)
-
-    @torch.no_grad()
-    def _starting_log_probs(self, experience: Experience) -> Tensor:
-        if "starting" not in experience.kept:
-            weights = dict(zip(self._changing, self.starting_policy.buffers(), strict=True))
-            forced = self.sampler.rescore(experience.rollout, weights)
-            experience.kept["starting"] = forced.log_probs
-        return experience.kept["starting"]

@@ -52,6 +52,17 @@ class Objective(Plugin, Loss):
     def check(cls, options: Any, decoder: Decoder[Any]) -> None:
         """Raise `StoryctlError` if it cannot train this decoder. It runs before any stage."""
 
+    @classmethod
+    def needs_rewards(cls, options: Any) -> bool:
+        """False if, with these options, it can run the `rl` stage without any reward."""
+        return True
+
+    def split(
+        self, training: Sequence[Story], validation: Sequence[Story]
+    ) -> tuple[Sequence[Story], Sequence[Story]]:
+        """The stories that the stage trains and validates on, given the dataset's own."""
+        return training, validation
+
     @property
     def model(self) -> Decoder[Any]:
         return self.decoder

@@ -1,11 +1,12 @@
 """Stories that the decoder writes for itself to learn from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -20,6 +21,8 @@ from storyctl.search.constraints import Constraints
 from storyctl.search.settings import SearchOptions
 from storyctl.training.loss import MeanStat
 from storyctl.training.settings import RlOptions
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +114,40 @@ class Sampler:
         with without_dropout(self._decoder):
             found = generate(self._decoder, batch.take(inputs), search, names)
         return self.rollout_of(batch, inputs, [story.sentences for story in found])
+
+
+class StartingPolicy(nn.Module):
+    """A decoder's weights as the stage found them, which is the reference policy of GRPO and DPO.
+
+    Only what training changes is copied, so a frozen model under adapters is held once. The copies
+    are frozen parameters, which checkpoints hold and processes never exchange.
+    """
+
+    def __init__(self, decoder: Decoder[Any]) -> None:
+        super().__init__()
+        saved = decoder.state_dict().keys()
+        tensors = (*decoder.named_parameters(), *decoder.named_buffers())
+        changing = {name: tensor for name, tensor in tensors if name in saved}
+        for number, tensor in enumerate(changing.values()):
+            self.register_parameter(str(number), nn.Parameter(tensor.detach().clone(), False))
+        self._names = [f"decoder.{name}" for name in changing]
+
+    def run(self, decoder: Decoder[Any], work: Callable[[], Result]) -> Result:
+        """Call `work`, without gradients or dropout, while `decoder` has these weights."""
+        weights = dict(zip(self._names, self.parameters(), strict=True))
+        with torch.no_grad(), without_dropout(decoder):
+            return functional_call(_Working(decoder), weights, (work,))
+
+
+class _Working(nn.Module):
+    """Lets `functional_call`, which only calls `forward`, cover any use of a decoder."""
+
+    def __init__(self, decoder: Decoder[Any]) -> None:
+        super().__init__()
+        self.decoder = decoder
+
+    def forward(self, work: Callable[[], Result]) -> Result:
+        return work()
 
 
 def weighted_sum(

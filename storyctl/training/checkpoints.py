@@ -62,6 +62,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         return Checkpoint.parse(json.loads((file.metadata() or {}).get(_HEADER_KEY, "0")), path)
 
 
+def read_weights(path: Path) -> dict[str, Tensor]:
+    read_checkpoint(path)
+    return _tensors(path, "weights.")
+
+
 def load_checkpoint(
     path: Path, weights: nn.Module, optimizer: torch.optim.Optimizer | None = None
 ) -> Checkpoint:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from storyctl.errors import StoryctlError
 from storyctl.hub.downloads import before_downloading
+from storyctl.hub.failures import cannot_download
 from storyctl.reporting import note
 
 _ANSWER_SECONDS = 10
@@ -32,7 +33,7 @@ def optional_hub_file(repository: str, *names: str, revision: str | None) -> Pat
     try:
         cached = [try_to_load_from_cache(repository, name, revision=revision) for name in names]
     except ValueError as error:
-        raise cannot_download(repository, error) from error
+        raise cannot_download(repository, revision, error) from error
     if found := [path for path in cached if isinstance(path, str)]:
         return Path(found[0])
     # What is neither a path nor None is the cache's record that there is no such file.
@@ -44,36 +45,28 @@ def optional_hub_file(repository: str, *names: str, revision: str | None) -> Pat
         except Exception as error:
             is_unreachable = isinstance(error, LocalEntryNotFoundError)
             if is_unreachable or not isinstance(error, EntryNotFoundError):
-                raise cannot_download(repository, error) from error
+                raise cannot_download(repository, revision, error) from error
     return None
 
 
 def require_hub(repository: str, revision: str | None) -> None:
-    """Ask once whether the hub answers at all: a download would retry for minutes."""
+    """Ask once whether the hub will serve this repository: a download would retry for minutes."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.errors import EntryNotFoundError
 
     before_downloading(repository)
     try:
         url = hf_hub_url(repository, "config.json", revision=revision)
         get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
-    except HfHubHTTPError:
+    except EntryNotFoundError:
         return
     except Exception as error:
-        raise cannot_download(repository, error) from error
+        raise cannot_download(repository, revision, error) from error
 
 
 def revision_of(hub_path: Path) -> str:
     """The commit of a file in the hub's cache, which is the name of its folder."""
     return hub_path.parent.name
-
-
-def cannot_download(repository: str, error: Exception) -> StoryctlError:
-    return StoryctlError(
-        f"Cannot get {repository} from the Hugging Face hub ({type(error).__name__}).",
-        hint=f"Check the name. If this machine is offline, run `hf download {repository}` on one "
-        "that shares its cache, or copy the model's folder here and name that instead.",
-    )
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from storyctl.errors import StoryctlError
 from storyctl.files.text import read_json
-from storyctl.hub.fetch import cannot_download, hub_file, require_hub, revision_of
+from storyctl.hub.failures import cannot_download
+from storyctl.hub.fetch import hub_file, require_hub, revision_of
 from storyctl.reporting import note
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "tokenizer.model")
@@ -74,7 +75,7 @@ class ModelSource:
                     ignore_patterns=["*/*"],
                 )
         except Exception as error:
-            raise cannot_download(self.name, error) from error
+            raise cannot_download(self.name, self.revision, error) from error
 
 
 def is_local(name: str) -> bool:

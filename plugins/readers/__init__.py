@@ -20,4 +20,10 @@ def storyctl_readers() -> list[PluginSpec]:
         PluginSpec(
             "jsonl", "JSON Lines, one human text a line", f"{__name__}.jsonl:JsonLinesReader"
         ),
+        PluginSpec(
+            "table",
+            "Any table of photos and texts: CSV, Excel, JSON, JSON Lines or Parquet",
+            f"{__name__}.table:TableReader",
+            default_for=("dataset",),
+        ),
     ]

@@ -33,7 +33,7 @@ class CocoReader(Reader):
 
     @classmethod
     def detect(cls, path: Path) -> bool:
-        return bool(_caption_files(path))
+        return any(map(_is_coco, _caption_files(path)))
 
     def read(self, path: Path) -> list[Story]:
         files = _caption_files(path) or [path]
@@ -67,7 +67,8 @@ def _captions(file: Path, photo: Callable[[str], Photo]) -> Iterator[Story]:
             id=name if uses[name] == 1 else f"{name}-{uses[name]}",
             split=split,
             photos=(Photo(name, photo(PurePosixPath(names.get(name) or name).stem).path),),
-            sentences=tuple(sentences_of(fields.text("caption"))) or ("",),
+            # Runs are known by their sentences, so this dataset's must stay as they are.
+            sentences=tuple(sentences_of(fields.text("caption"), look_ahead=False)) or ("",),
         )
 
 
@@ -85,6 +86,17 @@ def _caption_files(path: Path) -> list[Path]:
         # A workspace's `data` may be a link to the file.
         candidates = [path if path.suffix else path.resolve()]
     return [f for f in candidates if re.fullmatch(r"(?!\.).*captions.*\.json", f.name, re.I)]
+
+
+def _is_coco(file: Path) -> bool:
+    """People give their own lists of captions such names too."""
+    if re.fullmatch(r"captions_[a-z]+[0-9]{4}\.json", file.name):
+        return True
+    try:
+        document = read_json(file)
+    except StoryctlError:
+        return False
+    return isinstance(document, dict) and {"annotations", "images"} <= set(map(str.lower, document))
 
 
 def _is_annotations(folder: Path) -> bool:

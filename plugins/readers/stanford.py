@@ -39,7 +39,9 @@ class StanfordReader(Reader):
         paragraphs = []
         for number, record in enumerate(records, start=1):
             fields = Fields(record, f"{file}, record {number:,}")
-            if not (sentences := tuple(sentences_of(fields.text("paragraph")))):
+            # Runs are known by their sentences, so this dataset's must stay as they are.
+            sentences = tuple(sentences_of(fields.text("paragraph"), look_ahead=False))
+            if not sentences:
                 raise fields.fault("paragraph", "at least one sentence")
             paragraphs.append(Story(id=fields.id("image_id"), sentences=sentences))
         stories = with_splits(paragraphs, file)

@@ -1,6 +1,7 @@
 """The contract of a dataset reader."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +14,9 @@ class Reader(Plugin, ABC):
 
     protocol: ClassVar[str | None] = None
     """The scoring protocol that papers on this dataset use."""
+
+    columns: Mapping[str, str] | None = None
+    """The user's `data.columns`. A reader that heeds them declares `columns = {}`."""
 
     @classmethod
     @abstractmethod

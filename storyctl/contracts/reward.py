@@ -14,7 +14,7 @@ from storyctl.records import Photo, Story
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Example:
-    """The human texts about the photos of a story that is to be judged. Texts are as stored.
+    """The human texts about the photos of a story that is to be judged.
 
     The first three have an entry for each of the judged story's sentences. `own` holds the human
     sentences that it stands in for: one in training, and each story's in scoring. `written_for`
@@ -71,6 +71,9 @@ class Reward(Plugin, ABC):
 
     needs_photos: ClassVar[bool] = False
     """True if it opens the files of `Example.shown`."""
+
+    reads_prose: ClassVar[bool] = False
+    """True if it wants all texts as they were written, and not in VIST's tokens."""
 
     def check(self, context: RewardContext) -> None:
         """Fetch what `prepare` will need, or raise `StoryctlError`. It runs before any training."""

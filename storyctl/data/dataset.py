@@ -1,27 +1,44 @@
 """Opening a dataset with whichever reader recognises it."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from storyctl import registry
 from storyctl.contracts.reader import Reader
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.text import listing_reads
+from storyctl.files.text import listing_reads, within_memory
 from storyctl.formats.fields import canonical_split
-from storyctl.options import Options
+from storyctl.formats.splits import warn_of_misspelt_splits
+from storyctl.options import Options, added_option
 from storyctl.records import Photo, Story
-from storyctl.reporting import note, warn
+from storyctl.reporting import note, quietly, warn
+
+_Part = Literal["id", "text", "photos", "album", "split", "position", "writer"]
+# The reader with this job takes any table, so every other is asked before it.
+_FALLBACK_JOB = "dataset"
+
+
+def _joined(names: Any) -> Any:
+    return ",".join(map(str, names)) if isinstance(names, list) else names
 
 
 class DataOptions(Options):
-    """The `data` settings. `reader` is detected from the path unless it is named."""
+    """The `data` settings.
+
+    `reader` is detected from the path unless it is named. `columns` names the column that holds
+    each part of a story, where a table leaves that unclear.
+    """
 
     path: Path | None = None
     reader: str | None = None
     bad_photos: Literal["skip", "stop"] = "skip"
+    columns: dict[_Part, Annotated[str, BeforeValidator(_joined)]] = added_option({})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +62,8 @@ class Dataset:
         if bare := [story.id for story in self.stories if not story.photos]:
             raise StoryctlError(
                 f"{self.path} names no photos for {name_some(bare)}.",
-                hint='Give every text a "photos" list.',
+                hint='Give every text a "photos" list. If a table has them under another name, '
+                "add --set data.columns.photos=NAME.",
             )
         return list({photo.id: photo for story in self.stories for photo in story.photos}.values())
 
@@ -66,7 +84,9 @@ class Dataset:
         return [story for story in self.stories if story.split == name]
 
 
-def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
+def open_dataset(
+    path: Path, *, reader_name: str | None = None, columns: Mapping[Any, str] | None = None
+) -> Dataset:
     """Read `path`. Texts that name no split are training data."""
     path = path.expanduser()
     if not path.exists():
@@ -75,18 +95,24 @@ def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
             f"There is no dataset at {path}{link}.",
             hint="Pass --data PATH, or link your dataset to `data` in this folder.",
         )
-    name = reader_name or detect_reader(path)
+    name = reader_name or detect_reader(path, takes_columns=bool(columns))
     if name is None:
         names = ", ".join(entry.name for entry in registry.available("reader"))
         raise StoryctlError(
             f"No reader recognises {path} (tried: {names}).",
-            hint="Name VIST's folder, which holds sis/train.story-in-sequence.json, Stanford's, "
-            "which holds paragraphs_v1.json, COCO's captions, or a .jsonl file "
-            "with id, split, photos and sentences on each line.",
+            hint="Name a table with photos and texts (CSV, .xlsx, JSON, JSON Lines or Parquet), "
+            "the folder that holds it, or the folder of VIST, Stanford's paragraphs or COCO.",
         )
-    with registry.plugin_errors("reader", name), listing_reads() as files:
+    with registry.plugin_errors("reader", name), listing_reads() as files, within_memory(path):
         reader: Reader = registry.load("reader", name)()
-        read = reader.read(path)
+        if columns and not _takes_columns(reader):
+            raise StoryctlError(
+                f"The reader {name} has fixed columns.", hint="Leave out data.columns."
+            )
+        if columns:
+            reader.columns = columns
+        read = list(reader.read(path))
+    warn_of_misspelt_splits(read, path)
     unsplit = [story.id for story in read if not story.split]
     if 0 < len(unsplit) < len(read):
         warn(f"{path} names no split for {name_some(unsplit)}, so they count as training data.")
@@ -99,12 +125,40 @@ def open_dataset(path: Path, *, reader_name: str | None = None) -> Dataset:
     return dataset
 
 
-def detect_reader(path: Path) -> str | None:
-    """The first reader that recognises `path`. Other packages' readers are asked last."""
-    for entry in registry.available("reader"):
+def dataset_at(path: Path, columns: Mapping[Any, str] | None = None) -> Dataset | None:
+    """The dataset at `path`, if it is one: it may as well be a folder of photos and stray files."""
+    if not path.exists() or (name := detect_reader(path, takes_columns=bool(columns))) is None:
+        return None
+    if not is_fallback(name):
+        return open_dataset(path, reader_name=name, columns=columns)
+    with suppress(StoryctlError), quietly():
+        return open_dataset(path, reader_name=name, columns=columns)
+    return None
+
+
+def columns_of(source: Mapping[str, Any]) -> dict[str, str]:
+    """The `data.columns` that predictions with this `source` were made under."""
+    columns = source.get("columns")
+    return {part: str(name) for part, name in columns.items()} if isinstance(columns, dict) else {}
+
+
+def is_fallback(reader_name: str | None) -> bool:
+    """Whether this is the reader of any table, and not that of one dataset's own format."""
+    entries = registry.available("reader")
+    return any(e.name == reader_name and _FALLBACK_JOB in e.default_for for e in entries)
+
+
+def _takes_columns(reader: object) -> bool:
+    return getattr(reader, "columns", None) is not None
+
+
+def detect_reader(path: Path, *, takes_columns: bool = False) -> str | None:
+    """The first reader that recognises `path`: a built-in, another package's, or the fallback."""
+    for entry in sorted(registry.available("reader"), key=lambda e: _FALLBACK_JOB in e.default_for):
         try:
-            with registry.plugin_errors("reader", entry.name, os_errors=True):
-                if registry.load("reader", entry.name).detect(path):
+            with registry.plugin_errors("reader", entry.name, os_errors=True), quietly():
+                kind = registry.load("reader", entry.name)
+                if (_takes_columns(kind) or not takes_columns) and kind.detect(path):
                     return entry.name
         except StoryctlError as error:
             warn(error.message)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path, PurePath
 
-from storyctl.data.dataset import detect_reader, open_dataset
+from storyctl.data.dataset import columns_of, dataset_at
 from storyctl.errors import StoryctlError
 from storyctl.files.photo_search import PHOTO_SUFFIXES, photos_by_stem
 from storyctl.formats.story_file import StoryFile
 from storyctl.records import Photo, Story
+from storyctl.storage.runs import dataset_behind
 
 _Finder = Callable[[str], Path | None]
 
@@ -27,7 +28,8 @@ class PhotoLocator:
         self._data = Path(data).expanduser() if data else None
         if self._data and not self._data.exists():
             raise StoryctlError(f"There is nothing at {self._data}.", hint="Check --data.")
-        self._finder = cache(_finder_for)
+        self._stories_in = cache(self._read)
+        self._finder = cache(lambda path: _finder_for(path, self._stories_in(path)))
 
     def __call__(self, photo: Photo) -> Photo:
         found = (path for path in self._candidates(photo) if path and _is_file(path))
@@ -36,8 +38,12 @@ class PhotoLocator:
     @property
     def stories(self) -> Sequence[Story]:
         """The stories of `data`, or else of `./data`, if that is a dataset."""
-        path = self._data or Path("data")
-        return _stories_in(path) if path.exists() else ()
+        return self._stories_in(self._data or Path("data"))
+
+    def _read(self, path: Path) -> Sequence[Story]:
+        own = (f.source for f in self._files if _is_same(dataset_behind(f.source), path))
+        dataset = dataset_at(path, columns_of(next(own, {})))
+        return dataset.stories if dataset else ()
 
     def _candidates(self, photo: Photo) -> Iterator[Path | None]:
         if self._data is None:
@@ -45,15 +51,19 @@ class PhotoLocator:
             for file in self._files:
                 if isinstance(named := file.source.get("files"), dict) and photo.id in named:
                     yield Path(str(named[photo.id]))
-        yield from (self._finder(place)(photo.id) for place in self._places)
+        places = (place for place in self._places if self._data or self._stories_in(place))
+        yield from (self._finder(place)(photo.id) for place in places)
 
     @cached_property
     def _places(self) -> list[Path]:
         if self._data:
             return [self._data]
-        named = [*(file.source.get("data") for file in self._files), *self._references, "data"]
-        paths = (Path(name) for name in named if isinstance(name, str | Path))
-        return [path for path in dict.fromkeys(paths) if path.exists() and detect_reader(path)]
+        named = [*(dataset_behind(file.source) for file in self._files), *self._references, "data"]
+        return list(dict.fromkeys(Path(name) for name in named if isinstance(name, str | Path)))
+
+
+def _is_same(recorded: str | Path | None, path: Path) -> bool:
+    return recorded is not None and Path(recorded).resolve() == path.resolve()
 
 
 def _is_file(path: Path) -> bool:
@@ -64,12 +74,8 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def _stories_in(path: Path) -> Sequence[Story]:
-    return open_dataset(path).stories if detect_reader(path) else ()
-
-
-def _finder_for(path: Path) -> _Finder:
-    known = {photo.id: photo.path for story in _stories_in(path) for photo in story.photos}
+def _finder_for(path: Path, stories: Sequence[Story]) -> _Finder:
+    known = {photo.id: photo.path for story in stories for photo in story.photos}
     below = cache(lambda: photos_by_stem(path))
 
     def find(name: str) -> Path | None:

@@ -12,7 +12,11 @@ _LABELS = {
     "cleaned": "cleaned of markup",
     "erased": "with letters erased",
     "unspaced": "without spaces between words",
-    "cut": "cut short",
+    "cut": "cut for scoring",
+    "failed": "refused or failed",
+    "cut-short": "stopped at the length limit",
+    "unaligned": "unaligned",
+    "stand-in": "written without some of their photos",
     "empty": "empty",
     "missing": "missing",
     "unknown": "without references",
@@ -23,7 +27,10 @@ _LABELS = {
 
 
 class Finding(TypedDict):
-    """One kind of fault in one file, with how many texts have it and the first of their ids."""
+    """One kind of fault in one file, with how many texts have it and the first of their ids.
+
+    What a metric counted has no `ids`.
+    """
 
     kind: str
     file: str
@@ -51,12 +58,15 @@ class Findings:
 
 
 def summary_lines(findings: Sequence[Finding]) -> list[str]:
-    """One short line for each file with findings, to stand beside the scores."""
+    """One short line for each file with findings, and each metric's own, to stand by the scores."""
     by_file: dict[str, list[str]] = {}
-    for finding in findings:
+    for finding in (finding for finding in findings if finding["ids"]):
         part = f"{finding['count']:,} {_LABELS[finding['kind']]}"
         by_file.setdefault(finding["file"], []).append(part)
-    return [f"Texts in {file}: {', '.join(parts)}." for file, parts in by_file.items()]
+    lines = [f"Texts in {file}: {', '.join(parts)}." for file, parts in by_file.items()]
+    return lines + [
+        f"{found['file']}: {found['message']}" for found in findings if not found["ids"]
+    ]
 
 
 def examples(ids: Sequence[str]) -> str:

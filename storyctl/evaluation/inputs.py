@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
+from storyctl.data.dataset import columns_of, detect_reader, is_fallback, open_dataset
 from storyctl.errors import StoryctlError
 from storyctl.files.text import listing_reads, within_memory
 from storyctl.formats.columns import Role
@@ -13,11 +14,13 @@ from storyctl.formats.detect import parse_stories
 from storyctl.formats.documents import read_document
 from storyctl.formats.layouts import keyed_records
 from storyctl.formats.records import stories_from_records
+from storyctl.formats.splits import warn_of_misspelt_splits
 from storyctl.formats.story_file import KEYED_FORMAT, StoryFile
 from storyctl.records import Story
 from storyctl.reporting import note
 from storyctl.storage.predictions import Predictions, StoredStory
-from storyctl.storage.runs import PREDICTIONS_FILE, Run
+from storyctl.storage.runs import Run, predictions_in
+from storyctl.text.preparation import sentences_of
 
 Source = str | PathLike[str] | Iterable[Story] | Mapping[Any, str | Sequence[str]]
 """A path, `Story` records, or `{id: text}`. In place of a text, a list holds a prediction's
@@ -43,13 +46,7 @@ class ScoresGivenError(StoryctlError):
 def open_predictions(source: Source, *, name: str = "the predictions") -> StoryFile:
     if not isinstance(source, str | PathLike):
         return _in_memory(source, name, "predictions")
-    path = Path(source)
-    if path.is_dir() and not (path / PREDICTIONS_FILE).is_file():
-        raise StoryctlError(
-            f"{path} is a folder with no {PREDICTIONS_FILE} in it.",
-            hint="Name a predictions file, or a run that has finished training.",
-        )
-    file = _open(path / PREDICTIONS_FILE if path.is_dir() else path, "predictions")
+    file = _open(predictions_in(Path(source)), "predictions")
     _refuse_lists_of_stories(file)
     return file
 
@@ -60,9 +57,13 @@ def sources_in(references: References | None) -> list[Source]:
     return [] if references is None else [cast(Source, references)]
 
 
-def open_references(references: References) -> StoryFile:
-    """Open one source, or gather the stories of several."""
-    files = in_line(list(map(_open_references, sources_in(references))))
+def open_references(references: References, origins: Sequence[Mapping[str, Any]] = ()) -> StoryFile:
+    """Open one source, or gather the stories of several.
+
+    `origins` are the predictions' `source`. A table that they were made from is read as it was
+    then, with the same columns and splits.
+    """
+    files = in_line([_open_references(source, origins) for source in sources_in(references)])
     if len(files) == 1:
         return files[0]
     # A plain list of further references takes its albums and photos from a file that has them.
@@ -84,17 +85,18 @@ def open_references(references: References) -> StoryFile:
     )
 
 
-def _open_references(source: Source) -> StoryFile:
+def _open_references(source: Source, origins: Sequence[Mapping[str, Any]]) -> StoryFile:
     if not isinstance(source, str | PathLike):
         return _in_memory(source, "the references", "references")
     path = Path(source)
     if Run.exists(path):
-        return _open(path / PREDICTIONS_FILE, "references")
-    if not path.is_dir():
-        return _open(path, "references")
-    from storyctl.data.dataset import open_dataset
-
-    dataset = open_dataset(path)
+        return _open(predictions_in(path), "references")
+    origin = next((o for o in origins if Path(str(o.get("data"))).resolve() == path.resolve()), {})
+    if not (path.is_dir() or (origin and is_fallback(detect_reader(path)))):
+        file = _open(path, "references")
+        warn_of_misspelt_splits(file.stories, path)
+        return file
+    dataset = open_dataset(path, columns=columns_of(origin))
     return StoryFile(
         name=str(path),
         format="a dataset",
@@ -109,7 +111,7 @@ def open_stated_photos(path: Path) -> StoryFile:
 
 
 def in_line(files: Sequence[StoryFile]) -> list[StoryFile]:
-    """Check that files without ids have a line for each other's, and drop their blank last lines."""
+    """Check that files without ids have equally many lines, and drop their blank last ones."""
     if not (bare := [file for file in files if file.id_kind == "line"]):
         return list(files)
     if keyed := [file for file in files if file.id_kind != "line"]:
@@ -191,8 +193,6 @@ def _refuse_lists_of_stories(file: StoryFile) -> None:
     """
     if file.format != KEYED_FORMAT:
         return
-    from storyctl.text.preparation import sentences_of
-
     sample = [s.sentences for s in file.stories[:50] if len(s.sentences) > 1]
     alike = sum(all(len(sentences_of(part)) > 2 for part in parts) for parts in sample)
     if alike > len(file.stories[:50]) / 2:

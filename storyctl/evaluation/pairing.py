@@ -20,9 +20,9 @@ from storyctl.evaluation.inputs import (
     open_stated_photos,
     sources_in,
 )
+from storyctl.evaluation.source_checks import check_source
 from storyctl.evaluation.stated_photos import StatedPhotos
 from storyctl.formats.fields import canonical_split
-from storyctl.formats.splits import warn_of_misspelt_splits
 from storyctl.formats.story_file import StoryFile, sequence_id
 from storyctl.formats.vist_template import read_template
 from storyctl.records import Story, natural_key
@@ -113,6 +113,7 @@ def pair(
     for file, stories in zip(files, systems, strict=True):
         passages = list(map(reference_set.passage, stories.values()))
         text_checks.check_texts(file.name, "prediction", passages, reference_set, findings)
+        check_source(file, stories.values(), findings)
     if has_references:
         passages = [p for name in names for p in reference_set.targets[name].references]
         text_checks.check_texts(humans.name, "reference", passages, reference_set, findings)
@@ -139,7 +140,7 @@ def _reference_files(
 ) -> list[StoryFile]:
     """The references that were named, or else those in each predictions file."""
     if given:
-        return [open_references(given)]
+        return [open_references(given, [file.source for file in files])]
     holders = [file for file in files if file.references]
     if holders or are_needed:
         return list(map(embedded_references, holders or files))
@@ -160,7 +161,6 @@ def _shared_targets(
 
 
 def _chosen_split(humans: StoryFile, files: Sequence[StoryFile], split: str | None) -> StoryFile:
-    warn_of_misspelt_splits(humans.stories, humans.name)
     present = list(dict.fromkeys(story.split for story in humans.stories))
     if split is not None:
         wanted: set[str | None] = {canonical_split(split)}

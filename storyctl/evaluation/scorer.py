@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from storyctl import __version__
+from storyctl import __version__, registry
 from storyctl.contracts.corpus import Corpus
 from storyctl.contracts.metric import UndefinedScoreError
 from storyctl.errors import StoryctlError
+from storyctl.evaluation.findings import Finding
 from storyctl.evaluation.metric_selection import MetricChoice
 from storyctl.evaluation.pairing import Pairing
 from storyctl.evaluation.pycocoevalcap_engine import REFERENCE_METRICS, ReferenceEngine
@@ -37,6 +38,14 @@ class Scored:
         for metric, found in self.measurements.items():
             scores |= {n: number(v) for n, v in found.scores.items()} if found else {metric: None}
         return scores
+
+    def checks(self, file: str) -> list[Finding]:
+        """What the metrics could not score in full, as findings about `file`."""
+        return [
+            Finding(kind=tally.kind, file=file, count=tally.count, ids=[], message=tally.message)
+            for found in filter(None, self.measurements.values())
+            for tally in found.tallies
+        ]
 
     def per_item(self) -> dict[str, dict[str, float | None]]:
         items: dict[str, dict[str, float | None]] = {}
@@ -121,7 +130,10 @@ class Scorer:
                     measurement = engine.measure(chosen)
                 else:
                     measurement = measure(chosen, corpus, albums)
-                choices = chosen.metric.signature(corpus)
+                choices = dict(chosen.metric.signature(corpus))
+            # A --plugin file has no version, so its content stands for one.
+            if code := registry.source_digest(*chosen.plugin):
+                choices["code"] = code
         except UndefinedScoreError as error:
             scored.measurements[chosen.name] = None
             if chosen.name not in self.undefined:

@@ -48,8 +48,12 @@ def files_below(root: Path) -> Iterator[tuple[str, list[str]]]:
             children.clear()
             continue
         seen.add(real)
-        children[:] = sorted(c for c in children if c[0] != "." and c not in _SIDE_FOLDERS)
+        children[:] = sorted(c for c in children if not is_side_folder(c))
         yield folder, sorted(names)
+
+
+def is_side_folder(name: str) -> bool:
+    return name.startswith(".") or name in _SIDE_FOLDERS
 
 
 class PhotoFinder:
@@ -79,7 +83,7 @@ class _Listing:
         stem = name[: name.rfind(".")] if is_photo_name(name) else name
         if stem not in self._by_stem:
             # Windows ignores case, and macOS stores accents apart from their letters.
-            stems = self._stems_by_folding.get(_folded(stem), [])
+            stems = self._stems_by_folding.get(folded(stem), [])
             if len(stems) != 1:
                 return None
             stem = stems[0]
@@ -93,11 +97,11 @@ class _Listing:
     def _stems_by_folding(self) -> dict[str, list[str]]:
         stems: dict[str, list[str]] = {}
         for stem in self._by_stem:
-            stems.setdefault(_folded(stem), []).append(stem)
+            stems.setdefault(folded(stem), []).append(stem)
         return stems
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 

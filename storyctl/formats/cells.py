@@ -40,20 +40,29 @@ def unpacked(value: Any, place: str) -> Any:
         return json.loads(value, strict=False)
     # NumPy leaves out the commas, and Python would then join the texts into one.
     literal = _ELEMENT.sub(lambda part: part[1] + "," * bool(part[2]), value.strip())
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        with warnings.catch_warnings(action="ignore"):
-            return list(ast.literal_eval(literal))
+    with (
+        suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return list(ast.literal_eval(literal))
+    # Prose may open so too, as in `["Go!"] he said.`
+    if re.search(r"[\])]\s*[^\s\]),'\"]", value) and not value.rstrip().endswith(("]", ")")):
+        return value
     raise StoryctlError(
         f"{place}: a cell opens a list that cannot be read: {value.strip()[:40]}...",
         hint='Write it as ["first", "second"]. If it is cut short, save the table again.',
     )
 
 
+def is_blank(value: Any) -> bool:
+    # Visual Writing Prompts marks an empty cell with `{}`.
+    return is_null(value) or (isinstance(value, str) and value.strip() in ("", "{}"))
+
+
 def photos_in_cell(value: Any, place: str, *, is_list: bool) -> list[Photo] | None:
     """The photos that a value names, or None if it holds something else."""
     value = unpacked(value, place)
-    # Visual Writing Prompts marks an empty cell with `{}`.
-    if is_null(value) or (isinstance(value, str) and value.strip() in ("", "{}")):
+    if is_blank(value):
         return []
     parts = _names_in(value, is_list=is_list) if isinstance(value, str) else value
     photos = list(map(_photo, parts if isinstance(parts, list) else [parts]))

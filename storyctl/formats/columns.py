@@ -27,12 +27,14 @@ _PHOTO_LISTS = _names(
     "filenames files flickrids pictures"
 )
 _PHOTO_FILES = _names(
-    "photo image img picture filename file imagefile imagename imagepath imgpath photofile photopath"
+    "photo image img picture filename file imagefile imagename imagepath imgpath photofile "
+    "photopath photoname"
 )
 _PHOTO_PLACES = _names("filepath path imageurl url urls imageurls")
 _POSITIONS = _names(
     "position pos order workerarrangedphotoorder photoorder imageorder photoindex imageindex "
-    "sentenceorder sentenceindex sentenceidx sentencenumber sentencenum sentenceno sentidx"
+    "sentenceorder sentenceindex sentenceidx sentencenumber sentencenum sentenceno sentidx "
+    "sentenceposition photoposition photonumber photono"
 )
 _WRITERS = _names("referenceid refid workerid writerid annotatorid worker writer annotator author")
 _SPLITS = _names("split partition set")
@@ -61,11 +63,11 @@ _NUMBERED_PHOTO = re.compile(
 
 
 class ColumnError(ValueError):
-    """The error for keys of which none, or several, could hold one `part` of a story."""
+    """The error for keys of which none, or several `rivals`, could hold one `part` of a story."""
 
-    def __init__(self, part: str, problem: str, candidates: Sequence[str]) -> None:
+    def __init__(self, part: str, problem: str, rivals: Sequence[str] = ()) -> None:
         super().__init__(problem)
-        self.part, self.candidates = part, candidates
+        self.part, self.rivals = part, rivals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +116,10 @@ class _Keys:
         names = [typed] if typed in spelt else typed.split(",")
         found = [spelt.get(name, spelt.get(plain_name(name))) for name in names]
         if None in found:
-            raise ColumnError(part, f"there is no column {names[found.index(None)]!r}", self._all)
+            known = name_some([repr(key) for key in self._all], most=8)
+            raise ColumnError(
+                part, f"there is no column {names[found.index(None)]!r} among {known}"
+            )
         return tuple(key for key in found if key is not None)
 
     def first(self, part: str, names: Sequence[str]) -> str | None:
@@ -161,7 +166,7 @@ def find_columns(
     texts, are_sentences = _text_keys(found, role, spare, has_sequences=len(photos) > 1)
     if not texts and role != "photos":
         problem = f"none of {name_some([repr(key) for key in keys], most=8)} names the text"
-        raise ColumnError("text", problem, keys)
+        raise ColumnError("text", problem)
     return Columns(
         id=id_key,
         album=album,
@@ -243,6 +248,10 @@ def names_an_id(key: str) -> bool:
     name = plain_name(key)
     known = (_IDS, _LAST_RESORT_IDS, _ALBUMS, _PHOTO_IDS, _PHOTO_LISTS, _PHOTO_FILES, _PHOTO_PLACES)
     return any(name in names for names in known) or bool(_NUMBERED_PHOTO.fullmatch(name))
+
+
+def names_photos(key: str) -> bool:
+    return plain_name(key) in (*_PHOTO_LISTS, *_PHOTO_FILES)
 
 
 def names_a_text(key: str) -> bool:

@@ -28,7 +28,8 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     """A parsed CSV or TSV file.
 
-    `header` is None where the file has none. Empty rows are left out. A workbook has no `delimiter`.
+    `header` is None where the file has none. Empty rows are left out.
+    A workbook has no `delimiter`.
     """
 
     header: list[str] | None
@@ -54,7 +55,8 @@ def parse_table(text: str, path: Path, *, is_header: Callable[[list[str]], bool]
     if found is None:
         raise StoryctlError(
             f"{path} is not JSON, JSON Lines or a table." if first else f"{path} is empty.",
-            hint="Every text needs an id: write an id, a tab and the text on each line.",
+            hint="Give it a header and several columns, or write an id, a tab and the text on "
+            "each line.",
         )
     return Table(None, _rows(lines, 0, found[0], path), found[0])
 

@@ -10,7 +10,7 @@ from storyctl.formats.columns import Role, names_an_id, plain_name
 from storyctl.formats.csv_tables import Table
 from storyctl.formats.documents import JsonLines, ParquetRows, TextLines
 from storyctl.formats.documents import read_document as read_document
-from storyctl.formats.jsonl import parse_story_lines
+from storyctl.formats.jsonl import is_story_line, parse_story_lines
 from storyctl.formats.layouts import (
     Record,
     keyed_records,
@@ -21,7 +21,13 @@ from storyctl.formats.layouts import (
 from storyctl.formats.records import read_records
 from storyctl.formats.splits import with_listed_splits
 from storyctl.formats.stanford import with_splits
-from storyctl.formats.story_file import COCO_FORMAT, KEYED_FORMAT, StoryFile
+from storyctl.formats.story_file import (
+    COCO_FORMAT,
+    KEYED_FORMAT,
+    LINES_FORMAT,
+    StoryFile,
+    sequence_id,
+)
 from storyctl.formats.vist import parse_vist
 from storyctl.records import Photo, Story
 from storyctl.reporting import note
@@ -30,7 +36,9 @@ _TABLE_FORMATS = {"\t": "TSV", "": "Excel"}
 _CHALLENGE_FORMAT = "a challenge submission"
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
+    """A file's format, and its content as records."""
+
     format: str
     records: list[Record]
     has_names: bool = True
@@ -43,16 +51,17 @@ def parse_stories(
     """The stories in what `read_document` returned. `named` are the user's choice of columns."""
     if isinstance(document, TextLines):
         stories = [Story(id=str(n), sentences=(line,)) for n, line in enumerate(document.lines, 1)]
-        return StoryFile(name=str(path), format="lines of text", stories=stories, id_kind="line")
+        return StoryFile(name=str(path), format=LINES_FORMAT, stories=stories, id_kind="line")
     if role != "dataset" and _is_vist(document):
         stories = parse_vist(document, path, split=None)
         return StoryFile(name=str(path), format="VIST", stories=stories, protocol="vist-album")
-    layout = _layout(document, path, role)
+    layout = layout_of(document, path, role)
     if not layout.records:
         return StoryFile(name=str(path), format=layout.format, stories=[])
     first = layout.records[0][1]
-    if role == "references" and isinstance(document, JsonLines) and _is_own_line(first):
-        stories = parse_story_lines(document.lines, path)
+    is_human = role in ("references", "dataset") and not named
+    if is_human and isinstance(document, JsonLines) and _is_own_line(first):
+        stories = parse_story_lines(document.lines, path, may_be_untold=role == "dataset")
         return StoryFile(name=str(path), format=layout.format, stories=stories)
     stories, columns, remarks = read_records(layout.records, role, named)
     by_album = all(story.id == story.album for story in stories)
@@ -62,7 +71,8 @@ def parse_stories(
         stories=stories,
         albums_may_repeat=by_album or isinstance(document, Table),
     )
-    if by_album or (isinstance(document, Table) and not layout.has_names):
+    by_photos = all(s.album and s.id == sequence_id(s.photo_ids) for s in stories)
+    if by_album or by_photos or (isinstance(document, Table) and not layout.has_names):
         file = replace(file, id_kind="album")
     elif plain_name(columns.id or "") == "storyid":
         file = replace(file, id_kind="story")
@@ -75,26 +85,26 @@ def parse_stories(
     return _as_published(file, set(first), path, role)
 
 
-def _layout(document: Any, path: Path, role: Role) -> _Layout:
+def layout_of(document: Any, path: Path, role: Role) -> Layout:
     if isinstance(document, Table):
         kind = _TABLE_FORMATS.get(document.delimiter, "CSV")
-        return _Layout(kind, list(table_records(document, path, role)), bool(document.header))
+        return Layout(kind, list(table_records(document, path, role)), bool(document.header))
     if isinstance(document, JsonLines):
-        return _Layout("JSON Lines", [(f"{path}, line {n}", line) for n, line in document.lines])
+        return Layout("JSON Lines", [(f"{path}, line {n}", line) for n, line in document.lines])
     if isinstance(document, ParquetRows):
-        return _Layout("Parquet", listed_records(document.rows, str(path)))
+        return Layout("Parquet", listed_records(document.rows, str(path)))
     if isinstance(document, list):
-        return _Layout("JSON", listed_records(document, str(path)))
+        return Layout("JSON", listed_records(document, str(path)))
     if not isinstance(document, dict):
         raise StoryctlError(
             f"{path} holds a single value, not stories.", hint='Write {"id": "text", ...}.'
         )
     if wrapped := wrapped_list(document):
         kind = _CHALLENGE_FORMAT if wrapped[0] == "output_stories" else "JSON"
-        return _Layout(kind, listed_records(wrapped[1], str(path)))
+        return Layout(kind, listed_records(wrapped[1], str(path)))
     if any(map(names_an_id, document)):
-        return _Layout("JSON Lines", [(f"{path}, line 1", document)])
-    return _Layout(KEYED_FORMAT, list(keyed_records(document, str(path))), has_names=False)
+        return Layout("JSON Lines", [(f"{path}, line 1", document)])
+    return Layout(KEYED_FORMAT, list(keyed_records(document, str(path))), has_names=False)
 
 
 def _is_vist(document: Any) -> bool:
@@ -106,8 +116,8 @@ def _is_vist(document: Any) -> bool:
 
 
 def _is_own_line(record: Any) -> bool:
-    is_own = isinstance(record, dict) and {"id", "sentences"} <= set(record)
-    return is_own and not any(names_an_id(key) for key in set(record) - {"id", "album", "photos"})
+    own = {"id", "album", "photos"}
+    return is_story_line(record) and not any(map(names_an_id, record.keys() - own))
 
 
 def _as_published(file: StoryFile, keys: set[str], path: Path, role: Role) -> StoryFile:

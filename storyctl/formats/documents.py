@@ -17,7 +17,7 @@ from storyctl.files.text import (
     within_memory,
 )
 from storyctl.formats.columns import is_header
-from storyctl.formats.csv_tables import parse_table
+from storyctl.formats.csv_tables import ROWS_SEARCHED_FOR_HEADER, parse_table
 
 _JSON_LINES_SUFFIXES = (".jsonl", ".jsonlines", ".ndjson")
 # A story may open with a bracket too, as in `[male] was here`.
@@ -76,7 +76,12 @@ def read_document(
 def _is_table(text: str, is_header: Callable[[list[str]], bool]) -> bool:
     lines = [line for line in split_lines(text[: 2**16]) if line.strip()][:_LINES_SAMPLED]
     keyed = sum(bool(_OPENS_WITH_AN_ID.match(line)) for line in lines)
-    return 2 * keyed >= len(lines) or is_header(re.split("[\t,;|]", lines[0]))
+    # A header may stand below a title, and then most rows have as many cells as it has.
+    rows = [re.split("[\t,;|]", line) for line in lines]
+    at = next((n for n, row in enumerate(rows[:ROWS_SEARCHED_FOR_HEADER]) if is_header(row)), None)
+    if at is None or 2 * keyed >= len(lines):
+        return 2 * keyed >= len(lines)
+    return at == 0 or 2 * sum(len(row) >= len(rows[at]) for row in rows[at:]) > len(rows)
 
 
 def _parse_json(text: str, path: Path) -> Any:
@@ -90,9 +95,8 @@ def _parse_json(text: str, path: Path) -> Any:
         )
 
     is_named_so = path.suffix.lower() in _JSON_LINES_SUFFIXES
-    if _OPENS_JSON_LINES.match(text) or (
-        is_named_so and not re.match(r"\s*(\[|\{\s*[\r\n])", text)
-    ):
-        if len(lines := list(parse_json_lines(text, path))) != 1:
-            return JsonLines(lines)
+    is_one_value = not is_named_so or re.match(r"\s*(\[|\{\s*[\r\n])", text)
+    is_lines = _OPENS_JSON_LINES.match(text) or not is_one_value
+    if is_lines and len(lines := list(parse_json_lines(text, path))) != 1:
+        return JsonLines(lines)
     return parse_json(text, path, object_pairs_hook=unique)

@@ -7,8 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.errors import StoryctlError, counted
+from storyctl.formats.columns import names_a_text, names_photos
 from storyctl.formats.fields import Fields, canonical_split
 from storyctl.records import Photo, Story
+
+
+def is_story_line(record: Any) -> bool:
+    """Whether a record is in this format, and does not keep its photos under another name."""
+    if not isinstance(record, dict):
+        return False
+    keys = {key.strip().lower(): value for key, value in record.items()}
+    if "id" not in keys or not isinstance(keys.get("sentences", keys.get("descriptions")), list):
+        return False
+    if "sentences" not in keys and any(map(names_a_text, keys)):
+        return False
+    return "photos" in keys or not any(map(names_photos, keys))
 
 
 def parse_story_lines(
@@ -55,12 +68,12 @@ def _story(fields: Fields, photo: Callable[[str], Photo], may_be_untold: bool) -
         id=story_id,
         album=fields.optional_id("album"),
         split=canonical_split(split) if split else None,
-        photos=_described(tuple(photos), fields),
+        photos=with_descriptions(tuple(photos), fields),
         sentences=tuple(sentences),
     )
 
 
-def _described(photos: tuple[Photo, ...], fields: Fields) -> tuple[Photo, ...]:
+def with_descriptions(photos: tuple[Photo, ...], fields: Fields) -> tuple[Photo, ...]:
     """The photos with the record's `descriptions`. A blank or null one counts as not given."""
     texts = fields.get("descriptions")
     if not texts or not photos:

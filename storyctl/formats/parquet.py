@@ -23,6 +23,7 @@ def read_parquet(path: Path, *, unpack_photos: bool) -> list[dict[str, Any]]:
     """The rows. With `unpack_photos`, each photo that the file holds gets a file in the cache."""
     record_read(path)
     rows: list[dict[str, Any]] = []
+    names: dict[str, str] = {}
     text_bytes = 0
     try:
         with pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
@@ -30,12 +31,11 @@ def read_parquet(path: Path, *, unpack_photos: bool) -> list[dict[str, Any]]:
             with progress(f"Reading {path.name}", file.metadata.num_rows) as task:
                 for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False):
                     # The limit is on what stays in memory, which photos do not.
-                    if (
-                        text_bytes := text_bytes + batch.drop_columns(photos).nbytes
-                    ) > MAX_FILE_BYTES:
+                    text_bytes += batch.drop_columns(photos).nbytes
+                    if text_bytes > MAX_FILE_BYTES:
                         raise too_large(path)
                     for row in batch.to_pylist():
-                        rows.append(row | {key: _photo(row[key], unpack_photos) for key in photos})
+                        rows.append(row | {k: _photo(row[k], names, unpack_photos) for k in photos})
                     task.advance(len(batch))
     except MemoryError:
         raise
@@ -55,9 +55,10 @@ def _holds_photos(kind: pa.DataType) -> bool:
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
-def _photo(value: Any, unpack: bool) -> Any:
+def _photo(value: Any, names: dict[str, str], unpack: bool) -> Any:
+    """`names` holds the digest of each name so far, since different photos may share one."""
     if isinstance(value, list):
-        return [_photo(part, unpack) for part in value]
+        return [_photo(part, names, unpack) for part in value]
     content, name = (value["bytes"], value["path"]) if isinstance(value, dict) else (value, None)
     if not isinstance(content, bytes):
         return Photo(name) if isinstance(name, str) else None
@@ -67,4 +68,6 @@ def _photo(value: Any, unpack: bool) -> Any:
     if unpack and not file.is_file():
         with atomic_path(file) as temporary:
             temporary.write_bytes(content)
-    return Photo(PurePosixPath(str(name or digest[:16])).name, file if unpack else None)
+    name = PurePosixPath(str(name or digest[:16])).name
+    is_own = names.setdefault(name, digest) == digest
+    return Photo(name if is_own else f"{digest[:16]}/{name}", file if unpack else None)

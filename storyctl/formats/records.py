@@ -1,30 +1,31 @@
 """The one path from records to stories: their columns are found once, and each row is read."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from storyctl.errors import StoryctlError
 from storyctl.files.photo_search import is_photo_name
-from storyctl.formats.cells import photos_in_cell, unpacked
+from storyctl.formats.cells import is_blank, photos_in_cell, unpacked
 from storyctl.formats.columns import (
-    ColumnError,
     Columns,
     Role,
-    find_columns,
     names_a_text,
     names_both_sides,
     names_whole_stories,
     plain_name,
 )
-from storyctl.formats.fields import Fields, canonical_split, is_null
+from storyctl.formats.fields import Fields, canonical_split
 from storyctl.formats.joining import StoryRow, joined, without_copies
+from storyctl.formats.jsonl import with_descriptions
 from storyctl.formats.layouts import Record
 from storyctl.formats.layouts import table_records as table_records
+from storyctl.formats.sampled_columns import columns_in
 from storyctl.formats.story_file import sequence_id
 from storyctl.records import Photo, Story
 
-_ROWS_SAMPLED = 50
+# Karpathy's `restval` is trained on.
+_SPLITS = {"restval": "train"}
 
 
 class Reading(NamedTuple):
@@ -45,7 +46,7 @@ def read_records(
     """Turn one or more records into stories. `named` holds the columns that the user chose."""
     rows = _with_one_spelling(records)
     keys = list(dict.fromkeys(key for row in rows for key in row.keys))
-    columns, remarks = _columns(rows, keys, role, named or {}), []
+    columns, remarks = columns_in(rows, keys, role, named or {}), []
     by_row = columns.id is None and not (columns.album or columns.photos)
     if by_row and role != "dataset" and not names_both_sides(keys):
         raise rows[0].fault("id", "a name or a whole number")
@@ -58,15 +59,21 @@ def read_records(
         album = row.optional_id(columns.album) if columns.album else None
         split = row.optional_id(columns.split) if columns.split else None
         name = row.id(columns.id) if columns.id is not None else sequence_id([p.id for p in shown])
-        if not (name := name or album or (str(number) if by_row else "")):
+        # A dataset's row without photos is left out later, and counted.
+        if not (name := name or album or (str(number) if by_row or role == "dataset" else "")):
             raise row.fault(columns.album or columns.photos[0], "a name or a whole number")
-        story = Story(
-            id=name, album=album, split=split and canonical_split(split), photos=shown, sentences=()
-        )
+        split = split and _SPLITS.get(split, canonical_split(split))
+        if role == "dataset" and "descriptions" not in columns.texts:
+            shown = with_descriptions(shown, row)
+        story = Story(id=name, album=album, split=split, photos=shown, sentences=())
         parts += [StoryRow(row, replace(story, sentences=t)) for t in _tellings(row, columns, role)]
     stories = joined(parts, columns, remarks)
     if role == "predictions":
         stories = without_copies(stories, remarks)
+    elif (most := max(Counter(story.id for story in stories).values())) > 1 and (
+        len(stories) == len(rows)
+    ):
+        remarks.append(f"rows that share an id are separate texts, up to {most} of them")
     return Reading(stories, columns, remarks)
 
 
@@ -79,41 +86,6 @@ def _with_one_spelling(records: Sequence[Record]) -> list[Fields]:
     return [Fields({spelt[plain_name(k)]: r.get(k) for k in r.keys}, r.place) for r in rows]
 
 
-def _columns(rows: list[Fields], keys: list[str], role: Role, named: Mapping[str, str]) -> Columns:
-    sample = {key: [_first(row.get(key)) for row in rows[:_ROWS_SAMPLED]] for key in keys}
-    prose = [key for key, values in sample.items() if 2 * sum(map(_is_prose, values)) > len(values)]
-    if len(held := [key for key, values in sample.items() if isinstance(values[0], Photo)]) == 1:
-        named = {"photos": held[0], **named}
-    try:
-        columns = find_columns(keys, role, named, prose)
-    except ColumnError as error:
-        hint = f'Name the one to score "{role.removesuffix("s")}".'
-        if role == "dataset":
-            choice = next((key for key in error.candidates if key in prose), "NAME")
-            hint = f'Say which, as in --set data.columns.{error.part}="{choice}".'
-        raise StoryctlError(f"{rows[0].place}: {error}.", hint=hint) from None
-    spare = [key for key in keys if key not in (*columns.texts, columns.id, columns.album)]
-    if not columns.photos:
-        # A column of photos' names is known by them, whatever it is called.
-        files = [key for key in spare if all(map(_is_photo_file, sample[key]))]
-        columns = replace(columns, photos=tuple(files[:1] if len(files) == 1 else ()))
-    if columns.id is None and not (columns.album or columns.photos) and len(keys) == 2:
-        columns = replace(columns, id=next((k for k in spare if not names_a_text(k)), None))
-    return columns
-
-
-def _first(value: Any) -> Any:
-    return value[0] if isinstance(value, list) and value else value
-
-
-def _is_photo_file(value: Any) -> bool:
-    return isinstance(value, str) and is_photo_name(value.strip(" ]'\""))
-
-
-def _is_prose(value: Any) -> bool:
-    return isinstance(value, str) and " " in value.strip() and not _is_photo_file(value)
-
-
 def _photos(row: Fields, columns: Columns, *, is_needed: bool) -> tuple[Photo, ...]:
     photos: list[Photo] = []
     for key in columns.photos:
@@ -122,9 +94,9 @@ def _photos(row: Fields, columns: Columns, *, is_needed: bool) -> tuple[Photo, .
             raise row.fault(key, "a photo's name or path, or a list of them")
         photos += found or ()
     # Karpathy's files give the folder apart from the name.
-    if len(photos) == 1 and "filepath" in row.keys and "filepath" not in columns.photos:
-        if (folder := row.optional_id("filepath")) and not is_photo_name(folder):
-            return (replace(photos[0], id=f"{folder}/{photos[0].id}"),)
+    has_folder = len(photos) == 1 and "filepath" in row.keys and "filepath" not in columns.photos
+    if has_folder and (folder := row.optional_id("filepath")) and not is_photo_name(folder):
+        return (replace(photos[0], id=f"{folder}/{photos[0].id}"),)
     return tuple(photos)
 
 
@@ -148,7 +120,7 @@ def _tellings(row: Fields, columns: Columns, role: Role) -> list[tuple[str, ...]
     texts: list[Any] = []
     for key in columns.texts:
         value = unpacked(row.get(key), row.place)
-        if is_null(value) and may_be_empty:
+        if is_blank(value) and may_be_empty:
             value = ""
         if not _is_text(value) and not (isinstance(value, list) and all(map(_is_telling, value))):
             raise row.fault(key, "text, or a list of texts")
@@ -157,11 +129,19 @@ def _tellings(row: Fields, columns: Columns, role: Role) -> list[tuple[str, ...]
         raise row.fault(columns.texts[0], "at least one text")
     if not all(map(_is_text, texts)):
         return [_sentences(telling) for telling in texts]
-    if len(columns.texts) > 1:
+    if role == "dataset" and columns.are_sentences and len(columns.photos) == len(texts) > 1:
+        texts = _beside_photos(texts, [not is_blank(row.get(key)) for key in columns.photos])
+    elif len(columns.texts) > 1:
         # A table has as many columns as its longest row needs.
         filled = [index for index, text in enumerate(texts) if text.strip()] or [0]
         texts = texts[: filled[-1] + 1] if columns.are_sentences else [texts[i] for i in filled]
     return [tuple(texts)] if columns.are_sentences or not texts else [(text,) for text in texts]
+
+
+def _beside_photos(texts: list[str], has_photo: list[bool]) -> list[str]:
+    """The texts in the places that have a photo. A text without one leaves a blank, as a misfit."""
+    pairs = zip(texts, has_photo, strict=True)
+    return [text if is_shown else "" for text, is_shown in pairs if is_shown or text]
 
 
 def _is_text(value: Any) -> bool:

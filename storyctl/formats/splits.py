@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
+from string import digits
 
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.photo_search import photo_stem
@@ -30,6 +31,22 @@ def split_named_by(parts: Iterable[str]) -> str | None:
             # Hugging Face takes `eval` for the test split.
             return "test" if found[1].startswith("eval") else canonical_split(found[1])
     return None
+
+
+def split_called(folders: Iterable[str]) -> str | None:
+    """The split of the first folder that is called just that, as `val` and `val2014` are."""
+    return split_named_by(
+        name for name in folders if _IN_A_NAME.fullmatch(name.lower().rstrip(digits))
+    )
+
+
+def without_splits(path: str) -> str:
+    return _IN_A_NAME.sub("", path)
+
+
+def is_split_list(file: Path) -> bool:
+    """Whether this is a split's list of photos, and not a table of its texts."""
+    return bool(_LIST_NAME.fullmatch(file.name) and _listed_names(file))
 
 
 def with_listed_splits(file: StoryFile, path: Path) -> StoryFile:
@@ -58,7 +75,8 @@ def with_listed_splits(file: StoryFile, path: Path) -> StoryFile:
 
 def _listed_names(listing: Path) -> list[str]:
     names = [line.strip() for line in read_text(listing).splitlines() if line.strip()]
-    return [] if any("\t" in name for name in names) else names
+    is_table = any(re.search(r"[\t,;]", name) for name in names)
+    return [] if is_table else names
 
 
 def warn_of_misspelt_splits(stories: Sequence[Story], name: object) -> None:
@@ -76,7 +94,7 @@ def warn_of_misspelt_splits(stories: Sequence[Story], name: object) -> None:
 
 
 def with_made_splits(stories: Sequence[Story]) -> list[Story]:
-    """The stories with a tenth of their groups in `test`, a tenth in `val`, and the rest in `train`.
+    """The stories with a tenth of their groups in `test`, a tenth in `val`, the rest in `train`.
 
     Stories that share an album or a photo are one group. Groups are drawn by a hash of their
     names, so neither the rows' order nor a run's seed changes the splits.

@@ -11,6 +11,7 @@ from storyctl.records import Story
 MAX_TEXT_CHARACTERS = 20_000
 COCO_FORMAT = "COCO captions"
 KEYED_FORMAT = "id-to-text JSON"
+LINES_FORMAT = "lines of text"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from storyctl.contracts.metric import Floats
 from storyctl.contracts.reward import CombinedReward, Example, Reward, RewardContext
 from storyctl.errors import StoryctlError
 from storyctl.options import parse_options
+from storyctl.rewards.tokens import context_in_tokens, example_in_tokens, in_tokens
 
 _LEAST_DEVIATION = 1e-4
 
@@ -25,6 +26,9 @@ class WeightedReward:
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> Floats:
         """The reward's value for each sentence, unweighted and checked against the contract."""
+        if not self.reward.reads_prose:
+            examples = list(map(example_in_tokens, examples))
+            stories = list(map(in_tokens, stories))
         with registry.plugin_errors("reward", self.name):
             values = np.asarray(self.reward.values(examples, stories), dtype=np.float64)
             count = sum(map(len, stories))
@@ -34,11 +38,14 @@ class WeightedReward:
 
     def check(self, context: RewardContext) -> None:
         with registry.plugin_errors("reward", self.name):
-            self.reward.check(context)
+            self.reward.check(self._as_wanted(context))
 
     def prepare(self, context: RewardContext) -> None:
         with registry.plugin_errors("reward", self.name):
-            self.reward.prepare(context)
+            self.reward.prepare(self._as_wanted(context))
+
+    def _as_wanted(self, context: RewardContext) -> RewardContext:
+        return context if self.reward.reads_prose else context_in_tokens(context)
 
 
 def standardised_sum(

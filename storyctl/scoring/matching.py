@@ -100,7 +100,7 @@ def match(file: StoryFile, references: ReferenceSet, stated: Callable[[Story], S
     protocol, stories = references.protocol, list(map(stated, file.stories))
     by_album = protocol.unit == "album"
     # Stating photos must not change which story stands for an album.
-    key = _best_key(file.stories if by_album else stories, references.stories)
+    key = _best_key(file.stories if by_album else stories, references.stories, by_album=by_album)
     if not (by_album and file.albums_may_repeat and _are_albums(key, references)):
         _refuse_repeats(file)
     index = _Index(key, references)
@@ -120,7 +120,8 @@ def match(file: StoryFile, references: ReferenceSet, stated: Callable[[Story], S
         name, human = found
         story = index.with_photos(story, name, human)
         is_a_part = len(story.photos) == 1 < len(human.photos)
-        if is_a_part or (key is _STORY and human.photos and story.photo_ids != human.photo_ids):
+        must_agree = key is _STORY or (key is _ALBUM and not by_album and story.photos)
+        if is_a_part or (must_agree and human.photos and story.photo_ids != human.photo_ids):
             other_photos.append(story.id)
         candidates.setdefault(name, []).append((_story_ids(story, human, key), story))
     contested = {name: rivals for name, rivals in candidates.items() if len(rivals) > 1}
@@ -145,18 +146,26 @@ def targets_of(
     stories: Sequence[Story], references: ReferenceSet
 ) -> list[tuple[str, Story] | None]:
     """Each story's target, and the story with its photos. Many may answer for one target."""
-    index = _Index(_best_key(stories, references.stories), references)
+    by_album = references.protocol.unit == "album"
+    index = _Index(_best_key(stories, references.stories, by_album=by_album), references)
     found = ((story, index.find(story)) for story in stories)
     return [hit and (hit[0], index.with_photos(story, *hit)) for story, hit in found]
 
 
-def _best_key(predictions: Sequence[Story], references: Sequence[Story]) -> _Key:
+def _best_key(
+    predictions: Sequence[Story], references: Sequence[Story], *, by_album: bool = True
+) -> _Key:
     # A file is matched in one way throughout, because VIST has a story and an album with one id.
     keys = [_PHOTOS, _STORY, _ALBUM, _PHOTO_NAMES, _PHOTO_STEMS]
     if all(story.id == story.album for story in predictions):
         keys = [_PHOTOS, _ALBUM, _PHOTO_STEMS] if any(s.photos for s in predictions) else [_ALBUM]
+    if not by_album and _ALBUM in keys and all(story.photos for story in predictions):
+        # An album would set a story beside those about other photos, so it is the last resort.
+        keys = [*(key for key in keys if key is not _ALBUM), _ALBUM]
     best, most = keys[0], -1
     for key in keys:
+        if key is _ALBUM and key is keys[-1] and most > 0 and not by_album:
+            break
         known = set(map(key.of_reference, references))
         # Photos in different folders may have one name.
         if key is _PHOTO_STEMS and len(known) < len(set(map(sequence_of, references))):

@@ -128,10 +128,16 @@ class ReferenceSet:
 
     def _reference(self, story: Story) -> Passage:
         passage, most = self.passage(story), self.protocol.reference_sentences
-        if most is None or self.verbatim or len(passage.written_sentences) <= most:
+        if most is None or self.verbatim:
             return passage
-        kept = self.passage(replace(story, sentences=passage.written_sentences[:most]))
-        self._cut[kept] = len(passage.written_sentences) - most
+        sentences = story.sentences
+        if len(sentences) == 1:
+            # As Stanford's reader splits them, so that its folder and its file score alike.
+            sentences = tuple(sentences_of(story.text, look_ahead=False))
+        if len(sentences) <= most:
+            return passage
+        kept = self.passage(replace(story, sentences=sentences[:most]))
+        self._cut[kept] = len(sentences) - most
         return kept
 
     def _sentence_items(self, target: Target, prediction: Story) -> list[Item]:

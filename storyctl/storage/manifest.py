@@ -1,5 +1,6 @@
 """The format name and version that every stored JSON document carries."""
 
+import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -25,7 +26,13 @@ class Manifest(BaseModel):
         if not isinstance(document, dict) or document.get("format") != cls.FORMAT:
             raise StoryctlError(f"{path} is not a {cls.FORMAT} file.", hint="Check the path.")
         version = document.get("version")
-        if not isinstance(version, int) or not 1 <= version <= cls.VERSION:
+        if type(version) is not int or version < 1:
+            found = "missing" if version is None else json.dumps(version)
+            raise StoryctlError(
+                f'{path}: "version" is {found}.',
+                hint='It must be a whole number without quotes, as in "version": 1.',
+            )
+        if version > cls.VERSION:
             raise StoryctlError(
                 f"{path} is {cls.FORMAT} version {version}, "
                 f"and this storyctl reads up to version {cls.VERSION}.",

@@ -27,9 +27,9 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
-def sentences_of(text: str) -> list[str]:
-    """Tidy a text and split it into sentences."""
-    return split_sentences(tidy(text))
+def sentences_of(text: str, *, look_ahead: bool = True) -> list[str]:
+    """Tidy a text and split it into sentences, as `split_sentences` does."""
+    return split_sentences(tidy(text), look_ahead=look_ahead)
 
 
 def _vist(text: str) -> str:

@@ -86,7 +86,7 @@ def score(
             per_item=_every_item(scored, pairing, scorer) if per_item else {},
             undefined=scorer.undefined,
             failures=scorer.failures,
-            checks=pairing.checks,
+            checks=pairing.checks + scored.checks(pairing.names[0]),
         )
 
 

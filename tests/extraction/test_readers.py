@@ -96,7 +96,7 @@ def test_a_folder_or_a_link_stands_for_its_one_file():
     for path in ("set", "data"):
         assert open_dataset(Path(path)).photos()[0].path.samefile(photo)
     write("set/more.jsonl", LINE)
-    assert "2 JSON Lines files: more.jsonl, stories.jsonl" in refusal("set")
+    assert "2 tables that could each be the dataset: more.jsonl, stories.jsonl" in refusal("set")
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,8 @@ def test_a_bad_line_is_named_with_its_fault(line, message):
 def test_what_is_no_dataset_is_refused():
     Path("data").symlink_to("moved")
     assert "no dataset at data, which links to moved" in refusal("data")
-    assert "No reader recognises notes.txt" in refusal(write("notes.txt", "hello"))
+    assert "No reader recognises notes.md" in refusal(write("notes.md", "hello"))
+    assert "notes.txt is not a table" in refusal(write("notes.txt", "hello"))
     assert "holds no stories" in refusal(write("empty.jsonl", "\n"))
 
 

@@ -15,11 +15,24 @@ from storyctl.text.sentences import split_sentences
         ["we waited ... and waited .", "It came... at last."],
         ['She said, "Go."', '"Why?"', "(We went.)", "Fine."],
         ["she said `` go . ''", "`` why ? ''", "we went ."],
+        ["We left at 6 p.m.", "Ann stayed until 9 a.m. Monday.", "Dr. Who came."],
+        [
+            "We had jam, tea, etc. at home.",
+            "We met on Feb. 9 at No. 10.",
+            "It cost 2 lbs. of rice.",
+        ],
+        ["She flew to the U.K.", "We saw the U.S. Navy on Oak St.", "It was John F. Kennedy."],
+        ['"Look!" he said.', '"Where?" she asked.', "Nobody knew."],
         ['It reads " stop . "', '" Go " is next .'],
     ],
 )
 def test_sentences_come_apart_where_they_were_joined(sentences):
     assert split_sentences(" ".join(sentences)) == sentences
+
+
+def test_the_datasets_that_runs_are_known_by_keep_their_sentences():
+    text = '"Look!" he said at 6 p.m. We left.'
+    assert split_sentences(text, look_ahead=False) == ['"Look!"', "he said at 6 p.m. We left."]
 
 
 @given(st.text("aI.!?\"') \n\u2028"))

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from storyctl.api import (
@@ -32,10 +33,9 @@ class JsonLinesReader(Reader):
         if len(files := _files_at(path)) != 1:
             return False
         try:
-            return is_story_line(next(read_json_lines(files[0]))[1])
-        except (StoryctlError, StopIteration):
-            # Reading it will say what is wrong.
-            return True
+            return all(is_story_line(line) for _, line in islice(read_json_lines(files[0]), 1))
+        except (StoryctlError, MemoryError):
+            return False
 
     def read(self, path: Path) -> list[Story]:
         file = _only_file(path) if path.is_dir() else path

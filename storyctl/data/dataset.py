@@ -12,7 +12,8 @@ from pydantic import BeforeValidator
 from storyctl import registry
 from storyctl.contracts.reader import Reader
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.text import listing_reads, within_memory
+from storyctl.files.memory import within_memory
+from storyctl.files.text import listing_reads
 from storyctl.formats.fields import canonical_split
 from storyctl.formats.splits import warn_of_misspelt_splits
 from storyctl.options import Options, added_option

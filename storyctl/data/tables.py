@@ -14,7 +14,7 @@ from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.photo_search import PhotoFinder
 from storyctl.formats.detect import parse_stories
 from storyctl.formats.documents import read_document
-from storyctl.formats.sampled_columns import AmbiguousColumnsError
+from storyctl.formats.sampled_columns import AmbiguousColumnsError, is_prose
 from storyctl.formats.splits import split_called, split_named_by, with_made_splits
 from storyctl.formats.story_file import LINES_FORMAT, sequence_id
 from storyctl.records import Photo, Story
@@ -54,7 +54,7 @@ def _tells_of_photos(file: Path, columns: Mapping[str, str] | None) -> bool:
             stories = parse_stories(document, file, "dataset", columns).stories
     except StoryctlError as error:
         return isinstance(error, AmbiguousColumnsError)
-    return any(story.photos and " " in story.text for story in stories)
+    return any(story.photos and is_prose(story.text) for story in stories)
 
 
 def _stories_in(file: Path, root: Path, columns: Mapping[str, str] | None) -> list[Story]:

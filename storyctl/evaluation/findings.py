@@ -21,6 +21,7 @@ _LABELS = {
     "missing": "missing",
     "unknown": "without references",
     "duplicate": "with several texts",
+    "same": "scored against themselves",
     "ambiguous": "with the id of both a story and an album",
     "other-photos": "about other photos than their references",
 }

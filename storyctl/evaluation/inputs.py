@@ -8,7 +8,8 @@ from typing import Any, cast
 
 from storyctl.data.dataset import columns_of, detect_reader, is_fallback, open_dataset
 from storyctl.errors import StoryctlError
-from storyctl.files.text import listing_reads, within_memory
+from storyctl.files.memory import within_memory
+from storyctl.files.text import listing_reads
 from storyctl.formats.columns import Role
 from storyctl.formats.detect import parse_stories
 from storyctl.formats.documents import read_document

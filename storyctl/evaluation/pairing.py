@@ -87,6 +87,8 @@ def pair(
     sources = _reference_files(files, given, needs_references)
     stating = list(map(open_stated_photos, as_paths(photos_from)))
     *files, humans = in_line([*files, sources[0]])
+    if humans.id_kind == "line" and humans.format != NO_REFERENCES:
+        note("No file has ids, so the texts are paired by line.")
     humans, findings = _chosen_split(humans, files, split), Findings()
     has_references = humans.format != NO_REFERENCES
     if clean:
@@ -114,6 +116,8 @@ def pair(
         passages = list(map(reference_set.passage, stories.values()))
         text_checks.check_texts(file.name, "prediction", passages, reference_set, findings)
         check_source(file, stories.values(), findings)
+        if given:
+            text_checks.check_sides(file, humans, findings)
     if has_references:
         passages = [p for name in names for p in reference_set.targets[name].references]
         text_checks.check_texts(humans.name, "reference", passages, reference_set, findings)

@@ -41,6 +41,17 @@ def check_texts(
     _check_cut(name, references.cut(passages), references.protocol, findings)
 
 
+def check_sides(file: StoryFile, humans: StoryFile, findings: Findings) -> None:
+    """Notice where one table gave the same column as both predictions and references."""
+    is_one_file = {path.resolve() for path in file.files} & {p.resolve() for p in humans.files}
+    if is_one_file and [s.text for s in file.stories] == [s.text for s in humans.stories]:
+        message = (
+            f"The texts of {file.name} are scored against themselves. If it holds both sides, "
+            'call their columns "prediction" and "reference".'
+        )
+        findings.add("same", file.name, [story.id for story in file.stories], message)
+
+
 def _check_markup(name: str, stories: Sequence[Story], findings: Findings) -> None:
     if marked := [story.id for story in stories if _without_markup(story) is not story]:
         message = (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.errors import StoryctlError
+from storyctl.files.memory import require_memory
 from storyctl.reporting import warn
 from storyctl.scoped import holding
 
@@ -33,18 +34,6 @@ def listing_reads() -> Iterator[list[Path]]:
 def record_read(path: Path) -> None:
     for files in _listeners.get():
         files.append(path)
-
-
-@contextmanager
-def within_memory(path: object) -> Iterator[None]:
-    """Refuse a file by name if the block runs out of memory on it."""
-    try:
-        yield
-    except MemoryError:
-        raise StoryctlError(
-            f"There is too little memory to read {path}.",
-            hint="Allow the command more memory, or split the file.",
-        ) from None
 
 
 def start_of(path: Path, count: int) -> bytes:
@@ -149,7 +138,9 @@ def _too_deep(place: str) -> StoryctlError:
 def read_bytes(path: Path) -> bytes:
     record_read(path)
     try:
-        if path.stat().st_size <= MAX_FILE_BYTES:
+        if (size := path.stat().st_size) <= MAX_FILE_BYTES:
+            # The bytes, their text, and what is parsed from that.
+            require_memory(path, 3 * size)
             with path.open("rb") as file:
                 # A pipe reports no size, so its reading is bounded too.
                 data = file.read() if path.is_file() else file.read(MAX_FILE_BYTES + 1)

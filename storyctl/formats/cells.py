@@ -15,7 +15,10 @@ from storyctl.records import Photo
 
 _LONGEST_LIST = 2**17
 _LONGEST_NAME = 1000
-_OPENS_A_LIST = re.compile(r"""\s*(\[[\s\[]*\{?['"]|\[[0-9\s,]*\]\s*$|\(['"].*['"],.*\)\s*$)""")
+_OPENS_A_LIST = re.compile(
+    r"""\s*(\[[\s\[]*\{?['"]|\[[0-9\s,]*\]\s*$|\(['"].*['"],.*\)\s*$|\{['"][^:]*['"]\}\s*$)"""
+)
+_ARRAY = re.compile(r"\s*(?:array|list)\((\[.*\])(?:,\s*dtype=[^()]*)?\)\s*", re.DOTALL)
 _ELEMENT = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\b[0-9]+\b)(\s+(?=['"0-9]))?""")
 
 
@@ -34,17 +37,23 @@ def cell_id(cell: str, place: str) -> str:
 
 def unpacked(value: Any, place: str) -> Any:
     """The list that JSON, pandas or NumPy wrote into a text, or else the value as it is."""
-    if not isinstance(value, str) or len(value) > _LONGEST_LIST or not _OPENS_A_LIST.match(value):
+    if not isinstance(value, str) or len(value) > _LONGEST_LIST:
         return list(value) if isinstance(value, tuple) else value
+    if array := _ARRAY.fullmatch(value):
+        value = array[1]
+    if not _OPENS_A_LIST.match(value):
+        return value
     with suppress(ValueError, RecursionError):
         return json.loads(value, strict=False)
     # NumPy leaves out the commas, and Python would then join the texts into one.
     literal = _ELEMENT.sub(lambda part: part[1] + "," * bool(part[2]), value.strip())
+    literal = literal.replace("\xa0", " ")
     with (
         suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
         warnings.catch_warnings(action="ignore"),
     ):
-        return list(ast.literal_eval(literal))
+        # A set is read as a list, which keeps its order.
+        return list(ast.literal_eval(f"[{literal[1:-1]}]" if literal[0] == "{" else literal))
     # Prose may open so too, as in `["Go!"] he said.`
     if re.search(r"[\])]\s*[^\s\]),'\"]", value) and not value.rstrip().endswith(("]", ")")):
         return value

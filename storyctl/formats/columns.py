@@ -44,7 +44,7 @@ _PREDICTIONS = (
         "prediction predictions pred predicted predictedstory hypothesis hyp candidate generated "
         "generatedstory generatedtext generation output"
     ),
-    _names("predict predictedcaption generatedcaption modeloutput response completion"),
+    _names("predict predictedcaption generatedcaption modeloutput modelanswer response completion"),
 )
 _REFERENCES = (
     _names("reference references ref refs captions stories groundtruth gold target human"),
@@ -52,7 +52,7 @@ _REFERENCES = (
 )
 _NEUTRAL = (
     _names("story storytext storytextnormalized text caption paragraph"),
-    _names("sentence description texts narrative raw answer"),
+    _names("sentence description texts narrative raw answer comment"),
 )
 _TEXTS = {name for tier in (*_PREDICTIONS, *_REFERENCES, *_NEUTRAL) for name in tier}
 _NUMBERED_SENTENCE = re.compile(r"(?:sentence|sent|text)([0-9]{1,3})")

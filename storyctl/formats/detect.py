@@ -78,7 +78,8 @@ def parse_stories(
         file = replace(file, id_kind="story")
     elif columns.id is None and not (columns.album or columns.photos):
         file = replace(file, id_kind="line")
-    if clauses := [columns.described(role)] * layout.has_names + remarks:
+    unnamed = ["no header, so each is an id and a text"] * isinstance(document, Table)
+    if clauses := ([columns.described(role)] if layout.has_names else unnamed) + remarks:
         note(f"{path}: {counted(len(layout.records), 'row')}; {'; '.join(clauses)}.")
     if isinstance(document, Table):
         return file if role == "predictions" else with_listed_splits(file, path)

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.memory import require_memory, within_memory
 from storyctl.files.text import (
     parse_json,
     parse_json_lines,
     read_text,
     split_lines,
     start_of,
-    within_memory,
 )
 from storyctl.formats.columns import is_header
 from storyctl.formats.csv_tables import ROWS_SEARCHED_FOR_HEADER, parse_table
@@ -26,6 +26,7 @@ _OPENS_JSON = re.compile(r"""\s*(\{|\[\s*([\[{"\]0-9-]|$))""")
 _OPENS_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n][\s\ufeff]*\{")
 _OPENS_WITH_AN_ID = re.compile(r"[^\t]*\t|\s*[^\s,;|]+[,;|](?! )|\s*[^\s,;|]*[0-9][^\s,;|]*[,;|]")
 _LINES_SAMPLED = 50
+_LEAST_RECORD_BYTES = 400
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ def read_document(
 
             return read_workbook(path, is_header=is_header)
         text, suffix = read_text(path), path.suffix.lower()
-        if suffix in (".csv", ".tsv"):
-            return parse_table(text, path, is_header=is_header)
-        if _OPENS_JSON.match(text) or (suffix.startswith(".json") and "\t" not in text[:200]):
+        is_named_table = suffix in (".csv", ".tsv")
+        is_json = _OPENS_JSON.match(text) or (suffix.startswith(".json") and "\t" not in text[:200])
+        if is_json and not is_named_table:
+            require_memory(path, 2 * len(text) + _LEAST_RECORD_BYTES * text.count("{"))
             return _parse_json(text, path)
-        if _is_table(text, is_header):
+        require_memory(path, 7 * len(text) + _LEAST_RECORD_BYTES * text.count("\n"))
+        if is_named_table or _is_table(text, is_header):
             return parse_table(text, path, is_header=is_header)
         return TextLines(split_lines(text))
 

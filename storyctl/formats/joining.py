@@ -1,5 +1,6 @@
 """Joins the rows of a story that takes several, and merges rows that only repeat one."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -32,10 +33,8 @@ def joined(rows: Sequence[StoryRow], columns: Columns, remarks: list[str]) -> li
         return [row.story for row in rows]
     # Some models write their whole story beside each of its photos.
     are_copies = all(len({row.story.sentences for row in group}) == 1 for group in several)
-    stories = [
-        _story(_in_order(group, columns.position), by_album=by_album, are_copies=are_copies)
-        for group in groups.values()
-    ]
+    ordered = _all_in_order(list(groups.values()), columns.position)
+    stories = [_story(group, by_album=by_album, are_copies=are_copies) for group in ordered]
     how = f"in the order of {columns.position!r}" if columns.position else "in the file's order"
     what = f"{counted(len(rows), 'row')} into {counted(len(stories), 'story')}"
     remarks.append(f"merged {what}, as they are equal" if are_copies else f"joined {what}, {how}")
@@ -59,9 +58,27 @@ def _are_sentences(groups: Sequence[list[StoryRow]], columns: Columns) -> bool:
     return has_one_photo and any(len({row.story.photos for row in group}) > 1 for group in groups)
 
 
-def _in_order(rows: list[StoryRow], key: str | None) -> list[StoryRow]:
+def _all_in_order(groups: list[list[StoryRow]], key: str | None) -> list[list[StoryRow]]:
     if key is None:
-        return rows
+        return groups
+    ordered = [_in_order(rows, key) for rows in groups]
+    starts = [rows[0].fields.whole_number(key) for rows in ordered]
+    # Positions may run on through the whole file, so only a start that most share is binding.
+    [(usual, count)] = Counter(starts).most_common(1)
+    for rows, start in zip(ordered, starts, strict=True):
+        if start > usual and 2 * count > len(starts):
+            raise _gap(rows[0], usual)
+    return ordered
+
+
+def _gap(row: StoryRow, position: int) -> StoryctlError:
+    return StoryctlError(
+        f"{row.fields.place}: story {row.story.id} has no sentence at position {position}.",
+        hint="Restore that row, check how its story is spelt, or number the rows without gaps.",
+    )
+
+
+def _in_order(rows: list[StoryRow], key: str) -> list[StoryRow]:
     by_position: dict[int, StoryRow] = {}
     for row in rows:
         position = row.fields.whole_number(key)
@@ -73,12 +90,7 @@ def _in_order(rows: list[StoryRow], key: str | None) -> list[StoryRow]:
             )
     for before, after in pairwise(positions := sorted(by_position)):
         if after != before + 1:
-            row = by_position[after]
-            raise StoryctlError(
-                f"{row.fields.place}: story {row.story.id} has no sentence "
-                f"at position {before + 1}.",
-                hint="Restore that row, or number the story's rows without gaps.",
-            )
+            raise _gap(by_position[after], before + 1)
     return [by_position[position] for position in positions]
 
 

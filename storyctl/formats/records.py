@@ -23,6 +23,7 @@ from storyctl.formats.layouts import table_records as table_records
 from storyctl.formats.sampled_columns import columns_in
 from storyctl.formats.story_file import sequence_id
 from storyctl.records import Photo, Story
+from storyctl.reporting import warn
 
 # Karpathy's `restval` is trained on.
 _SPLITS = {"restval": "train"}
@@ -70,11 +71,24 @@ def read_records(
     stories = joined(parts, columns, remarks)
     if role == "predictions":
         stories = without_copies(stories, remarks)
-    elif (most := max(Counter(story.id for story in stories).values())) > 1 and (
-        len(stories) == len(rows)
-    ):
-        remarks.append(f"rows that share an id are separate texts, up to {most} of them")
+    elif len(stories) == len(rows):
+        _mention_shared_ids(rows, stories, columns, remarks)
     return Reading(stories, columns, remarks)
+
+
+def _mention_shared_ids(
+    rows: list[Fields], stories: list[Story], columns: Columns, remarks: list[str]
+) -> None:
+    [(name, most)] = Counter(story.id for story in stories).most_common(1)
+    if most == 1:
+        return
+    remarks.append(f"rows that share an id are separate texts, up to {most} of them")
+    if plain_name(columns.id or "") == "storyid" and not columns.writer:
+        place = next(row.place for row, s in zip(rows, stories, strict=True) if s.id == name)
+        warn(
+            f"{place}: story {name} has {most} rows, and each counts as a whole story. "
+            'If they are its sentences, number them in a column "position".'
+        )
 
 
 def _with_one_spelling(records: Sequence[Record]) -> list[Fields]:

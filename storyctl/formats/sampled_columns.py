@@ -1,5 +1,6 @@
 """Settles a table's columns from their names and from what their first rows hold."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,9 +21,11 @@ from storyctl.records import Photo
 
 _ROWS_SAMPLED = 50
 _LONGEST_WORD = 1000
-# Beside a photo's id such a column would number its captions, so it needs a story's id.
 _SENTENCE_NUMBERS = ("sentence", "sent", "sentenceid", "sentid", "step", "frame")
-_ROW_NUMBERS = ("index", "idx", "i", "n", "no", "num", "number", "seq")
+# What else may be numbered anew for each story.
+_WHOLE_TEXTS = re.compile(
+    "ref|sample|seed|run|beam|rank|cand|version|epoch|caption|story|writer|worker|annot|author|rat"
+)
 
 
 class AmbiguousColumnsError(StoryctlError):
@@ -38,7 +41,7 @@ def columns_in(
     keys = (
         [key for key in keys if not all(map(_is_encoded, sample[key]))] if len(keys) > 2 else keys
     )
-    prose = [key for key in keys if 2 * sum(map(_is_prose, sample[key])) > len(sample[key])]
+    prose = [key for key in keys if 2 * sum(map(is_prose, sample[key])) > len(sample[key])]
     try:
         columns = find_columns(keys, role, {**_shown(rows, sample, prose), **named}, prose)
     except ColumnError as error:
@@ -72,9 +75,10 @@ def _shown(
     story = spelt.get("storyid")
     if story is None and (key := spelt.get("story")) and all(map(_is_label, sample[key])):
         story = parts["id"] = key
-    names = _SENTENCE_NUMBERS + _ROW_NUMBERS * bool(story)
+    # Beside any other id than a story's, most counters would number whole texts.
+    others = [name for name in spelt if story and not _WHOLE_TEXTS.search(name)]
     if (owner := story or spelt.get("id") or spelt.get("albumid")) is not None:
-        counters = (spelt[name] for name in names if name in spelt)
+        counters = (spelt[name] for name in (*_SENTENCE_NUMBERS, *others) if name in spelt)
         if found := next((key for key in counters if _counts_rows(rows, key, owner)), None):
             parts["position"] = found
     return parts
@@ -82,6 +86,8 @@ def _shown(
 
 def _counts_rows(rows: Sequence[Fields], key: str, owner: str) -> bool:
     """Whether this column numbers the rows of each `owner` anew, from 0 or 1."""
+    if not (as_id(rows[0].get(key)) or "").isdecimal():
+        return False
     numbers: dict[str | None, list[str | None]] = {}
     for row in rows:
         numbers.setdefault(as_id(row.get(owner)), []).append(as_id(row.get(key)))
@@ -112,5 +118,8 @@ def _is_photo_file(value: Any) -> bool:
     return isinstance(value, str) and is_photo_name(value.strip(" ]'\""))
 
 
-def _is_prose(value: Any) -> bool:
-    return isinstance(value, str) and " " in value.strip() and not _is_photo_file(value)
+def is_prose(value: Any) -> bool:
+    """Whether a value reads as a text: it has several words, or is long and in another script."""
+    if not isinstance(value, str) or _is_photo_file(value):
+        return False
+    return " " in value.strip() or sum(not letter.isascii() for letter in value) > 5

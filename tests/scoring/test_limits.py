@@ -1,6 +1,11 @@
 """Runaway input is refused by the name of its limit, and large real input is not."""
 
+import json
 import os
+import resource
+import subprocess
+import sys
+import zipfile
 
 import pytest
 
@@ -50,3 +55,55 @@ def test_brackets_in_a_text_are_not_nesting(scored, albums):
 def test_a_number_of_endless_digits(scored, write, refusal):
     path = write("p.json", f'[{{"id": {"7" * 10_000}, "text": "a"}}]')
     assert "thousands of digits" in refusal(scored(path))
+
+
+def under_two_gigabytes(*arguments):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2)
+
+    command = [sys.executable, "-m", "storyctl", "score", *map(str, arguments), "--json"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap, env=environment)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_texts_at_the_limit_are_scored_in_two_gigabytes(write):
+    longest = " ".join(f"w{number}" for number in range(5000))[:MAX_TEXT_CHARACTERS]
+    texts = {"1": longest, "2": "a dog ."}
+    path = write("p.json", texts)
+    done = under_two_gigabytes(path, "--references", path, "--protocol", "vist-album", "--clean")
+    assert json.loads(done.stdout)["scores"]["meteor"] == pytest.approx(100, abs=0.1)
+
+
+def at_the_size_limit(path):
+    path.touch()
+    os.truncate(path, MAX_FILE_BYTES)
+
+
+def of_many_rows(path):
+    path.write_bytes(b"id,text\n" + b"1,a\n" * 6_000_000)
+
+
+def of_one_text_many_times(path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    texts = pa.DictionaryArray.from_arrays([0] * 200_000, ["a " * 9_000])
+    pq.write_table(pa.table({"id": range(200_000), "text": texts}), path, store_schema=False)
+
+
+def that_unpacks_past_the_limit(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("xl/workbook.xml", "")
+        archive.infolist()[0].file_size = MAX_FILE_BYTES + 1
+
+
+@pytest.mark.parametrize(
+    "make", [at_the_size_limit, of_many_rows, of_one_text_many_times, that_unpacks_past_the_limit]
+)
+def test_a_file_that_cannot_fit_in_two_gigabytes_is_refused_by_name(tmp_path, make):
+    make(path := tmp_path / "large.csv")
+    done = under_two_gigabytes(path, "--references", path)
+    assert done.returncode == 1
+    assert f"too little memory to read {path}" in done.stderr or "1,024 MiB" in done.stderr

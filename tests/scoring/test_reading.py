@@ -58,8 +58,15 @@ def test_every_references_flag_counts(run, clean):
 
 @pytest.mark.parametrize(
     "written",
-    [repr, json.dumps, lambda texts: repr(tuple(texts)), lambda t: f"[{' '.join(map(repr, t))}]"],
-    ids=["pandas", "json", "tuple", "numpy"],
+    [
+        repr,
+        json.dumps,
+        lambda texts: repr(tuple(texts)),
+        lambda t: f"[{' '.join(map(repr, t))}]",
+        lambda t: f"array({t}, dtype=object)",
+        lambda t: repr(set(t)),
+    ],
+    ids=["pandas", "json", "tuple", "numpy", "array", "set"],
 )
 def test_a_list_in_a_cell_is_a_list(run, clean, written):
     references = table(("id", "reference"), *((n, written(t)) for n, t in HUMANS.items()))
@@ -121,7 +128,7 @@ def test_a_text_is_not_taken_for_a_header(run, text, place):
         (("Album", "Order", "Sentence"), 1),
         (("id", "sentence_id", "text"), 1),
         (("story", "sentence", "text"), 0),
-        (("story_id", "idx", "caption"), 0),
+        (("story_id", "turn", "caption"), 0),
     ],
 )
 def test_rows_of_sentences_are_joined_on_either_side(run, header, first):
@@ -131,6 +138,24 @@ def test_rows_of_sentences_are_joined_on_either_side(run, header, first):
     outcome = run(TOLD, file, flags=flags)
     assert outcome.json == run(TOLD, WHOLE, flags=flags).json
     assert "joined 6 rows into 3 stories" in outcome.stderr
+
+
+@pytest.mark.parametrize(("positions", "absent"), [((2, 3), 1), ((1, 3), 2)])
+def test_a_story_that_lacks_a_row_is_refused(run, refusal, positions, absent):
+    rows = [(n, k, "We ate.") for n in "789" for k in (positions if n == "8" else (1, 2))]
+    message = refusal(run(("p.csv", table(("id", "position", "text"), *rows)), WHOLE))
+    assert f"story 8 has no sentence at position {absent}" in message
+
+
+def test_rows_of_one_story_id_without_positions_get_a_warning(run):
+    rows = [(name, text) for name, story in STORIES.items() for text in story]
+    outcome = run(TOLD, ("r.csv", table(("story_id", "text"), *rows)))
+    assert "Warning: r.csv, line 2: story 7 has 2 rows" in outcome.stderr
+
+
+def test_one_column_on_both_sides_is_noticed(run):
+    both = "t.csv", table(("id", "text", "ours"), *((n, t, "No.") for n, t in CAPTIONS.items()))
+    assert [finding["kind"] for finding in run(both, both).json["checks"]] == ["same"]
 
 
 def test_numbered_captions_of_a_photo_stay_apart(run, clean):

@@ -115,3 +115,16 @@ def test_broken_plugins_are_named(diagnose, monkeypatch, distribution, check, ex
     assert (status, set(faults)) == (expected, {check})
     assert f"early from {distribution} is broken: SyntaxError" in faults[check]["detail"]
     assert f"late from {distribution} does not load" in faults[check]["detail"]
+
+
+def test_plugins_that_fail_for_one_cause_share_a_line(diagnose, monkeypatch, tmp_path):
+    (tmp_path / "capped.py").write_text("raise ImportError('a.so: failed to map segment')")
+    monkeypatch.syspath_prepend(tmp_path)
+    broken = (
+        PluginEntry(kind="reader", name=name, distribution="storyctl", target="capped:Reader")
+        for name in "abc"
+    )
+    entries = (SOUND, *broken)
+    monkeypatch.setattr(registry, "discover", lambda: entries)
+    fault = diagnose()[1]["built-ins"]
+    assert fault["detail"].endswith("(2 more plugins likewise)") and "ulimit -v" in fault["fix"]

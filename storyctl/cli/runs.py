@@ -47,7 +47,7 @@ def list_runs(
 
 @runs.command("show")
 def show_run(path: _RunPath, as_json: AsJson = False) -> None:
-    """Show a run's settings and results, and the command that reproduces it."""
+    """Show a run, and the command that reproduces it."""
     from storyctl.storage.runs import Run
     from storyctl.workflows.runs.command import command_of
     from storyctl.workflows.runs.summary import settings_of, summary_of

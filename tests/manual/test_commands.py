@@ -55,12 +55,15 @@ SMALLER = {
     "--backbone resnet50": "--backbone resnet18",
     "--backbone google/siglip-base-patch16-224": "--backbone resnet18",
     "extract --config": "extract --backbone resnet18 --config",
+    "experiment examples/recipes/vist.toml": "experiment examples/recipes/vist.toml "
+    "--set encoder.backbone=resnet18",
     "--encoder regions": "--encoder regions --set encoder.size=64",
     "doctor --recipe": "doctor --set encoder.backbone=resnet18 --recipe",
     "doctor --download": "doctor --set encoder.backbone=resnet18 --download",
     "distilbert/distilgpt2": "tiny-lm",
     "--encoder descriptions": "--encoder descriptions --set encoder.text_encoder=tiny-bert",
     "--model HuggingFaceTB/SmolVLM-256M-Instruct": "--model tiny-vlm",
+    "http://localhost:8000/v1": "{server}",
 }
 
 
@@ -85,6 +88,7 @@ def prepared(tmp_path_factory, hub_model, tiny_berts, tiny_clip, tiny_vlm):
         assert run(["sample", "--output", "baseline.json"]) == 0
         write_texts()
         write_descriptions()
+        write_pairs()
     return folder
 
 
@@ -111,6 +115,14 @@ def write_descriptions():
     records = map(json.loads, Path("data/stories.jsonl").read_text().splitlines())
     described = (record | {"descriptions": record["photos"]} for record in records)
     Path("described.jsonl").write_text("\n".join(map(json.dumps, described)))
+
+
+def write_pairs():
+    records = map(json.loads, Path("data/stories.jsonl").read_text().splitlines())
+    pairs = (
+        {"id": r["id"], "chosen": r["sentences"], "rejected": r["sentences"][::-1]} for r in records
+    )
+    Path("pairs.jsonl").write_text("\n".join(map(json.dumps, pairs)))
 
 
 def write_imports():
@@ -171,7 +183,7 @@ def example_package(tmp_path_factory, monkeypatch):
     ids=lambda p: p.name,
 )
 def test_a_pages_commands_run(
-    page, prepared, example_package, storyctl, tiny_vlm, tiny_storyteller, monkeypatch
+    page, prepared, example_package, storyctl, tiny_vlm, tiny_storyteller, monkeypatch, server
 ):
     shutil.copytree(prepared, ".", dirs_exist_ok=True)
     for device in vlm.DEFAULT_MODELS:
@@ -186,6 +198,7 @@ def test_a_pages_commands_run(
     for line in storyctl_lines(page):
         for large, small in SMALLER.items():
             line = line.replace(large, small)
+        line = line.replace("{server}", server.url)
         if "study report" in line:
             key = Key.read(Path("study-key.json"))
             for rater in key.raters:

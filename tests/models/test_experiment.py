@@ -2,12 +2,14 @@ from pathlib import Path
 
 import pytest
 
-from storyctl.config import Config
+from storyctl.config import RECIPE_PARTS, Config, read_toml
 from storyctl.training.settings import TrainOptions
 from storyctl.workflows.experiment.recipe import read_recipe
 from storyctl.workflows.train.setup import choose_setup
 
-RECIPES = sorted((Path(__file__).parents[2] / "examples" / "recipes").glob("*.toml"))
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "recipes").glob("*.toml"))
+# The others are plain settings, for --config.
+RECIPES = [path for path in EXAMPLES if read_toml(path).keys() & RECIPE_PARTS]
 RECIPE = """
 [search]
 max_length = 10

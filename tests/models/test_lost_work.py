@@ -278,9 +278,10 @@ def test_a_lack_of_memory_is_known_behind_another_error(error, message):
     assert message in out_of_memory(wrapper, ["sample"]).message
 
 
-def test_a_model_too_large_to_allocate_gets_a_message(workspace, storyctl):
-    outcome = storyctl(*TRAIN, "--set", f"decoder.hidden={2**26}")
-    assert outcome.status == 1 and "ran out of memory" in outcome.stderr
+def test_the_cpu_allocators_own_failure_is_known():
+    with pytest.raises(RuntimeError) as failure:
+        torch.empty(2**60, dtype=torch.uint8)
+    assert "This machine ran out" in out_of_memory(failure.value, ["train"]).message
 
 
 def test_running_out_of_memory_gets_advice_that_resumes_the_run(workspace, storyctl, failing):

@@ -92,8 +92,10 @@ def _check(recipe: Recipe, configs: Mapping[str, Config]) -> None:
                         f"The recipe sweeps {key}, so the command line cannot set it.",
                         hint="Leave it out, or change its values in the recipe.",
                     )
-            options = config.options("train", TrainOptions)
-            stores_for(config, choose_setup(config, options, None), None)
+            setup = choose_setup(config, config.options("train", TrainOptions), None)
+            # A warm start reads the features of the run that it starts from.
+            if not recipe.systems[name].parent:
+                stores_for(config, setup, None)
         for table in recipe.tables:
             choose_metrics(table.metrics, {}, defaults=())
             chosen_controls(table.controls, None)

@@ -107,6 +107,16 @@ def tiny_berts(tmp_path_factory):
     return save_tiny_berts(tmp_path_factory.mktemp("berts"))
 
 
+@pytest.fixture
+def server():
+    """A mock chat server on this machine."""
+    from serving.mock_server import MockServer
+
+    with MockServer() as mock:
+        yield mock
+        mock.shutdown()
+
+
 @pytest.fixture(scope="session")
 def browser():
     """The Chromium on PATH, or at STORYCTL_TEST_BROWSER, headless."""

@@ -56,7 +56,7 @@ def test_reward_ranked_pairs_teach_and_resume_exactly(warm, storyctl):
         assert outcome.status == 0, outcome.stderr
     first, *_, last = log_events("whole", "validation")
     assert first["loss"] == pytest.approx(math.log(2)) and first["accuracy"] == 0.5
-    assert last["accuracy"] > 0.7 and last["pairs"] == first["pairs"] > 5
+    assert last["reward"] > 3 * first["reward"] and last["pairs"] == first["pairs"] > 5
     whole, halves = (load_file(f"{r}/checkpoints/rl-last.safetensors") for r in ("whole", "halves"))
     assert all(torch.equal(whole[name], halves[name]) for name in whole)
 

@@ -118,10 +118,11 @@ def _lfm2():
     sizes = {"min_image_tokens": 4, "max_image_tokens": 4, "encoder_patch_size": 8, "tile_size": 32}
     processor = t.Lfm2VlProcessor(t.Lfm2VlImageProcessor(**sizes), tokenizer, chat_template=CHAT)
     vision = SIZES | {"num_hidden_layers": 1, "patch_size": 8, "num_patches": 16}
-    layers = {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}
+    # With wider weights, the gated convolution would drown the attention, and so the photo.
+    layers = {"layer_types": ["conv", "full_attention"], "initializer_range": 0.15}
     return processor, t.Lfm2VlConfig(
         vision_config=vision | {"vision_use_head": False},
-        text_config=_text(tokenizer, **layers),
+        text_config=_text(tokenizer, block_auto_adjust_ff_dim=False, **layers),
         image_token_id=3,
         projector_hidden_size=16,
         tie_word_embeddings=False,

@@ -33,8 +33,10 @@ def folder(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
     root, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
-    for name, shape in {"first": (32, 32), "second": (24, 64), "third": (64, 32)}.items():
-        pixels = random.integers(0, 256, (*shape, 3), dtype=np.uint8)
+    shapes = {"first": (32, 32), "second": (24, 64), "third": (64, 32)}
+    for channel, (name, shape) in enumerate(shapes.items()):
+        pixels = random.integers(0, 128, (*shape, 3), dtype=np.uint8)
+        pixels[..., channel] += 127
         Image.fromarray(pixels).save(root / f"{name}.jpg")
     return sorted(root.iterdir())
 
@@ -67,7 +69,7 @@ def test_the_decoder_keeps_the_contract(folder):
 
 
 def test_the_search_writes_generates_text(folder, photos):
-    decoder, model = vlm_of(folder, rank=0), plain_model(folder)
+    decoder, model = vlm_of(folder, rank=0, prompt="Go."), plain_model(folder)
     found = generate(
         decoder, batch_of(*(([p, photos[n - 1]], 2) for n, p in enumerate(photos))), GREEDY
     )

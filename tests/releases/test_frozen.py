@@ -10,7 +10,7 @@ import pytest
 from safetensors import safe_open
 
 from models.toys import log_events
-from storyctl.api import Photo, PhotoCache, Story, score
+from storyctl.api import Journal, Photo, PhotoCache, Story, score
 
 SPY = """
 import numpy as np
@@ -107,6 +107,14 @@ def test_cached_tensors_and_nouns_are_still_used(monkeypatch):
     stories, options = [Story(id="1", sentences=sentences)], {"relevance": {"tagger": "textblob"}}
     result = score(stories, references=stories, metrics=["relevance"], options=options)
     assert result.scores["relevance"] == pytest.approx(100)
+
+
+def test_an_unfinished_sample_and_a_file_of_pairs_are_still_read(storyctl, tmp_path):
+    shutil.copytree(FROZEN / "v1-journal", tmp_path, dirs_exist_ok=True)
+    assert Journal(Path("story.json.partial")).get(["a", "key"]) == [["We set off."], False]
+    flags = "--from runs/manager-worker --objective dpo --pairs pairs.jsonl --steps 1"
+    outcome = storyctl("train", *flags.split())
+    assert outcome.status == 0 and "Pairs: 1 to train on and 1 held out" in outcome.stderr
 
 
 def test_stored_descriptions_are_still_used(storyctl, tmp_path):

@@ -1,7 +1,6 @@
 import pytest
 
 from narration.described import write_described
-from serving.mock_server import MockServer
 
 
 @pytest.fixture(autouse=True)
@@ -9,13 +8,6 @@ def workspace(tmp_path, own_cache, storyctl, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     write_described(tmp_path, photos=True)
     return tmp_path
-
-
-@pytest.fixture
-def server():
-    with MockServer() as mock:
-        yield mock
-        mock.shutdown()
 
 
 @pytest.fixture

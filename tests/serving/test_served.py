@@ -92,7 +92,7 @@ def test_faults_are_retried_or_named_and_scoring_warns_of_them(ask, server, stor
     assert [tries[name] for name in ("8", "9", "18", "19")] == [3, 2, 3, 3]
     for words in ("answered 500", "did not answer in 2 s: 19", "empty: 28", "refused: 29, 38"):
         assert words in outcome.stderr
-    warnings = storyctl("score", "out.json", "--metric=bleu-1").stderr
+    warnings = storyctl("score", "out.json", "--metric=bleu-1", "--protocol=vist-sequence").stderr
     assert all(name in warnings for name in ("18", "19", "28", "29", "38", "39", "48"))
 
     server.answer, server.bodies = lambda body: None, []

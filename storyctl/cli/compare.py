@@ -55,6 +55,9 @@ Differences = Annotated[
     ),
 ]
 Decimals = Annotated[int, typer.Option(metavar="N", help="The decimals that tables show.")]
+NoMargins = Annotated[
+    bool, typer.Option("--no-margins", help="Leave the ± out of the printed table, to narrow it.")
+]
 Plot = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Plot the differences from the baseline: PDF, SVG or PNG."),
@@ -96,6 +99,7 @@ def compare(
     plot: Plot = None,
     groups: Groups = None,
     decimals: Decimals = defaults.DECIMALS,
+    no_margins: NoMargins = False,
     engine: scoring.Engine = defaults.ENGINE,
     timeout: scoring.Timeout = defaults.TIMEOUT,
     corenlp: scoring.CoreNlp = None,
@@ -149,6 +153,6 @@ def compare(
     else:
         items = items_table(result, output_format, decimals) if per_item else None
         stories = differences_table(result, output_format, decimals) if result.differences else None
-        summary = comparison_table(result, output_format, decimals)
+        summary = comparison_table(result, output_format, decimals, margins=not no_margins)
         show_tables(summary, items, output_format, stories)
     scoring.raise_failures(result.failures)

@@ -12,13 +12,17 @@ if TYPE_CHECKING:
 
 
 def comparison_table(
-    comparison: "Comparison", output_format: Format, decimals: int = defaults.DECIMALS
+    comparison: "Comparison",
+    output_format: Format,
+    decimals: int = defaults.DECIMALS,
+    *,
+    margins: bool = True,
 ) -> Table:
     from storyctl.evaluation.compare.layout import Layout, label
 
     if output_format is Format.CSV:
         return _long_table(comparison)
-    layout = Layout(comparison, decimals)
+    layout = Layout(comparison, decimals, margins)
     lay_out = _terminal_rows if output_format is Format.RICH else _paper_rows
     rows: list[list[Cell]] = []
     groups = {}

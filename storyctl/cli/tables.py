@@ -138,6 +138,9 @@ def as_latex(table: Table) -> str:
             lines.append(r"\midrule")
         if heading:
             lines.append(rf"\multicolumn{{{width}}}{{l}}{{\emph{{{heading}}}}} \\")
+        # A star that takes no room keeps the figures of a column in line.
+        figures = slice(1, width - table.ends_in_prose)
+        cells[figures] = [re.sub(r"\{\*\}$", r"\\rlap{*}", cell) for cell in cells[figures]]
         lines.append(" & ".join(cells) + r" \\")
     mention_foreign_characters("".join(lines))
     lines += [r"\bottomrule", r"\end{tabular}"]

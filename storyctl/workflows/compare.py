@@ -21,6 +21,7 @@ from storyctl.evaluation.compare.results import (
 )
 from storyctl.evaluation.compare.rows import Entry, chosen_controls, control_entries
 from storyctl.evaluation.compare.systems import Systems, open_systems
+from storyctl.evaluation.findings import Finding
 from storyctl.evaluation.inputs import References
 from storyctl.evaluation.metric_selection import MetricChoice, MetricOptions
 from storyctl.evaluation.pairing import pair
@@ -125,7 +126,7 @@ def compare(
             systems=[replace(row, group=headings.get(row.name)) for row in rows],
             undefined=scorer.undefined,
             failures=scorer.failures,
-            checks=pairing.checks,
+            checks=pairing.checks + _metric_checks(entries, scored, pairing.names),
             higher_is_better=directions(columns),
         )
 
@@ -183,6 +184,15 @@ def _measured_rows(
     first, *others = zip(entries, scored, estimates, corrected, strict=True)
     baseline = system_result(*first, names=names, baseline=None)
     return [baseline, *(system_result(*row, names=names, baseline=baseline) for row in others)]
+
+
+def _metric_checks(
+    entries: list[Entry], scored: list[list[Scored]], files: list[str]
+) -> list[Finding]:
+    """What the metrics cut or could not parse, under each seed's file or its control's name."""
+    names = files + [entry.name for entry in entries if entry.control for _ in entry.seeds]
+    results = (result for seeds in scored for result in seeds)
+    return [f for name, result in zip(names, results, strict=True) for f in result.checks(name)]
 
 
 def _score_all(entries: list[Entry], scorer: Scorer) -> list[list[Scored]]:

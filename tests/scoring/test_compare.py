@@ -135,7 +135,8 @@ def save(path, texts, humans, protocol=None):
 def test_runs_that_differ_only_in_seed_are_one_system(storyctl, write, many, monkeypatch):
     def opened(path):
         system, _, seed = path.name.partition("-seed")
-        return Run(path, RunManifest.model_construct(system=system, seed=int(seed)))
+        known = {"system": system, "seed": int(seed), "stages": [], "finished": True}
+        return Run(path, RunManifest.model_construct(**known))
 
     monkeypatch.setattr(Run, "open", opened)
     names = ["mle-seed1", "reco-seed1", "mle-seed2", "reco-seed2", "reco-seed3"]
@@ -277,7 +278,7 @@ def test_several_references_and_cleaning_work_as_in_score(storyctl, write, album
 
 
 HALVES = """
-from storyctl.api import Metric, PluginSpec, UndefinedScoreError, hookimpl
+from storyctl.api import Metric, PluginSpec, UndefinedScoreError, hookimpl, tally
 
 class Halves(Metric):
     higher_is_better = True
@@ -285,6 +286,7 @@ class Halves(Metric):
     def statistics(self, corpus):
         if set(corpus.predictions) == {"nothing"}:
             raise UndefinedScoreError("There is nothing to halve.")
+        tally("cut", 2, "story", "got cut")
         return [len(set(text.split())) for text in corpus.predictions]
 
     def aggregate(self, totals, count):
@@ -311,6 +313,16 @@ def test_a_score_that_one_row_lacks_stays_whole_for_the_others(storyctl, write, 
     assert lacking["scores"] == {"halves-one": None, "halves-two": None, "length": 1}
     assert second["intervals"] == alone[1]["intervals"] and second["p_values"]["halves-one"] is None
     assert "halves-two ↑" in storyctl(*plugin, "compare", none, a, *flags).stdout
+
+
+def test_what_a_metric_cut_is_counted_for_each_seed_and_control(storyctl, write, albums):
+    for seed in (1, 2):
+        write(f"{seed}.json", albums.system(seed))
+    plugin = "--plugin", write("halves.py", HALVES)
+    flags = "--references", write("r.json", albums.references), "--metric", "halves", "--json"
+    outcome = storyctl(*plugin, "compare", "a=1.json", "a=2.json", "--control", "fixed", *flags)
+    counts = [(finding["file"], finding["count"]) for finding in outcome.json["checks"]]
+    assert counts == [("1.json", 2), ("2.json", 2), ("fixed story", 2)]
 
 
 def test_a_control_never_takes_a_systems_name(compared, many):

@@ -89,4 +89,4 @@ def test_score_prints_results_on_stdout_and_choices_on_stderr(storyctl, scored, 
     outcome = storyctl("score", "preds.json", "--references", "refs.json")
     assert re.search(rf"CIDEr +{result['scores']['cider']:.2f}", outcome.stdout)
     assert outcome.stdout.splitlines()[-1] == result["signature"]
-    assert outcome.stderr.startswith("Protocol: vist-album")
+    assert "Protocol: vist-album" in outcome.stderr

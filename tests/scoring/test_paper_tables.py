@@ -104,6 +104,13 @@ def test_decimals_are_chosen(compared, decimals, cell):
     assert markdown_rows(compared(*flags).stdout)["good"][0].startswith(cell)
 
 
+def test_a_table_without_margins_keeps_its_stars_and_compiles(compared, typeset):
+    flags = "--metric", "rouge-l", "--no-margins", "--format", "latex", "--confidence", 0.8
+    table = compared(*flags).stdout
+    assert r"good & \textbf{100.00}\rlap{*} \\" in table and "±" not in table and "pm" not in table
+    assert "100.00*" in typeset(table)
+
+
 def test_groups_gather_rows_under_headings(compared):
     flags = "--metric", "rouge-l", "--control", "shuffled", "--group", "Bad=long, short"
     rows = markdown_rows(compared(*flags, "--format", "markdown").stdout)

@@ -28,6 +28,13 @@ def field(make_albums, tmp_path_factory):
     return path.as_uri(), {system.name: system.per_item for system in result.systems}
 
 
+@pytest.fixture
+def page(page):
+    # A thousand albums take a second or two to open, and far longer on a busy machine.
+    page.set_default_timeout(180_000)
+    return page
+
+
 def shown(page):
     return page.locator(".item:not([hidden]) h2 a").all_inner_texts()
 
@@ -50,6 +57,13 @@ def test_the_worst_story_is_one_click_away_and_nothing_scrolls_sideways(field, p
     assert not scrolls_sideways(page)
     page.click(".summary [data-system='1'][data-score='5']")
     assert shown(page)[0] == "5" and "repeated-sentences of ours" in page.inner_text("#status")
+    repeat, line = (
+        page.locator(".item .repeat").first,
+        "mark => getComputedStyle(mark).textDecoration",
+    )
+    assert "wavy" in repeat.evaluate(line)
+    page.uncheck("#repeats")
+    assert "wavy" not in repeat.evaluate(line)
 
 
 def test_the_keyboard_sorts_searches_turns_pages_and_follows_links(field, page):

@@ -46,10 +46,11 @@ class ScoreCell(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A comparison as text, with figures rounded to `decimals`."""
+    """A comparison as text, with figures rounded to `decimals`, and their ± if `margins`."""
 
     comparison: Comparison
     decimals: int
+    margins: bool = True
 
     @property
     def names(self) -> list[str]:
@@ -73,7 +74,7 @@ class Layout:
         return [(heading * has_headings, rows) for heading, rows in groups.items() if rows]
 
     def cell(self, system: SystemResult, name: str) -> ScoreCell:
-        score, bounds = system.scores[name], system.intervals[name]
+        score, bounds = system.scores[name], self.margins and system.intervals[name]
         if score is None:
             return ScoreCell("n/a")
         return ScoreCell(
@@ -94,7 +95,7 @@ class Layout:
         notes = [f"{items} under {comparison.protocol}.", *summary_lines(comparison.checks)]
         if any(map(self._best, self.names)):
             notes.append("Bold marks the best of the systems scored here; arrows point to better.")
-        if any(baseline.intervals.values()):
+        if self.margins and any(any(system.intervals.values()) for system in systems):
             notes.append(
                 f"± is half the {comparison.confidence * 100:g}% bootstrap interval "
                 f"({comparison.resamples:,} resamples, seed {comparison.seed})."

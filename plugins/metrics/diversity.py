@@ -1,11 +1,12 @@
 """Metrics of how much a paragraph's sentences differ (Wang and Chan 2019; Ilinykh and Dobnik 2020).
 
-Paragraphs of one sentence have no score, and are left out of the mean.
+Paragraphs of one sentence have no score, and are left out of the mean. A model that loops writes
+one sentence a thousand times, so each different sentence is compared only once.
 """
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -62,12 +63,16 @@ class MutualBleu(_WithinParagraphs):
     needs_references = False
 
     def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
+        uses = list(map(Counter, paragraphs))
         table = NgramTable(
-            [sentence for paragraph in paragraphs for sentence in paragraph],
-            [[*p[:place], *p[place + 1 :]] for p in paragraphs for place in range(len(p))],
+            [sentence for times in uses for sentence in times],
+            [[s for s in times if s != own or times[s] > 1] for times in uses for own in times],
         )
-        scores = bleu_scores(bleu_statistics(table))
-        return [part.mean() for part in _parts(scores, list(map(len, paragraphs)))]
+        parts = _parts(bleu_scores(bleu_statistics(table)).mean(axis=1), list(map(len, uses)))
+        return [
+            np.average(part, weights=list(times.values()))
+            for part, times in zip(parts, uses, strict=True)
+        ]
 
 
 class SelfCider(_WithinParagraphs):
@@ -81,33 +86,49 @@ class SelfCider(_WithinParagraphs):
 
     def of_paragraphs(self, paragraphs: _Paragraphs, corpus: Corpus) -> list[float]:
         require_documents(corpus.references)
-        pairs = [list(combinations_with_replacement(paragraph, 2)) for paragraph in paragraphs]
+        pairs = list(map(_pairs_in, paragraphs))
         flat = [pair for paragraph in pairs for pair in paragraph]
         table = NgramTable(
             [first for first, _ in flat] + [""] * len(corpus.references),
             [[second] for _, second in flat] + corpus.references,
         )
         scores = cider_scores(table, documents_from=len(flat))[: len(flat)]
-        triangles = _parts(scores, list(map(len, pairs)))
-        return list(map(_spread, triangles, map(len, paragraphs)))
+        parts = _parts(scores, list(map(len, pairs)))
+        return [_spread(_kernel(*each)) for each in zip(paragraphs, pairs, parts, strict=True)]
 
 
 def _batches(paragraphs: _Paragraphs) -> Iterator[_Paragraphs]:
     """Runs of paragraphs that fit one table, which holds a paragraph once for each sentence."""
     start = tokens = 0
     for end, paragraph in enumerate(paragraphs, 1):
-        tokens += len(paragraph) * sum(len(sentence.split()) for sentence in paragraph)
+        different = set(paragraph)
+        tokens += len(different) * sum(len(sentence.split()) for sentence in different)
         if tokens >= _TOKENS_AT_ONCE or end == len(paragraphs):
             yield paragraphs[start:end]
             start, tokens = end, 0
 
 
-def _spread(triangle: Floats, size: int) -> float:
-    kernel = np.zeros((size, size))
-    upper = np.triu_indices(size)
-    kernel[upper] = kernel.T[upper] = triangle
-    roots = np.sqrt(np.linalg.svd(kernel, compute_uv=False))
-    return float(np.log(roots.sum() / roots[0]) / np.log(size)) if roots[0] else 0.0
+def _pairs_in(paragraph: Sequence[str]) -> list[tuple[str, str]]:
+    """The different pairs of a sentence with itself or with a later one."""
+    last = {sentence: place for place, sentence in enumerate(paragraph)}
+    first = {sentence: paragraph.index(sentence) for sentence in last}
+    return [(one, other) for one in first for other in last if first[one] <= last[other]]
+
+
+def _kernel(paragraph: Sequence[str], pairs: Sequence[tuple[str, str]], scores: Floats) -> Floats:
+    """Each sentence's CIDEr-D with each later one [S, S], mirrored."""
+    numbers = {sentence: number for number, sentence in enumerate(dict.fromkeys(paragraph))}
+    different = np.zeros((len(numbers), len(numbers)))
+    for (one, other), score in zip(pairs, scores, strict=True):
+        different[numbers[one], numbers[other]] = score
+    order = [numbers[sentence] for sentence in paragraph]
+    upper = np.triu(different[np.ix_(order, order)])
+    return upper + np.triu(upper, 1).T
+
+
+def _spread(kernel: Floats) -> float:
+    roots = np.sqrt(np.linalg.svd(kernel, compute_uv=False, hermitian=True))
+    return float(np.log(roots.sum() / roots[0]) / np.log(len(kernel))) if roots[0] else 0.0
 
 
 def _parts(values: Floats, sizes: list[int]) -> list[Floats]:

@@ -38,7 +38,8 @@ class SentenceOrder(StoryMeasure):
         self._coherence.signature()
 
     def measure(self, passages: Sequence[Passage], corpus: Corpus) -> list[float]:
-        refuse_endless(passages, "Sentence order")
+        if self.options.context == "all":
+            refuse_endless(passages, "Sentence order over all the context")
         judge, pairs = self._coherence, [list(self._pairs(in_sentences(p))) for p in passages]
         new = list(dict.fromkeys(pair for story in pairs for pair in story if pair))
         chances: dict[Pair | None, float] = {None: 0.0}

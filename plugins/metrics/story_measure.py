@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from storyctl.api import Corpus, Item, Metric, Passage, Story, StoryctlError, name_some
 
-_MOST_SENTENCES = 200
+_MOST_SENTENCES, _MOST_DIFFERENT = 2000, 200
 
 
 class StoryMeasure(Metric):
@@ -37,9 +37,15 @@ def references_alike(item: Item) -> Sequence[Passage]:
 
 def refuse_endless(passages: Iterable[Passage], metric: str) -> None:
     """Refuse texts of too many sentences for a metric that sets each beside all the others."""
-    if ids := [p.story.id for p in passages if len(p.written_sentences) > _MOST_SENTENCES]:
+    ids = [
+        passage.story.id
+        for passage in passages
+        if len(sentences := passage.written_sentences) > _MOST_SENTENCES
+        or len(set(sentences)) > _MOST_DIFFERENT
+    ]
+    if ids:
         raise StoryctlError(
-            f"{metric} takes at most {_MOST_SENTENCES} sentences a text, "
-            f"and these have more: {name_some(ids)}.",
+            f"{metric} takes at most {_MOST_SENTENCES:,} sentences a text, {_MOST_DIFFERENT} of "
+            f"them different, and these have more: {name_some(ids)}.",
             hint="Shorten them, or measure their repetition with --metric rovist-nr.",
         )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 
-from storyctl.api import StoryctlError, compare, score
+from storyctl.api import NgramTable, StoryctlError, compare, score
 from storyctl_plugins.rewards.word_vectors import find_word_vectors
 
 VECTORS = {"dog": [0, 0], "cat": [3, 4], "grass": [0, 1], "the": [50, 50]}
@@ -32,6 +32,7 @@ def word2vec(vectors):
 
 def test_mbleu_is_pycocoevalcaps_bleu_of_each_sentence_against_the_rest():
     sentences = ["a dog runs on the grass.", "a dog runs on a beach.", "the grass is green."]
+    sentences += sentences[:1] * 2
     each = [
         Bleu().compute_score({0: sentences[:n] + sentences[n + 1 :]}, {0: [s]}, verbose=0)[0]
         for n, s in enumerate(sentences)
@@ -50,6 +51,17 @@ def test_mbleu_is_pycocoevalcaps_bleu_of_each_sentence_against_the_rest():
 )
 def test_self_cider_counts_the_different_things_said(text, expected):
     assert per_item("self-cider", text)["a"] == pytest.approx(100 * expected, abs=1e-4)
+
+
+def test_a_looping_text_is_scored_from_one_pair_of_sentences(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(
+        "storyctl_plugins.metrics.diversity.NgramTable",
+        lambda *texts: sizes.append(len(texts[0])) or NgramTable(*texts),
+    )
+    text = "We had great fun. " * 1000
+    assert per_item("self-cider", text)["a"] == pytest.approx(0, abs=0.01)
+    assert per_item("mbleu", text)["a"] == pytest.approx(100) and max(sizes) < 10
 
 
 @pytest.mark.parametrize("metric", ["mbleu", "self-cider"])

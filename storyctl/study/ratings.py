@@ -1,9 +1,9 @@
-"""A file of stories with people's ratings of them: JSON Lines, a JSON list, or a table."""
+"""A file of stories with people's ratings of them: JSON, JSON Lines, or a table."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, mode
@@ -12,15 +12,18 @@ from typing import Any, NamedTuple
 from storyctl.errors import StoryctlError, counted
 from storyctl.formats.cells import unpacked
 from storyctl.formats.columns import find_columns, names_an_id, plain_name
-from storyctl.formats.csv_tables import Table, cell_number
-from storyctl.formats.detect import JsonLines, read_document
+from storyctl.formats.csv_tables import cell_number
+from storyctl.formats.detect import layout_of
+from storyctl.formats.documents import TextLines, read_document
 from storyctl.formats.fields import Fields
-from storyctl.formats.records import stories_from_records, table_records
+from storyctl.formats.layouts import Record
+from storyctl.formats.records import stories_from_records
 from storyctl.records import Story
 from storyctl.reporting import note, warn
 from storyctl.study.rating_columns import aspect_name, by_aspect, is_missing, rating_columns
 
 FORMAT = "storyctl-ratings-1"
+_SYSTEM_COLUMNS = ("system", "systemname", "systemid", "model", "modelname", "method")
 _STRAY_RATIO = 4
 _HINT = 'Give each record a "system", an "id", its "story" and a "rating".'
 
@@ -95,14 +98,10 @@ def system_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" .,;")
 
 
-def _records(path: Path) -> Iterator[tuple[str, Any]]:
-    document = read_document(path)
-    if isinstance(document, Table):
-        return table_records(document, path, "predictions")
-    if isinstance(document, JsonLines):
-        return ((f"{path}, line {number}", record) for number, record in document.lines)
-    records = document if isinstance(document, list) else [document]
-    return ((f"{path}, record {number}", record) for number, record in enumerate(records, start=1))
+def _records(path: Path) -> list[Record]:
+    if isinstance(document := read_document(path), TextLines):
+        raise StoryctlError(f"{path} is not JSON, or a table with a header.", hint=_HINT)
+    return layout_of(document, path, "predictions").records
 
 
 def _record(place: str, record: Any) -> _Record:
@@ -123,16 +122,21 @@ def _record(place: str, record: Any) -> _Record:
     further = {
         name: cell
         for name, cell in record.items()
-        if name not in (*columns.texts, columns.photos, columns.split)
-        and plain_name(name) not in ("", "format", "system")
+        if name not in (*columns.texts, columns.photos, columns.split, _system_column(fields))
+        and plain_name(name) not in ("", "format")
         and not names_an_id(name)
     }
     return _Record(fields, stories[0], [by_aspect(further)])
 
 
+def _system_column(fields: Fields) -> str:
+    keys = {plain_name(key): key for key in fields.keys}
+    return next((keys[name] for name in _SYSTEM_COLUMNS if name in keys), "system")
+
+
 def _systems(records: list[_Record], path: Path) -> list[str]:
     """Each record's system, under the spelling that the file uses most."""
-    names = [record.fields.id("system") for record in records]
+    names = [record.fields.id(_system_column(record.fields)) for record in records]
     spellings = defaultdict(list)
     for name in names:
         spellings[system_key(name)].append(name)

@@ -74,6 +74,11 @@ def test_one_system_may_be_spelt_in_two_ways(read, spelt):
     assert read([ROWS[0] | {"system": spelt}, *ROWS[1:]]) == read(ROWS)
 
 
+def test_the_systems_may_be_called_models(read):
+    rows = [{name.replace("system", "Model"): cell for name, cell in r.items()} for r in ROWS]
+    assert read(rows) == read(ROWS)
+
+
 def test_a_system_with_few_stories_is_named(read, caplog):
     read([ROWS[0] | {"system": "aa"}, *ROWS[1:]])
     assert "the system 'aa' has only 1 story" in caplog.text

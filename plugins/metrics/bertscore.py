@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import NonNegativeInt
 
-from storyctl.api import Corpus, Metric, Options, Passage, StoryctlError, tidy, warn
-from storyctl.contracts.metric import tally
+from storyctl.api import Corpus, Metric, Options, Passage, StoryctlError, tally, tidy, warn
 from storyctl_plugins.metrics.token_states import TokenStates
 
 

@@ -5,8 +5,17 @@ from functools import cached_property
 from statistics import fmean, harmonic_mean
 from typing import NamedTuple
 
-from storyctl.api import Corpus, Item, Metric, Options, Photo, photos_by_sentence, progress, tidy
-from storyctl.contracts.metric import tally
+from storyctl.api import (
+    Corpus,
+    Item,
+    Metric,
+    Options,
+    Photo,
+    photos_by_sentence,
+    progress,
+    tally,
+    tidy,
+)
 from storyctl_plugins.metrics.clip_model import ClipModel
 from storyctl_plugins.rewards.dual_encoder import CLIP, Vectors, unseen
 

@@ -103,6 +103,7 @@ class Coherence(Reward):
     def probabilities(self, pairs: Sequence[Pair]) -> list[float]:
         if not pairs:
             return []
+        self._classifier.tally_cut(pairs)
         logits = self._classifier(pairs)
         logits = logits.tanh() if self.options.head == "tanh" else logits
         return list(logits.softmax(dim=1)[:, FOLLOWS].tolist())

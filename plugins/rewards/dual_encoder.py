@@ -21,9 +21,9 @@ from storyctl.api import (
     find_model,
     loading_model,
     progress,
+    tally,
     warn,
 )
-from storyctl.contracts.metric import tally
 from storyctl_plugins.encoders.backbone import BackboneEncoder, BackboneOptions
 
 SIGLIP = "google/siglip-base-patch16-224"

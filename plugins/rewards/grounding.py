@@ -8,9 +8,9 @@ from storyctl.api import (
     RewardContext,
     RewardOptions,
     photos_by_sentence,
+    tally,
     tidy,
 )
-from storyctl.contracts.metric import tally
 from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, unseen
 
 

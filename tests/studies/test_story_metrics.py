@@ -62,10 +62,22 @@ def test_non_redundancy_equals_the_published_scores(real_data):
 
 
 @pytest.mark.parametrize("metric", ["mbleu", "self-cider", "sentence-order"])
-def test_a_text_of_too_many_sentences_is_refused_by_name(metric):
-    texts = {"short": "we met . we left .", "looping": "It was fine. " * 1500}
-    with pytest.raises(StoryctlError, match=r"at most 200 sentences a text.*: looping\."):
-        score(texts, references={"short": "a b .", "looping": "c d ."}, metrics=[metric])
+@pytest.mark.parametrize(
+    "text", ["Go on. " * 2001, " ".join(f"Day {n}!" for n in range(201))], ids=["all", "different"]
+)
+def test_a_text_of_too_many_sentences_is_refused_by_name(metric, text):
+    texts, references = {"short": "we met . we left .", "long": text}, {"short": "a", "long": "b"}
+    options = {"sentence-order": {"context": "all"}}
+    with pytest.raises(StoryctlError, match=r"at most 2,000 sentences a text, 200 .*: long\."):
+        score(
+            texts, references=references, protocol="vist-album", metrics=[metric], options=options
+        )
+
+
+def test_sentence_order_counts_the_pairs_that_it_cuts(tiny_berts):
+    sentences = ("lake boat", "fish " * 300, "cake party", "gift")
+    [check] = scored("sentence-order", *sentences, model=str(tiny_berts / "headed")).checks
+    assert (check["kind"], check["count"]) == ("cut", 2)
 
 
 def test_sentence_order_is_the_mean_chance_and_a_repeat_scores_nothing(hub_model):

@@ -14,6 +14,7 @@ from storyctl.api import (
     first_line,
     quiet_transformers,
     speed_up_linears,
+    tally,
 )
 from storyctl_plugins.rewards.next_sentence.pairs import Pair
 
@@ -64,6 +65,14 @@ class PairClassifier(nn.Module):
             }
             logits.append(self.model(**inputs).logits.float())
         return torch.cat(logits)[torch.tensor(order).argsort()]
+
+    def tally_cut(self, pairs: Sequence[Pair]) -> None:
+        """Report how many of these pairs `forward` cannot read whole."""
+        most = self._max_pieces
+        texts = [pair.first for pair in pairs], [pair.second for pair in pairs]
+        pieces = self._tokenizer(*texts, truncation=True, max_length=most + 1)["input_ids"]
+        happened = f"of sentences ran past the {most} tokens that coherence reads, and got cut"
+        tally("cut", sum(len(ids) > most for ids in pieces), "pair", happened)
 
     def save(self, folder: Path) -> None:
         with quiet_transformers():

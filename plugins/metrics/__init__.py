@@ -26,6 +26,7 @@ _METRICS = (
         "phrases:PhraseGrounding",
     ),
     ("human-distance", "The gap to human stories on those three", "human_distance:HumanDistance"),
+    ("judge", "Model-rated quality, or preference against another system", "judge:Judge"),
     ("length", "Mean tokens a story", "diagnostics:Length"),
     ("distinct", "Distinct n-grams as a share of all", "diagnostics:Distinct"),
     (

@@ -12,6 +12,7 @@ from storyctl.cli.tables import Format, Table, show_tables
 from storyctl.errors import counted
 from storyctl.scoring import defaults
 from storyctl.scoring.protocols import PROTOCOLS
+from storyctl.scoring.titles import title
 
 if TYPE_CHECKING:
     from storyctl.workflows.score import ScoreResult
@@ -72,7 +73,7 @@ def score(
 
 def _scores_table(result: "ScoreResult", *, is_csv: bool) -> Table:
     items = counted(result.items, PROTOCOLS[result.protocol].item_noun)
-    names = result.scores if is_csv else map(scoring.title, result.scores)
+    names = result.scores if is_csv else map(title, result.scores)
     return Table(
         header=("metric", "score") if is_csv else ("Metric", "Score"),
         rows=list(zip(names, result.scores.values(), strict=True)),
@@ -86,7 +87,7 @@ def _scores_table(result: "ScoreResult", *, is_csv: bool) -> Table:
 
 def _items_table(result: "ScoreResult", *, is_csv: bool) -> Table:
     return Table(
-        header=("id", *result.scores) if is_csv else ("Item", *map(scoring.title, result.scores)),
+        header=("id", *result.scores) if is_csv else ("Item", *map(title, result.scores)),
         rows=[(item, *map(scores.get, result.scores)) for item, scores in result.per_item.items()],
         signature=result.signature if is_csv else None,
     )

@@ -85,11 +85,6 @@ OutputFormat = Annotated[
 
 check_notes = summary_lines
 
-_TITLES = {
-    name.lower(): name
-    for name in ("METEOR", "ROUGE-L", "CIDEr", "SPICE", "WMD", "mBLEU", "self-CIDEr")
-}
-
 
 def metric_options(
     config: Path | None, assignments: list[str] | None, corenlp: Path | None
@@ -98,11 +93,6 @@ def metric_options(
 
     settings = load_config(config, assignments or (), validated=("metric",))
     return settings.with_flags({"metric.spice.corenlp": corenlp}).section("metric")
-
-
-def title(score: str) -> str:
-    """A score's name as papers print it."""
-    return score.upper() if score.startswith("bleu-") else _TITLES.get(score, score)
 
 
 def as_document(result: object, *, per_item: bool) -> dict[str, Any]:

@@ -6,7 +6,7 @@ _TITLES = {
         *("METEOR", "ROUGE-L", "CIDEr", "SPICE", "WMD", "mBLEU", "self-CIDEr", "RoViST-NR"),
         *("BERTScore", "CLIPScore", "RefCLIPScore"),
     )
-}
+} | {"judge": "Judge (model-rated)"}
 
 
 def title(score: str) -> str:

@@ -1,0 +1,204 @@
+"""A model as the judge of stories: ratings of each, or preferences between two in both orders."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from storyctl.api import (
+    Corpus,
+    Floats,
+    Metric,
+    Options,
+    OtherSystem,
+    Photo,
+    Question,
+    Respondent,
+    Story,
+    StoryctlError,
+    UndefinedScoreError,
+    counted,
+    name_some,
+    tally,
+    without_markup,
+)
+from storyctl_plugins.metrics import rubric, verdicts
+from storyctl_plugins.metrics.story_measure import references_alike
+
+_HUMANS = "references"
+_OWN = {"photos", "against", "answer_tokens"}
+_FOR_STORIES = ("prompt", "next_prompt", "tone", "mode", "examples")
+
+
+class JudgeOptions(Options):
+    """The judge's options. `model`, `endpoint` and all that are not listed go to its `generator`.
+
+    `photos` shows it each story's photos. `against` is `references` or another system's file, and
+    asks for preferences in place of ratings. `answer_tokens` limits the length of an answer.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    generator: str | None = None
+    model: str | None = None
+    endpoint: str | None = None
+    photos: bool = False
+    against: str | None = Field(None, min_length=1)
+    answer_tokens: int = Field(32, ge=1, le=32768)
+
+
+class Judge(Metric):
+    """A metric of what a model thinks of the stories. Its scores are model-rated.
+
+    `judge` is the mean rating from 1 to 5, or the percentage of preferences that the stories won.
+    A story or pair with an answer that cannot be parsed is left out, and `judge-unparsed` counts
+    those answers. `judge-flips` is the percentage of pairs whose order changed the verdict.
+    """
+
+    Options = JudgeOptions
+    options: JudgeOptions
+    scale = 1.0
+    higher_is_better: ClassVar = {"judge": True}
+    whole_stories = True
+
+    def __init__(self, options: JudgeOptions | None = None) -> None:
+        super().__init__(options)
+        self._settings = self.options.model_dump(exclude=_OWN, exclude_none=True)
+        if idle := [key for key in _FOR_STORIES if key in self._settings]:
+            raise StoryctlError(
+                f"The judge takes no {idle[0]}: its rubric is fixed, so that scores compare.",
+                hint=f"Leave out metric.judge.{idle[0]}.",
+            )
+        against = self.options.against
+        self.needs_references = against == _HUMANS
+        self._other = OtherSystem(Path(against)) if against and against != _HUMANS else None
+        self._respondent = Respondent(self._settings, section="metric.judge")
+
+    def statistics(self, corpus: Corpus) -> Floats:
+        """Each item's verdict, whether it has one, its unparsed answers, and whether it flipped."""
+        found = self._preferences(corpus) if self.options.against else self._ratings(corpus)
+        # One order alone would carry the model's liking for the first or the second place.
+        unparsed = np.isnan(found).sum(axis=1)
+        found[unparsed > 0] = 0
+        flipped = found[:, 0] != found[:, -1]
+        return np.column_stack([found.mean(axis=1), unparsed == 0, unparsed, flipped])
+
+    def aggregate(self, totals: Floats, count: Floats) -> dict[str, Floats]:
+        total, judged, unparsed, flipped = np.moveaxis(totals, -1, 0)
+        scores = {"judge": total / judged, "judge-unparsed": unparsed}
+        return scores | {"judge-flips": 100 * flipped / judged} if self.options.against else scores
+
+    def signature(self, corpus: Corpus) -> dict[str, object]:
+        options, record = self.options, self._respondent.record
+        # A record leaves out what changes no text, such as a time-out.
+        deciding = record.get("options", {})
+        model, revision = deciding.get("model") or record["generator"], deciding.get("revision")
+        parts: dict[str, object] = {
+            "model-rated-by": f"{model}@{revision[:8]}" if revision else model,
+            "generator": record["generator"],
+            "rubric": rubric.VERSION,
+            "photos": "yes" if options.photos else "no",
+            "answer_tokens": options.answer_tokens,
+        }
+        if self._other:
+            texts = json.dumps(sorted(rubric.plain(rival.text) for rival in self._rivals(corpus)))
+            parts["against"] = hashlib.sha256(texts.encode()).hexdigest()[:8]
+        elif options.against:
+            parts["against"] = options.against
+        changed = (deciding.keys() & (options.model_extra or {})) - {"revision"}
+        return parts | {key: deciding[key] for key in sorted(changed)}
+
+    def _ratings(self, corpus: Corpus) -> Floats:
+        """Each story's rating [item, 1]. An empty one gets the lowest, without a question."""
+        stories = _texts([item.prediction.story for item in corpus.items])
+        asked = {
+            row: [rubric.rating_question(story, has_photos=self.options.photos)]
+            for row, story in enumerate(stories)
+            if story
+        }
+        return self._answered(np.ones((len(stories), 1)), asked, corpus, verdicts.rating_in)
+
+    def _preferences(self, corpus: Corpus) -> Floats:
+        """The percentage that each story won [item, order]. An empty one loses unasked."""
+        ours = _texts([item.prediction.story for item in corpus.items])
+        rivals = self._rivals(corpus)
+        if self._other:
+            marked = sum(without_markup(r.sentences) != tuple(r.sentences) for r in rivals)
+            happened = (
+                f"of {self.options.against} went to the judge with markup, even under --clean"
+            )
+            tally("markup", marked, "story", happened)
+        pairs = list(zip(ours, _texts(rivals), strict=True))
+        asked = {
+            row: [
+                rubric.pair_question(*pair[::way], has_photos=self.options.photos)
+                for way in (1, -1)
+            ]
+            for row, pair in enumerate(pairs)
+            if all(pair)
+        }
+        leads = np.array([bool(one) - bool(other) for one, other in pairs])
+        unasked = (1 + np.outer(leads, [1, -1])) / 2
+        firsts = self._answered(unasked, asked, corpus, verdicts.preference_in)
+        return 100 * np.column_stack([firsts[:, 0], 1 - firsts[:, 1]])
+
+    def _rivals(self, corpus: Corpus) -> list[Story]:
+        """The story that each item's is set against."""
+        if self._other:
+            rivals = self._other.beside(corpus)
+        else:
+            rivals = [references_alike(item)[0].story for item in corpus.items]
+        unlike = [
+            item.id
+            for item, rival in zip(corpus.items, rivals, strict=True)
+            if rival.photo_ids != item.prediction.story.photo_ids
+        ]
+        if unlike and self.options.photos:
+            raise StoryctlError(
+                f"The judge cannot show one set of photos for {counted(len(unlike), 'pair')}, "
+                f"whose stories are not known to tell the same ones: {name_some(unlike)}.",
+                hint='Give both sides a "story_id" or "photos", or leave out metric.judge.photos.',
+            )
+        return rivals
+
+    def _photos(self, corpus: Corpus) -> list[tuple[Photo, ...]]:
+        if not self.options.photos:
+            return [()] * len(corpus.items)
+        corpus.require_photos()
+        return [tuple(map(corpus.located, item.prediction.story.photos)) for item in corpus.items]
+
+    def _answered(
+        self,
+        found: Floats,
+        asked: dict[int, list[str]],
+        corpus: Corpus,
+        parse: Callable[[str], float | None],
+    ) -> Floats:
+        """`found`, with the verdicts on the questions `asked` for its rows. NaN is unparsed."""
+        photos = self._photos(corpus)
+        questions = [Question(text, photos[row]) for row, texts in asked.items() for text in texts]
+        replies = self._respondent.answers(questions, max_tokens=self.options.answer_tokens)
+        answers = [reply or "" for reply in replies]
+        parsed = np.array(list(map(parse, answers)), dtype=np.float64)
+        if answers and np.isnan(parsed).all():
+            raise UndefinedScoreError(
+                f"None of the judge's {counted(len(answers), 'answer')} could be parsed. "
+                f"The first is {answers[0][:80]!r}.",
+                hint="Name a stronger model. One that reasons first needs more "
+                "metric.judge.answer_tokens.",
+            )
+        happened = "of the judge's could not be parsed, so those items are left out of its score"
+        tally("unparsed", int(np.isnan(parsed).sum()), "answer", happened)
+        found[list(asked)] = parsed.reshape(len(asked), found.shape[1])
+        return found
+
+
+def _texts(stories: Sequence[Story]) -> list[str]:
+    texts, most = [rubric.plain(story.text) for story in stories], rubric.MOST_CHARACTERS
+    happened = f"ran past the {most:,} characters that the judge reads, and got cut"
+    tally("cut", sum(len(text) > most for text in texts), "story", happened)
+    return texts

@@ -27,7 +27,8 @@ _listeners: ContextVar[tuple[list[Path], ...]] = ContextVar("listeners", default
 @contextmanager
 def listing_reads() -> Iterator[list[Path]]:
     """List the files that the block reads, so that no output replaces one."""
-    with holding(_listeners, (*_listeners.get(), files := [])):
+    files: list[Path] = []
+    with holding(_listeners, (*_listeners.get(), files)):
         yield files
 
 

@@ -64,7 +64,7 @@ def test_every_references_flag_counts(run, clean):
         lambda texts: repr(tuple(texts)),
         lambda t: f"[{' '.join(map(repr, t))}]",
         lambda t: f"array({t}, dtype=object)",
-        lambda t: repr(set(t)),
+        lambda t: f"{{{repr(t)[1:-1]}}}",
     ],
     ids=["pandas", "json", "tuple", "numpy", "array", "set"],
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -179,7 +179,7 @@ def _cells(record: Any, path: Path) -> list[tuple[str, Any]]:
     if not isinstance(record, dict):
         raise StoryctlError(f"{path} holds a value that is not a row of scores.", hint=_HINT)
     inner = record.get("scores")
-    cells = record | inner if isinstance(inner, Mapping) else record
+    cells = record | inner if isinstance(inner, dict) else record
     return [(key, value) for key, value in cells.items() if key != "scores"]
 
 

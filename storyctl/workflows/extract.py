@@ -158,7 +158,10 @@ def _warn_of_unverified(photos: list[Photo], missing: set[Photo]) -> None:
 
 
 def _nothing_usable(bad: list[BadPhoto], dataset: Dataset, *, imported: bool) -> StoryctlError:
-    where_photos_go = "Put the photos in the dataset's folder, or in any folder below it."
+    where_photos_go = (
+        "Put the photos at their paths, which are relative to the file, "
+        "or in any folder below the dataset's own."
+    )
     return StoryctlError(
         f"No photo of {dataset.path} can be used. "
         f"The first of {len(bad):,} is {bad[0].path or bad[0].id}: {bad[0].reason}.",

@@ -88,7 +88,7 @@ def tally(kind: str, count: int, noun: str, happened: str) -> None:
     """Count what a metric or reward could not score in full, such as texts that were `cut`.
 
     Scoring adds up a system's counts, and reports each beside its scores in a sentence of the
-    total, the noun and what `happened`. Anywhere else, as in training, this warns at once.
+    total, the noun and what `happened`. Training and sampling warn once, of their totals.
     """
     if not count:
         return

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storyctl.config import Assignments, Config, settings_from
+from storyctl.contracts.metric import collecting_tallies
 from storyctl.data.corrections import Corrections, with_corrections
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.data.photo_arguments import sequences_from
@@ -204,7 +205,8 @@ class _Job:
         with storyteller.writing(
             stories, {}, is_strict=self._is_strict, corrected=corrected, once=True
         ) as (writer, inputs):
-            generated = writer.generate(inputs)
+            with collecting_tallies():
+                generated = writer.generate(inputs)
             if self._attention and current_group().is_main:
                 from storyctl.generation import attention_plots
 
@@ -249,7 +251,8 @@ def _own_photos(paths: Sequence[Path]) -> _Inputs:
 
 
 def _from_dataset(options: DataOptions, split: str | None, run: Run | None) -> _Inputs:
-    path, reader, columns = options.path, options.reader, options.columns
+    path, reader = options.path, options.reader
+    columns: dict[Any, str] = options.columns
     if path is None and run and (path := run.dataset_path()):
         reader, columns = reader or run.manifest.data.reader, columns or run.manifest.data.columns
     dataset = open_dataset(path or Path("data"), reader_name=reader, columns=columns)

@@ -7,7 +7,7 @@ import torch
 import transformers
 from PIL import Image
 
-from storyctl.api import score
+from storyctl.api import score, tally
 from storyctl.testing import check_reward
 from storyctl_plugins.rewards.dual_encoder import SIGLIP
 from storyctl_plugins.rewards.grounding import Grounding
@@ -96,6 +96,14 @@ def test_reranking_by_sentence_follows_the_mix(sample):
         return scores["grounding"]
 
     assert grounding("grounding", "expressiveness=0.1") > grounding("grounding=-1") + 2
+
+
+def test_reranking_warns_once_of_all_that_grounding_cut(sample, monkeypatch):
+    monkeypatch.setattr(
+        "storyctl_plugins.rewards.dual_encoder.Towers.tally_cut",
+        lambda self, texts, measure: tally("cut", len(texts), "text", "got cut"),
+    )
+    assert sample("--samples", 2, "--rerank", "grounding").stderr.count("texts got cut") == 1
 
 
 def test_reranking_by_references_is_refused_without_them(sample):

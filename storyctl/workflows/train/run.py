@@ -11,6 +11,7 @@ import torch
 from accelerate.utils import set_seed
 
 from storyctl.config import Config
+from storyctl.contracts.metric import collecting_tallies
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import json_text, lock_folder
 from storyctl.files.outputs import check_outputs
@@ -134,7 +135,8 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
             if record.name == "rl":
                 prepare_rewards(plan, run, decoder)
             built = build_stage(record.name, plan, decoder, writer)
-            stages[number] = StageLoop(built, run, accelerator, plan.options, listener).run()
+            with collecting_tallies():
+                stages[number] = StageLoop(built, run, accelerator, plan.options, listener).run()
             accelerator.free_memory()
             run.save_manifest()
             if number + 1 < len(stages):

@@ -123,7 +123,7 @@ class Judge(Metric):
         return self._answered(np.ones((len(stories), 1)), asked, corpus, verdicts.rating_in)
 
     def _preferences(self, corpus: Corpus) -> Floats:
-        """The percentage that each story won [item, order]. An empty one loses unasked."""
+        """The percentage that each story won [item, order]. Equal or empty ones need no model."""
         ours = _texts([item.prediction.story for item in corpus.items])
         rivals = self._rivals(corpus)
         if self._other:
@@ -139,7 +139,7 @@ class Judge(Metric):
                 for way in (1, -1)
             ]
             for row, pair in enumerate(pairs)
-            if all(pair)
+            if all(pair) and pair[0] != pair[1]
         }
         leads = np.array([bool(one) - bool(other) for one, other in pairs])
         unasked = (1 + np.outer(leads, [1, -1])) / 2

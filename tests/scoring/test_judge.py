@@ -120,7 +120,7 @@ def test_answers_are_cached_by_question_and_by_the_models_options(judge):
 
 
 def test_pairs_are_asked_in_both_orders(judge, write):
-    ours = ["We swam far.", "We swam.", "A coin fell down.", "A riddle, I fear.", "", "Hi.", "Same."]
+    ours = ["We swam far.", "We swam.", "A coin fell.", "A riddle, I fear.", "", "Hi.", "Same."]
     theirs = ["We ran.", "We ran far.", "It fell.", "We ran.", "We ran.", "", "same ."]
     write("theirs.json", dict(reversed(list(enumerate(theirs)))))
     result = judge(dict(enumerate(ours)), against="theirs.json").json

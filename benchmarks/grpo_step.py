@@ -94,7 +94,7 @@ def trl_steps(model: str, bf16: bool, steps: int) -> list[float]:
 
         on_step_end = on_train_begin
 
-    def reward(completions: list[str], **_: Any) -> list[float]:
+    def reward(completions: list[str], **_: Any) -> list[float | None]:
         return list(map(variety, completions))
 
     cues = "".join(f"\n[{text}]" for text in DESCRIPTIONS)

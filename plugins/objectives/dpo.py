@@ -115,12 +115,13 @@ class Dpo(Objective):
         self._seed = int(torch.randint(2**62, ()))
 
     def prepare(self, batch: Batch, stories: Sequence[Story]) -> PreparedBatch:
+        counts, key = {"items": len(stories)}, tuple(story.id for story in stories)
         if self.training:
-            found = self._with_starting(batch, self._pairs(batch, stories))
-        elif not (found := self._held_out.get(key := tuple(story.id for story in stories))):
+            return PreparedBatch(counts, self._with_starting(batch, self._pairs(batch, stories)))
+        if key not in self._held_out:
             drawn = self.starting_policy.run(self.decoder, lambda: self._pairs(batch, stories))
-            found = self._held_out[key] = self._with_starting(batch, drawn)
-        return PreparedBatch({"items": len(stories)}, found)
+            self._held_out[key] = self._with_starting(batch, drawn)
+        return PreparedBatch(counts, self._held_out[key])
 
     def loss(self, batch: Batch, stories: Sequence[Story], prepared: PreparedBatch) -> LossOutput:
         pairs: Comparisons = prepared.material

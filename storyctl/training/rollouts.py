@@ -134,7 +134,7 @@ class StartingPolicy(nn.Module):
 
     def run(self, decoder: Decoder[Any], work: Callable[[], Result]) -> Result:
         """Call `work`, without gradients or dropout, while `decoder` has these weights."""
-        weights = dict(zip(self._names, self.parameters(), strict=True))
+        weights: dict[str, Tensor] = dict(zip(self._names, self.parameters(), strict=True))
         with torch.no_grad(), without_dropout(decoder):
             return functional_call(_Working(decoder), weights, (work,))
 

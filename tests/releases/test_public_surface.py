@@ -23,7 +23,9 @@ def test_a_new_option_stays_out_of_the_hash_of_runs():
         f"{owner}: --set {section}.{key}"
         for owner, section, kind in option_classes()
         for key, field in kind.model_fields.items()
-        if owner in owners and section.startswith(hashed) and not field.exclude_if
+        if owner in owners
+        and section.startswith(hashed)
+        and not (field.exclude_if or field.exclude)
     ]
     assert len(unmarked) > 200 and set(unmarked) - RELEASED == set(), "use added_option"
 

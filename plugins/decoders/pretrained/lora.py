@@ -23,10 +23,11 @@ def add_adapters(body: nn.Module, *, rank: int, alpha: int) -> None:
     for weight in body.parameters():
         if weight.requires_grad:
             weight.data = weight.data.float()
-    for layer in body.modules():
-        # Quantised layers are peft's own kind, and stay as they are.
-        if type(layer) is Linear and layer.base_layer.weight.is_floating_point():
-            layer.forward = MethodType(_added_in_place, layer)  # type: ignore[method-assign]
+    # Quantised layers are peft's own kind, and stay as they are.
+    layers: list[Any] = [layer for layer in body.modules() if layer.__class__ is Linear]
+    for layer in layers:
+        if layer.base_layer.weight.is_floating_point():
+            layer.forward = MethodType(_added_in_place, layer)
 
 
 def _added_in_place(layer: Any, inputs: Tensor) -> Tensor:

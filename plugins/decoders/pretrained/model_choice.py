@@ -135,7 +135,7 @@ def beyond_fast_search(config: Any, *, with_photos: bool) -> str | None:
         return "its positions have several axes"
     if not set(getattr(text, "layer_types", None) or ()) <= _PLAIN_LAYERS:
         return "it has recurrent or chunked layers"
-    kind = Model._model_mapping.get(type(config), None) if with_photos else None
+    kind: Any = Model._model_mapping.get(type(config), None) if with_photos else None
     if kind and "token_type_ids" in signature(kind.forward).parameters:
         return "a photo's tokens attend to one another in both directions"
     return None

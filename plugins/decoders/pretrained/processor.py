@@ -21,7 +21,7 @@ class Processor:
 
         needs = [TOKENIZER_FILES, PROCESSOR_FILES] if sees else [TOKENIZER_FILES]
         folder = source_of(options).fetched(*needs, weights=False)
-        self.inner = (AutoProcessor if sees else AutoTokenizer).from_pretrained(
+        self.inner: Any = (AutoProcessor if sees else AutoTokenizer).from_pretrained(
             folder, trust_remote_code=options.trust_remote_code
         )
         if not getattr(self.inner, "chat_template", None):
@@ -69,7 +69,7 @@ def _without_any_resolution(pixels: Any, name: str) -> None:
     inherited = super(type(pixels), pixels).preprocess
 
     def preprocess(images: Any, **settings: Any) -> Any:
-        flat = make_flat_list_of_images(images)
+        flat: Any = make_flat_list_of_images(images)
         return inherited(flat, [2] * len(flat), **settings)
 
     pixels.preprocess = preprocess

@@ -164,7 +164,7 @@ def _draws(calls: Sequence[Call], search: SearchOptions) -> Any:
         draws = [torch.empty(scores.shape[1]).exponential_(generator=own) for own in randoms]
         return scores - torch.stack(draws).clamp_(min=1e-30).log_().to(scores.device)
 
-    steps = [transformers.TemperatureLogitsWarper(float(search.temperature))]
+    steps: list[Any] = [transformers.TemperatureLogitsWarper(float(search.temperature))]
     steps += [transformers.TopKLogitsWarper(search.top_k)] if search.top_k else []
     steps += [transformers.TopPLogitsWarper(search.top_p)] if search.top_p < 1 else []
     return transformers.LogitsProcessorList([*steps, noise])

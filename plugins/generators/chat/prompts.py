@@ -66,7 +66,7 @@ class Prompts:
 
     def request(self, photos: Sequence[Photo], sentences: int, turn: int) -> Message:
         options, is_paragraph = self._options, len(photos) == 1
-        usual = self._mode if not turn else "next"
+        usual: str = "next" if turn else self._mode
         if is_paragraph:
             usual = "described paragraph" if self._mode == "describe" else "paragraph"
         template = (turn and options.next_prompt) or options.prompt or _PROMPTS[usual]

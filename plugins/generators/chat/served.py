@@ -68,7 +68,7 @@ class ServedGenerator(ChatGenerator):
         super().__init__(options)
         self._host = _checked_host(options.endpoint)
         self.describer = self.describing_as("openai")
-        self.usual_search = {**self.usual_search, "batch_size": 8 * options.concurrency}
+        self.usual_search = {**ChatGenerator.usual_search, "batch_size": 8 * options.concurrency}
         self._key = os.environ.get(options.key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise StoryctlError(
@@ -239,7 +239,7 @@ def _checked_host(endpoint: str) -> str:
 
 
 def _as_reply(answer: Any) -> Reply:
-    choice = next(iter(getattr(answer, "choices", None) or ()), None)
+    choice: Any = next(iter(getattr(answer, "choices", None) or ()), None)
     if (message := getattr(choice, "message", None)) is None:
         return Reply(fault="the server's answer was not a chat completion")
     counts = (getattr(answer.usage, name, 0) for name in ("prompt_tokens", "completion_tokens"))

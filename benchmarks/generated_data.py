@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from storyctl.api import Features, StreamShape
+from storyctl.api import Features, Photo, Story, StreamShape
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.stamps import stamp_of
@@ -15,6 +15,19 @@ _PHOTOS_A_STORY, _PHOTOS_AN_ALBUM, _WIDTH, _PHOTOS_A_SHARD = 5, 21, 2048, 512
 # With Zipf's law, these give about VIST's vocabulary and its 11 tokens a sentence.
 _WORDS, _EXPONENT = 30_000, 1.2
 _SPLITS = ("train",) * 8 + ("val", "test")
+
+
+def random_stories(count: int) -> list[Story]:
+    """Stories of five sentences, about photos that have no files."""
+    random, places = np.random.default_rng(0), range(_PHOTOS_A_STORY)
+    return [
+        Story(
+            id=str(number),
+            photos=tuple(Photo(f"{number}/{place}") for place in places),
+            sentences=tuple(_sentence(random) for _ in places),
+        )
+        for number in range(count)
+    ]
 
 
 def write_linked_photos(folder: Path, count: int) -> None:

@@ -1,8 +1,9 @@
 """The manager-worker's MLE step, RL step and beam search, at the sizes of Hu et al. 2020.
 
-    python benchmarks/storyteller.py STORIES.jsonl
+    python benchmarks/storyteller.py [STORIES.jsonl]
 
-The file gives real sentences, five a story; the features are random.
+The file gives real sentences, five a story. Without it the words are random, as the features
+always are.
 """
 
 import argparse
@@ -19,6 +20,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 import numpy as np
 import torch
+from generated_data import random_stories
 from plain_manager_worker import PlainManagerWorker, in_plain_layout
 from product_times import DEVICE, best_times, print_against_products
 from torch import Tensor
@@ -72,7 +74,7 @@ class CountingDecoder(ManagerWorker):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stories", type=Path)
+    parser.add_argument("stories", type=Path, nargs="?")
     parser.add_argument("--repeats", type=int, default=7)
     arguments = parser.parse_args()
     stories, vocabulary = _read(arguments.stories)
@@ -179,12 +181,9 @@ def _mean_length(decoder: ManagerWorker, stories: list[Story]) -> int:
     return round(words / len(stories) / SENTENCES)
 
 
-def _read(path: Path) -> tuple[list[Story], Vocabulary]:
-    stories = [
-        story
-        for story in parse_story_lines(read_json_lines(path), path)
-        if len(story.sentences) == SENTENCES
-    ]
+def _read(path: Path | None) -> tuple[list[Story], Vocabulary]:
+    found = parse_story_lines(read_json_lines(path), path) if path else random_stories(STORIES)
+    stories = [story for story in found if len(story.sentences) == SENTENCES]
     counts = Counter(word for story in stories for word in vist_tokens(story.text))
     words = [word for word, _ in counts.most_common()] + [f"unused {n}" for n in range(WORDS)]
     chosen = [

@@ -13,12 +13,16 @@
 
 set -euo pipefail
 export HF_HUB_OFFLINE=1
+# Seconds to save in after a signal. torch 2.11 ignores this, and allows 30.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=100
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
 launch() {
-    srun torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${SLURM_GPUS_PER_NODE:-gpu}" \
+    # Some releases of Slurm do not pass the job's --cpus-per-task on to srun.
+    srun --cpus-per-task="$SLURM_CPUS_PER_TASK" torchrun \
+        --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${SLURM_GPUS_PER_NODE:-gpu}" \
         --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "$first:${PORT:-29500}" \
-        --shutdown-timeout 100 -m storyctl -- "$@"
+        -m storyctl -- "$@"
 }
 
 launch extract

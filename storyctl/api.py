@@ -68,7 +68,7 @@ if TYPE_CHECKING:
     from storyctl.nn.batch import Batch, Stream, story_means
     from storyctl.nn.cross_entropy import target_log_probs
     from storyctl.nn.decoder import Decoder, DecoderContext, Sentences, TeacherForced
-    from storyctl.nn.device import best_device
+    from storyctl.nn.device import best_device, upload
     from storyctl.nn.exporting import Exportable, Exported
     from storyctl.nn.fusion import Fused, Fusion, FusionContext, FusionOptions
     from storyctl.nn.learned_reward import LearnedReward
@@ -79,7 +79,7 @@ if TYPE_CHECKING:
         speed_up_linears,
         uses_onednn,
     )
-    from storyctl.nn.lstm import lstm_cell, packed_lstm
+    from storyctl.nn.lstm import lstm_cell, packed_gru, packed_lstm
     from storyctl.nn.packing import pack_sentences, pack_sequences
     from storyctl.nn.photo_cache import PhotoCache
     from storyctl.nn.policy import PLAIN, Policy
@@ -220,6 +220,7 @@ _HOMES = {
     "Sentences": "nn.decoder",
     "TeacherForced": "nn.decoder",
     "best_device": "nn.device",
+    "upload": "nn.device",
     "Exportable": "nn.exporting",
     "Exported": "nn.exporting",
     "Fused": "nn.fusion",
@@ -233,6 +234,7 @@ _HOMES = {
     "speed_up_linears": "nn.linear",
     "uses_onednn": "nn.linear",
     "lstm_cell": "nn.lstm",
+    "packed_gru": "nn.lstm",
     "packed_lstm": "nn.lstm",
     "pack_sentences": "nn.packing",
     "pack_sequences": "nn.packing",
@@ -457,6 +459,7 @@ __all__ = [
     "optional_hub_file",
     "pack_sentences",
     "pack_sequences",
+    "packed_gru",
     "packed_lstm",
     "parse_options",
     "parse_story_lines",
@@ -490,6 +493,7 @@ __all__ = [
     "tidy",
     "train",
     "unknown_recipe",
+    "upload",
     "uses_onednn",
     "warn",
     "weighted_sum",

@@ -20,6 +20,7 @@ from storyctl.api import (
     TeacherForced,
     VocabularyOptions,
     pack_sentences,
+    packed_gru,
     target_log_probs,
 )
 
@@ -83,7 +84,6 @@ class Arel(RowDecoder[_Rows, _Photos]):
         self.state_width, self._sampling = width, 0.0
         self.photo = nn.Linear(features, width)
         self.photo_norm = nn.BatchNorm1d(width)
-        # Cells, since cuDNN's whole-sequence GRU gives no gradient in evaluation mode.
         self.readers = nn.ModuleList(nn.GRUCell(width, half) for _ in range(2))
         self.from_readers = nn.Linear(width, width)
         self.first_state = nn.Linear(features, width)
@@ -108,14 +108,10 @@ class Arel(RowDecoder[_Rows, _Photos]):
         [position] = packed.positions
         contexts, hidden = (part[batch.mask][position.rows] for part in self._read_photos(batch))
         words = self.from_word(self.embedding(packed.inputs))
-        states = []
-        for step, word in enumerate(words.split(position.sizes)):
-            hidden = hidden[: len(word)]
-            if step and self.training and self._sampling:
-                word = self._with_own_words(word, hidden)
-            hidden = self.writer(word + contexts[: len(word)], hidden)
-            states.append(hidden)
-        every = torch.cat(states).float()
+        if self.training and self._sampling:
+            every = self._scheduled(words, contexts, hidden, position.sizes).float()
+        else:
+            every = packed_gru(self.writer, words, contexts, hidden, position.sizes).float()
         outputs = self._outputs(every)
         found = target_log_probs(outputs, self.output.weight, packed.targets, packed.steps, policy)
         return TeacherForced(found[packed.restore], states=every.detach()[packed.restore])
@@ -140,6 +136,17 @@ class Arel(RowDecoder[_Rows, _Photos]):
             self.dropout(self.narrow(hidden).tanh()).float(), (0, 1), value=1.0
         )
 
+    def _scheduled(
+        self, words: Tensor, contexts: Tensor, hidden: Tensor, sizes: list[int]
+    ) -> Tensor:
+        """As `packed_gru`, a token at a time, since an input may depend on the state before it."""
+        states = []
+        for step, word in enumerate(words.split(sizes)):
+            hidden = hidden[: len(word)]
+            word = self._with_own_words(word, hidden) if step else word
+            states.append(hidden := self.writer(word + contexts[: len(word)], hidden))
+        return torch.cat(states)
+
     def _with_own_words(self, words: Tensor, hidden: Tensor) -> Tensor:
         """Scheduled sampling: some rows read the word that the decoder itself would have drawn."""
         rows = (torch.rand(len(words), device=words.device) < self._sampling).nonzero()[:, 0]
@@ -158,7 +165,7 @@ class Arel(RowDecoder[_Rows, _Photos]):
             hidden, states = inputs.new_zeros(len(batch), self.options.hidden // 2), {}
             for place in order:
                 hidden = torch.where(
-                    batch.mask[:, [place]], reader(inputs[:, place], hidden), hidden
+                    batch.mask[:, place, None], reader(inputs[:, place], hidden), hidden
                 )
                 states[place] = hidden
             read.append(torch.stack([states[place] for place in places], dim=1))

@@ -19,6 +19,7 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
+    added_option,
     best_device,
     counted,
     first_line,
@@ -31,19 +32,20 @@ from storyctl.api import (
     revision_of,
 )
 from storyctl_plugins.encoders.cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
-from storyctl_plugins.encoders.network import Network
+from storyctl_plugins.encoders.network import Network, half_on_cuda
 from storyctl_plugins.encoders.resnet import RESNETS, load_resnet
 from storyctl_plugins.encoders.timm_network import load_timm
 from storyctl_plugins.encoders.transformers_network import load_transformers
 
-_CUDA_BATCH_SIZE = 64
+_GPU_BATCH_SIZE = 64
 _CONFIG = "config.json"
 
 
 class BackboneOptions(Options):
     """The options of the `backbone` encoder.
 
-    `resize` squeezes the whole photo into the network's square, or crops its centre.
+    `resize` squeezes the whole photo into the network's square, or crops its centre. With
+    `autocast`, CUDA computes in float16, which is the type that features are stored in.
     """
 
     backbone: str = Field("resnet152", min_length=1)
@@ -52,6 +54,7 @@ class BackboneOptions(Options):
     resize: Literal["whole", "crop"] = "whole"
     size: int | None = Field(None, ge=32, le=4096)
     batch_size: int | None = Field(None, ge=1)
+    autocast: bool = added_option(True)
 
 
 class Square(NamedTuple):
@@ -76,7 +79,7 @@ class BackboneEncoder(Encoder):
         self._size = options.size or network.size
         self._device = best_device()
         self._on_cpu = self._device.type == "cpu"
-        usual = PHOTOS_A_WORKER * worker_count() if self._on_cpu else _CUDA_BATCH_SIZE
+        usual = PHOTOS_A_WORKER * worker_count() if self._on_cpu else _GPU_BATCH_SIZE
         self.batch_size = options.batch_size or usual
         self.module = network.module.eval().requires_grad_(False).to(self._device)
         self._mean = torch.tensor(network.mean, device=self._device) * 255
@@ -144,7 +147,8 @@ class BackboneEncoder(Encoder):
     def _run(self, batch: Tensor) -> Tensor:
         """Turn bytes [P, size, size, 3] into features [P, R, D]."""
         pixels = batch.to(self._device).float().sub_(self._mean).div_(self._std)
-        return self._regions(pixels.permute(0, 3, 1, 2)).float().cpu()
+        with half_on_cuda(self._device, self.options.autocast):
+            return self._regions(pixels.permute(0, 3, 1, 2)).float().cpu()
 
     def _regions(self, pixels: Tensor) -> Tensor:
         return self.module(pixels)[:, None]

@@ -1,9 +1,11 @@
 """The form in which the `backbone` encoder takes a network, whichever library it comes from."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from PIL.Image import Resampling
 from torch import Tensor, nn
 
@@ -32,3 +34,9 @@ class Network:
     resampling: Resampling = Resampling.BILINEAR
     crop_fraction: float = 0.875
     arguments: dict[str, Any] = field(default_factory=dict)
+
+
+def half_on_cuda(device: torch.device, is_wanted: bool) -> AbstractContextManager[object]:
+    """Autocast to float16, which keeps three more bits of a feature than bfloat16 would."""
+    is_half = is_wanted and device.type == "cuda"
+    return torch.autocast("cuda", torch.float16) if is_half else nullcontext()

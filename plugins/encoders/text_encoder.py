@@ -1,7 +1,6 @@
 """Language features: a text encoder's mean hidden state over a phrase."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from storyctl_plugins.encoders.weights import weights_digest
 
 _MOST_PIECES = 64
 _REMEMBERED = 20_000
+_GPU_BATCH_SIZE = 256
 
 
 class TextEncoder:
@@ -29,17 +29,30 @@ class TextEncoder:
             weights = self._model.state_dict()
             self.digest = weights_digest({k: v for k, v in weights.items() if "pooler." not in k})
             self._model.to(best_device())
-            self.width = len(self._encode("a photo"))
-        # Phrases recur, and encoding each by itself keeps its bits independent of any batch.
-        self._vector = lru_cache(_REMEMBERED)(self._encode)
+            self.width = len(self._encode(["a photo"])[0])
+        # On a CPU, encoding each phrase by itself keeps its bits independent of any batch.
+        self._batch_size = 1 if best_device().type == "cpu" else _GPU_BATCH_SIZE
+        self._known: dict[str, NDArray[np.float32]] = {}
 
     def __call__(self, phrases: Sequence[str]) -> NDArray[np.float32]:
-        return np.array([self._vector(phrase) for phrase in phrases]).reshape(-1, self.width)
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        new = [phrase for phrase in dict.fromkeys(phrases) if phrase not in self._known]
+        for start in range(0, len(new), self._batch_size):
+            batch = new[start : start + self._batch_size]
+            self._known.update(zip(batch, self._encode(batch), strict=True))
+        return np.array([self._known[phrase] for phrase in phrases]).reshape(-1, self.width)
 
     @torch.inference_mode()
-    def _encode(self, phrase: str) -> NDArray[np.float32]:
+    def _encode(self, phrases: list[str]) -> list[NDArray[np.float32]]:
         pieces = self._tokenizer(
-            phrase, truncation=True, max_length=_MOST_PIECES, return_tensors="pt"
+            phrases,
+            padding=len(phrases) > 1,
+            truncation=True,
+            max_length=_MOST_PIECES,
+            return_attention_mask=True,
+            return_tensors="pt",
         )
-        states = self._model(**pieces.to(self._model.device)).last_hidden_state
-        return states[0].mean(dim=0).cpu().numpy()
+        is_real = pieces["attention_mask"].bool()
+        states = self._model(**pieces.to(self._model.device)).last_hidden_state.cpu()
+        return [row[real].mean(dim=0).numpy() for row, real in zip(states, is_real, strict=True)]

@@ -25,7 +25,7 @@ class ClipModel(Towers):
 
         super().__init__(name)
         with self._loading():
-            self._use(load_frozen(AutoModel, self._source, use_kernels=False).to(best_device()))
+            self._use(load_frozen(AutoModel, self._source).to(best_device()))
         self.identity = identity_of(self._source)
         recipe = {"model": self.identity, "processor": self._processor.to_json_string()}
         self._cache = PhotoCache(recipe)

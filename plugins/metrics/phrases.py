@@ -17,7 +17,7 @@ from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
 from storyctl_plugins.rewards.dual_encoder import CLIP, SIGLIP, DualEncoder, Vectors, unseen
 
 _SCALE = 2.5
-# The mean score of VIST's human phrases: the paper's figure, and the one in docs/story-metrics.md.
+# The mean score of VIST's human phrases: the paper's figure, and the one in docs/metrics.md.
 _THRESHOLDS = {CLIP: 0.616, SIGLIP: 0.150}
 
 

@@ -50,7 +50,7 @@ class TokenStates:
                     f"{name} has no layer {layer}.", hint=f"Choose one from 0 to {depth}."
                 )
             self.layer = config.num_hidden_layers = depth if layer is None else layer
-            model = load_frozen(AutoModel, source, config=config, use_kernels=False)
+            model = load_frozen(AutoModel, source, config=config)
             spacing = {"add_prefix_space": True} if prefix_space else {}
             self._tokenizer = AutoTokenizer.from_pretrained(
                 folder, trust_remote_code=False, **spacing

@@ -28,6 +28,7 @@ from storyctl.api import (
     StoryctlError,
     TeacherForced,
     text_stats,
+    upload,
     weighted_sum,
     without_dropout,
 )
@@ -149,8 +150,8 @@ class Reinforce(MaximumLikelihood):
     def reinforce(self, experience: Experience, divisor: int) -> LossOutput:
         rollout = experience.rollout
         forced = self.sampler.rescore(rollout)
-        advantages = forced.log_probs.new_tensor(np.repeat(experience.advantages, rollout.lengths))
-        chosen = advantages.new_tensor(self.sampler.was_chosen(rollout))
+        advantages = _like(forced.log_probs, np.repeat(experience.advantages, rollout.lengths))
+        chosen = _like(advantages, self.sampler.was_chosen(rollout))
         total, own = self._policy_loss(experience, forced, advantages, chosen)
         entropy = self._entropy(forced.log_probs, rollout)
         return LossOutput(total / divisor, {**experience.stats, "entropy": entropy, **own})
@@ -183,7 +184,7 @@ class Reinforce(MaximumLikelihood):
         for term in self._terms:
             if learned := self._learned.get(term.name):
                 with without_dropout(learned):
-                    values[term.name] = learned(rollout.batch, rollout.texts).double().cpu().numpy()
+                    values[term.name] = learned(rollout.batch, rollout.texts).cpu().double().numpy()
             else:
                 values[term.name] = term.values(
                     [examples[i] for i in rollout.inputs], rollout.texts
@@ -204,7 +205,7 @@ class Reinforce(MaximumLikelihood):
 
     def _entropy(self, log_probs: Tensor, rollout: Rollout) -> MeanStat:
         """The mean surprise of sampled tokens is the policy's entropy, in nats a token."""
-        chosen = log_probs.new_tensor(self.sampler.was_chosen(rollout))
+        chosen = _like(log_probs, self.sampler.was_chosen(rollout))
         return MeanStat(-float((log_probs.detach() * chosen).sum()), float(chosen.sum()))
 
 
@@ -221,3 +222,7 @@ def _critic_for(decoder: Decoder[Any]) -> nn.Linear:
     critic = nn.Linear(_state_width(decoder), 1)
     nn.init.zeros_(critic.weight)
     return critic
+
+
+def _like(tensor: Tensor, numbers: object) -> Tensor:
+    return upload(numbers, tensor.device, tensor.dtype)

@@ -57,7 +57,7 @@ class Coherence(Reward):
         may_fit = context.folder is not None and context.steps != 0 and options.fit != "never"
         is_enough = len(context.stories) >= _FEWEST_STORIES
         self._will_fit = may_fit and (is_enough or options.fit == "always")
-        is_fast = self._will_fit and not torch.cuda.is_available()
+        is_fast = self._will_fit and best_device().type == "cpu"
         name = options.model or (FAST if is_fast else BERT)
         self._folder = find_model(name).fetched(TOKENIZER_FILES)
         if (self._folder / RECORD).is_file():

@@ -1,6 +1,5 @@
 """Running an encoder over photos into a store. `extract` and `sample` share this path."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from storyctl import registry
 from storyctl.contracts.encoder import Encoder, Features
+from storyctl.cores import usable_cores
 from storyctl.errors import BadPhotoError, StoryctlError
 from storyctl.options import parse_options
 from storyctl.records import Photo
@@ -81,7 +81,7 @@ def _load_ahead(
             return encoder.load(photo), stamp_of_text(photo.description)
         return encoder.load(photo), None if encoder.imported else stamp_of(photo.path)
 
-    threads = min(_MOST_THREADS, _usable_cores())
+    threads = min(_MOST_THREADS, usable_cores())
     in_flight: deque[tuple[Photo, Future[_Loaded]]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
@@ -92,13 +92,6 @@ def _load_ahead(
         yield from in_flight
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _usable_cores() -> int:
-    # A cluster job may use only some of its machine's cores.
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class _PendingShard:
@@ -152,6 +145,7 @@ class _PendingShard:
             if not (finite := np.isfinite(values).all(axis=(1, 2))).all():
                 raise StoryctlError(
                     f"The {name} features of {ids[finite.argmin()]} are not finite in float16.",
-                    hint="Check that the weights are trained ones and belong to this backbone.",
+                    hint="Check that the weights are trained ones and belong to this backbone. "
+                    "On a GPU, also try --set encoder.autocast=false.",
                 )
             yield name, Features(values, mask)

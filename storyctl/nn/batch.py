@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from storyctl.contracts.encoder import Features
+from storyctl.nn.device import upload
 from storyctl.records import Photo, Story
 
 
@@ -55,19 +56,20 @@ class Batch:
         ]
         streams = {}
         for name, stream in features.items():
-            values = torch.from_numpy(stream.values).to(device).float()
+            values = upload(stream.values, device).float()
             mask = torch.ones(values.shape[:2]) if stream.mask is None else stream.mask
-            streams[name] = Stream(values, torch.as_tensor(mask, dtype=torch.bool, device=device))
+            streams[name] = Stream(values, upload(mask, device, torch.bool))
         return cls(
             photos=photos,
             streams=streams,
-            photo_rows=torch.tensor(rows, device=device),
-            mask=(torch.tensor(positions) < torch.tensor(counts)[:, None]).to(device),
+            photo_rows=upload(rows, device),
+            mask=upload(torch.tensor(positions) < torch.tensor(counts)[:, None], device),
         )
 
     def take(self, rows: Sequence[int]) -> Self:
         """These stories, in this order. Repeating one copies no features."""
-        return replace(self, photo_rows=self.photo_rows[list(rows)], mask=self.mask[list(rows)])
+        index = upload(list(rows), self.mask.device, torch.long)
+        return replace(self, photo_rows=self.photo_rows[index], mask=self.mask[index])
 
 
 def story_means(batch: Batch, features: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class _TargetLogProbs(torch.autograd.Function):
         ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Policy
     ) -> Tensor:
         ctx.precision = autocast_dtype(states)
-        ctx.rows = len(states) if states.is_cuda else max(1, _CACHED_NUMBERS // weight.shape[1])
+        ctx.rows = max(1, _CACHED_NUMBERS // weight.shape[1]) if states.is_cpu else len(states)
         to_logits = PackedMatmul(weight, ctx.precision, packed_for=min(ctx.rows, len(states)))
         found, tables = [], []
         blocks = (part.split(ctx.rows) for part in (states, targets[:, None], steps))

@@ -1,8 +1,40 @@
-"""Chooses the device for models outside of training, which leaves that choice to accelerate."""
+"""The device that models run on, and how numbers reach it."""
+
+import os
+from functools import cache
+from typing import Any
 
 import torch
+from torch import Tensor
+
+from storyctl.cores import usable_cores
+from storyctl.errors import StoryctlError
+
+_VARIABLE = "STORYCTL_DEVICE"
 
 
 def best_device() -> torch.device:
-    """CUDA when it is available. `CUDA_VISIBLE_DEVICES=` (empty) forces the CPU."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """CUDA, Apple's MPS or the CPU, whichever comes first. `STORYCTL_DEVICE` names another."""
+    _limit_threads()
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    present = [name for name, is_there in found.items() if is_there]
+    chosen = os.environ.get(_VARIABLE, "").strip().lower() or present[0]
+    if chosen not in present:
+        raise StoryctlError(
+            f"{_VARIABLE} names {chosen}, and this machine has no such device.",
+            hint=f"Unset it, or choose from: {', '.join(present)}.",
+        )
+    return torch.device(chosen)
+
+
+def upload(numbers: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A list or an array as a tensor on `device`, without waiting for CUDA's queue to empty."""
+    # CUDA stages the bytes before it returns. MPS would read them after they are freed.
+    return torch.as_tensor(numbers, dtype=dtype).to(device, non_blocking=device.type == "cuda")
+
+
+@cache
+def _limit_threads() -> None:
+    """torch counts the machine's cores, of which a container may be allowed only a few."""
+    if not os.environ.get("OMP_NUM_THREADS") and torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())

@@ -16,6 +16,7 @@ from accelerate.utils import parse_flag_from_env
 from torch import Tensor, distributed
 
 from storyctl.errors import StoryctlError, first_line
+from storyctl.nn.device import best_device
 from storyctl.processes import ProcessGroup, Value, working_in
 from storyctl.reporting import note, quietly
 
@@ -32,7 +33,7 @@ def launched_group() -> Iterator[None]:
                 hint="Launch with --multi_gpu, or with torchrun.",
             )
     try:
-        state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
+        state = PartialState(cpu=best_device().type != "cuda", timeout=_PATIENCE)
         group = _LaunchedGroup(state)
     except (RuntimeError, ValueError) as error:
         raise StoryctlError(

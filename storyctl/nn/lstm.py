@@ -1,15 +1,16 @@
-"""An LSTM over sequences of unequal length that never computes on padding.
+"""An LSTM and a GRU over sequences of unequal length, which never compute on padding.
 
-Gates are ordered input, forget, output, candidate, so that one sigmoid covers three.
+The LSTM's gates are ordered input, forget, output, candidate, so that one sigmoid covers three.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from storyctl.nn import cudnn
 from storyctl.nn.linear import PackedMatmul, autocast_dtype
 
 
@@ -22,6 +23,18 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return output_gate * cell.tanh(), cell
 
 
+def packed_gru(
+    cell: nn.GRUCell, inputs: Tensor, constants: Tensor, hidden: Tensor, sizes: Sequence[int]
+) -> Tensor:
+    """Run `cell` over sequences that are packed as for `packed_lstm`, and return its states."""
+    if cudnn.prefers_cudnn(inputs):
+        return cudnn.cudnn_gru(cell, inputs, constants, hidden, sizes)
+    states = []
+    for step in inputs.split(list(sizes)):
+        states.append(hidden := cell(step + constants[: len(step)], hidden[: len(step)]))
+    return torch.cat(states)
+
+
 def packed_lstm(
     inputs: Tensor, constants: Tensor, hidden: Tensor, weight: Tensor, sizes: Sequence[int]
 ) -> Tensor:
@@ -29,8 +42,10 @@ def packed_lstm(
 
     `sizes[t]` sequences have a step t. `inputs` [sum(sizes), 4H] is each step's share of the
     gates, in time-major order, as is the result [sum(sizes), H]. `constants` [N, 4H] is added at
-    every step, which cuDNN's LSTM cannot do without multiplying it anew each time.
+    every step.
     """
+    if cudnn.prefers_cudnn(weight):
+        return cudnn.cudnn_lstm(inputs, constants, hidden, weight, sizes)
     return _PackedLstm.apply(inputs, constants, hidden, weight, list(sizes))
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from storyctl.nn.decoder import Sentences
+from storyctl.nn.device import upload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ def pack_sentences(sentences: Sentences, start: int, device: torch.device) -> Pa
     places = np.arange(len(targets)) - np.repeat(offsets.ravel(), lengths.ravel())
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(device)
+        return upload(array, device)
 
     positions, pieces = [], []
     for length, offset in zip(lengths.T, offsets.T, strict=True):
@@ -94,9 +95,9 @@ def pack_sequences(
     flat = [sentence for story in sentences for sentence in story]
     joined = [list(chain.from_iterable(story)) for story in sentences] if whole_stories else flat
     packed = pack_sentences([[sequence] for sequence in joined], start, device)
-    lengths = torch.tensor([len(sentence) for sentence in flat], device=device)
+    lengths = upload([len(sentence) for sentence in flat], device)
     order = packed.restore.argsort()
-    sentence = torch.repeat_interleave(lengths)[order]
+    sentence = torch.repeat_interleave(lengths, output_size=len(order))[order]
     steps = order - (lengths.cumsum(dim=0) - lengths)[sentence]
     return PackedSequences(
         sizes=packed.positions[0].sizes,

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from storyctl.nn.device import upload
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
@@ -30,9 +32,9 @@ class Policy:
     def forbid(self, logits: Tensor, steps: Tensor) -> None:
         """Set the logits of what may not come to -inf, in place."""
         if self.banned:
-            logits[:, list(self.banned)] = -torch.inf
+            logits.index_fill_(1, upload(self.banned, logits.device), -torch.inf)
         if self.min_length:
-            logits[steps < self.min_length, self.end] = -torch.inf
+            logits[:, self.end].masked_fill_(steps < self.min_length, -torch.inf)
 
 
 class _LogProbs(torch.autograd.Function):

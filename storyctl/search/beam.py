@@ -17,6 +17,7 @@ from torch import Tensor
 from storyctl.errors import StoryctlError
 from storyctl.nn.batch import Batch
 from storyctl.nn.decoder import Decoder
+from storyctl.nn.device import upload
 from storyctl.search.constraints import Constraints
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.sampling import best_tokens, drawn_tokens
@@ -119,11 +120,12 @@ class _SentenceWriter:
             tokens = drawn_tokens(log_probs, uniforms, self._options)
         else:
             tokens = best_tokens(log_probs, self._options.width)
-        proposals = zip(live, tokens.tolist(), log_probs.gather(1, tokens).tolist(), strict=True)
+        # This one transfer is the only wait for a GPU in a step. float32 holds any token exactly.
+        found = torch.stack([tokens.float(), log_probs.gather(1, tokens)], dim=1).tolist()
         by_story: dict[int, list[_Candidate]] = defaultdict(list)
-        for row, (hypothesis, proposed, values) in enumerate(proposals):
+        for row, (hypothesis, (proposed, values)) in enumerate(zip(live, found, strict=True)):
             by_story[hypothesis.story] += [
-                (-hypothesis.total - value, row, token)
+                (-hypothesis.total - value, row, int(token))
                 for token, value in zip(proposed, values, strict=True)
                 if value > -inf
             ]
@@ -135,4 +137,4 @@ class _SentenceWriter:
         return by_story
 
     def _tensor(self, numbers: list[int]) -> Tensor:
-        return torch.tensor(numbers, device=self._device)
+        return upload(numbers, self._device)

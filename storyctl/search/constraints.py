@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from storyctl.contracts.tokenizer import Tokenizer
+from storyctl.nn.device import upload
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.text.stop_words import STOP_WORDS
@@ -27,52 +28,62 @@ class Constraints:
 
     def apply(self, log_probs: Tensor, hypotheses: Sequence[Hypothesis]) -> None:
         """Set what is forbidden to -inf in `log_probs` [N, V]. Some token always remains."""
-        end, least = self._tokenizer.end, self._options.min_length
-        rows: list[int] = []
-        tokens: list[int] = []
+        size, device = log_probs.shape[1], log_probs.device
+        places: list[int] = []
+        changes: list[float] = []
         ending = []
         for row, hypothesis in enumerate(hypotheses):
-            banned = repeating_tokens(hypothesis, self._options.block_ngrams)
-            if self._options.distinct_sentences:
-                banned.update(
-                    s[-1] for s in hypothesis.sentences if s and s[:-1] == hypothesis.current
-                )
-            if self._options.block_doubles:
-                banned.update(hypothesis.current[-1:])
-            if self._options.whole_sentences and len(hypothesis.current) + 1 < least:
-                # A mark here could not end the sentence, so a second one would begin.
-                banned |= self._tokenizer.closers
-            if self.must_end(hypothesis.current) or len(banned) >= self._words:
+            tokens, penalties = self._penalties(hypothesis)
+            banned = self._banned(hypothesis)
+            if banned is None:
                 ending.append(row)
-                continue
-            if not self._may_end(hypothesis.current):
-                banned.add(end)
-            rows += [row] * len(banned)
-            tokens += banned
-        if self._options.reuse_penalty:
-            for row, hypothesis in enumerate(hypotheses):
-                used = set(chain.from_iterable(hypothesis.sentences)) - self._tokenizer.closers
-                log_probs[row, list(used)] -= self._options.reuse_penalty
-        if self._options.frequency_penalty:
-            self._penalise_repeats(log_probs, hypotheses)
-        log_probs[:, self._never] = -torch.inf
-        log_probs[rows, tokens] = -torch.inf
+            elif banned:
+                tokens += banned
+                penalties += [-torch.inf] * len(banned)
+            places += [row * size + token for token in tokens]
+            changes += penalties
+        if places:
+            # All rows' changes travel together, since each transfer costs a GPU more than the sum.
+            amounts = upload(changes, device, log_probs.dtype)
+            log_probs.view(-1).index_add_(0, upload(places, device), amounts)
+        if self._never.device != device:
+            self._never = upload(self._never, device)
+        log_probs.index_fill_(1, self._never, -torch.inf)
         if ending:
+            rows, ends = upload(ending, device), log_probs[:, self._tokenizer.end]
             # A decoder may give the end token no chance at all, and it must end even so.
-            kept = log_probs[ending, end].clamp(min=-1e4)
-            log_probs[ending] = -torch.inf
-            log_probs[ending, end] = kept
+            kept = ends.index_select(0, rows).clamp_(min=-1e4)
+            log_probs.index_fill_(0, rows, -torch.inf)
+            ends.index_copy_(0, rows, kept)
 
-    def _penalise_repeats(self, log_probs: Tensor, hypotheses: Sequence[Hypothesis]) -> None:
-        uses = [
-            (row, token)
-            for row, hypothesis in enumerate(hypotheses)
-            for token in chain(*hypothesis.sentences[-_REMEMBERED_SENTENCES:], hypothesis.current)
-        ]
-        if uses:
-            places = torch.tensor(uses, device=log_probs.device).unbind(dim=1)
-            penalties = log_probs.new_tensor([-self._penalty(token) for _, token in uses])
-            log_probs.index_put_(places, penalties, accumulate=True)
+    def _banned(self, hypothesis: Hypothesis) -> set[int] | None:
+        """The tokens that may not come next, or None if only the end may."""
+        options, current = self._options, hypothesis.current
+        if self.must_end(current):
+            return None
+        banned = repeating_tokens(hypothesis, options.block_ngrams)
+        if options.distinct_sentences:
+            banned.update(s[-1] for s in hypothesis.sentences if s and s[:-1] == current)
+        if options.block_doubles:
+            banned.update(current[-1:])
+        if options.whole_sentences and len(current) + 1 < options.min_length:
+            # A mark here could not end the sentence, so a second one would begin.
+            banned |= self._tokenizer.closers
+        if len(banned) >= self._words:
+            return None
+        return banned if self._may_end(current) else banned | {self._tokenizer.end}
+
+    def _penalties(self, hypothesis: Hypothesis) -> tuple[list[int], list[float]]:
+        """Tokens, which may recur, and what to add to the log-probability of each."""
+        tokens: list[int] = []
+        if self._options.reuse_penalty:
+            tokens += set(chain.from_iterable(hypothesis.sentences)) - self._tokenizer.closers
+        changes = [-self._options.reuse_penalty] * len(tokens)
+        if self._options.frequency_penalty:
+            uses = [*chain(*hypothesis.sentences[-_REMEMBERED_SENTENCES:], hypothesis.current)]
+            tokens += uses
+            changes += [-self._penalty(token) for token in uses]
+        return tokens, changes
 
     def _penalty_for(self, token: int) -> float:
         if token in self._tokenizer.closers:

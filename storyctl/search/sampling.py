@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from storyctl.nn.device import upload
 from storyctl.search.settings import SearchOptions
 
 _BLOCK = 64
@@ -14,7 +15,7 @@ _LIKELY_NUCLEUS = 256
 def best_tokens(log_probs: Tensor, count: int) -> Tensor:
     """The `count` likeliest tokens of each row [N, V], best first."""
     size = log_probs.shape[1]
-    if size < 4 * _BLOCK * count or log_probs.is_cuda:
+    if size < 4 * _BLOCK * count or not log_probs.is_cpu:
         return log_probs.topk(min(count, size), dim=1).indices
     # On a CPU, topk is several times slower than max, and the best tokens lie in the best blocks.
     whole = size - size % _BLOCK
@@ -38,8 +39,9 @@ def drawn_tokens(log_probs: Tensor, uniforms: Sequence[float], options: SearchOp
     if options.top_p < 1:
         weights, ranked = _nucleus(weights, options.top_p)
         tokens = ranked if tokens is None else tokens.gather(1, ranked)
-    bounds = weights.cumsum(dim=1, dtype=torch.float64)
-    points = torch.tensor(uniforms, dtype=torch.float64, device=bounds.device)[:, None]
+    # MPS has no float64.
+    bounds = weights.cumsum(dim=1, dtype=torch.float32 if weights.is_mps else torch.float64)
+    points = upload(uniforms, bounds.device, bounds.dtype)[:, None]
     chosen = torch.searchsorted(bounds, points * bounds[:, -1:], right=True)
     chosen.clamp_(max=bounds.shape[1] - 1)
     return chosen if tokens is None else tokens.gather(1, chosen)
@@ -49,6 +51,7 @@ def _nucleus(weights: Tensor, share: float) -> tuple[Tensor, Tensor]:
     """The weights in falling order, zero beyond the first that reach `share`, and their places."""
     needed = share * weights.sum(dim=1, keepdim=True)
     ordered, places = weights.topk(min(_LIKELY_NUCLEUS, weights.shape[1]), dim=1)
-    if (ordered.sum(dim=1, keepdim=True) < needed).any():
+    # A GPU sorts the whole row in less time than it takes to ask whether it must.
+    if not weights.is_cpu or (ordered.sum(dim=1, keepdim=True) < needed).any():
         ordered, places = weights.sort(dim=1, descending=True)
     return ordered * (ordered.cumsum(dim=1) - ordered < needed), places

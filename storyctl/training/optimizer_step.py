@@ -12,6 +12,7 @@ from accelerate.state import AcceleratorState, is_initialized
 from torch import nn
 
 from storyctl.errors import StoryctlError
+from storyctl.nn.device import best_device
 from storyctl.nn.precision import has_bf16
 from storyctl.processes import current_group
 from storyctl.reporting import warn
@@ -25,8 +26,9 @@ Part = tuple[Any, Sequence[Any]]
 
 def make_accelerator(precision: str | None = None) -> Accelerator:
     """`auto` is mixed precision on CUDA, and float32 elsewhere. None keeps the process's choice."""
-    has_cuda = torch.cuda.is_available()
-    if precision == "bf16" and not has_cuda and not has_bf16():
+    kind = best_device().type
+    has_cuda = kind == "cuda"
+    if precision == "bf16" and kind == "cpu" and not has_bf16():
         warn("This processor has no bf16 instructions, so fp32 would be several times faster.")
     if precision is None:
         precision = AcceleratorState().mixed_precision if is_initialized() else "auto"
@@ -38,7 +40,7 @@ def make_accelerator(precision: str | None = None) -> Accelerator:
     if is_initialized() and AcceleratorState().mixed_precision != mixed:
         # accelerate keeps one precision for the whole process, and has no public way to change it.
         AcceleratorState._reset_state()
-    return Accelerator(cpu=not has_cuda, mixed_precision=mixed)
+    return Accelerator(cpu=kind == "cpu", mixed_precision=mixed)
 
 
 def broadcast_weights(module: nn.Module) -> None:

@@ -107,7 +107,7 @@ def test_cuda_agrees_with_the_cpu(resnet18, photos, monkeypatch):
     monkeypatch.setattr(backbone, "best_device", lambda: torch.device("cuda"))
     model, weights = resnet18
     found = encoded(photos, backbone="resnet18", weights=weights)
-    # cuDNN convolves in TF32 by default.
+    # CUDA computes in float16.
     np.testing.assert_allclose(found, eager(model, photos), rtol=1e-2, atol=1e-2)
 
 

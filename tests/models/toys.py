@@ -27,6 +27,7 @@ from storyctl.api import (
 )
 from storyctl.nn.batch import distinct_photos
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
+from storyctl_plugins.decoders.pretrained.language_model import cache_keyword
 
 SENTENCES = {
     "red": "a red rose grew by the wall .",
@@ -158,9 +159,9 @@ class TinyTransformer(Decoder):
         seen = torch.nn.functional.pad(state.seen, (0, 1), value=True)
         logits = self.model(
             inputs_embeds=embedded[:, None],
-            cache=cache,
             attention_mask=seen,
             position_ids=state.seen.sum(dim=1, keepdim=True),
+            **{cache_keyword(): cache},
         ).logits
         memory = torch.stack([torch.stack([layer.keys, layer.values]) for layer in cache.layers])
         return logits[:, 0], replace(state, memory=memory, seen=seen)

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from storyctl.api import PLAIN, Batch, Decoder, Policy, Sentences, TeacherForced, Tokenizer
+from storyctl.api import PLAIN, Batch, Decoder, Policy, Sentences, TeacherForced, Tokenizer, upload
 from storyctl_plugins.decoders.pretrained.language_model import KVCache, LanguageModel
 
 Turn = Literal["story", "next-photo", "paragraph", "next-sentence"]
@@ -134,16 +134,17 @@ class CausalDecoder(Decoder[CausalState]):
         if state.is_cued:
             state = replace(state, is_cued=False)
         else:
+            # Read before the model runs, while a GPU has nothing to finish.
+            pairs = zip(state.rows, tokens.tolist(), strict=True)
             attention_mask = pad(state.attention_mask, (0, 1), value=True)
             states, layers = self.model.forward_cached(
                 self.model.embed(tokens[:, None]), state.layers, attention_mask
             )
-            pairs = zip(state.rows, tokens.tolist(), strict=True)
             rows = [row._replace(read=(*row.read, token)) for row, token in pairs]
             state = replace(
                 state, rows=rows, layers=layers, attention_mask=attention_mask, last=states[:, 0]
             )
-        photos = tokens.new_tensor([row.turns[state.position].photo for row in state.rows])
+        photos = upload([row.turns[state.position].photo for row in state.rows], tokens.device)
         return self._logits(state.last, state.cues, photos), state
 
     def select(self, state: CausalState, rows: Tensor) -> CausalState:
@@ -202,7 +203,7 @@ class CausalDecoder(Decoder[CausalState]):
     def _cued(self, state: CausalState) -> CausalState:
         """Cues of like length are read together, since padding costs as much as tokens do."""
         lengths = [len(state.cues.embed(row.turns[state.position])) for row in state.rows]
-        if len(lengths) <= _CUES_AT_ONCE or len(set(lengths)) == 1 or state.last.is_cuda:
+        if len(lengths) <= _CUES_AT_ONCE or len(set(lengths)) == 1 or not state.last.is_cpu:
             return self._cued_together(state)
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
         groups = (order[at : at + _CUES_AT_ONCE] for at in range(0, len(order), _CUES_AT_ONCE))
@@ -228,7 +229,7 @@ class CausalDecoder(Decoder[CausalState]):
     def _taken(self, state: CausalState, rows: list[int]) -> CausalState:
         if rows == list(range(len(state.rows))):
             return state
-        index = torch.tensor(rows, device=state.attention_mask.device)
+        index = upload(rows, state.attention_mask.device)
         attention_mask = state.attention_mask[index]
         # Rows that ended earlier may have left columns that no one needs.
         kept = slice(

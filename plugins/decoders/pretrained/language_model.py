@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from storyctl.api import StoryctlError
+from storyctl.api import StoryctlError, upload
 from storyctl_plugins.decoders.pretrained.lora import add_adapters
 from storyctl_plugins.decoders.pretrained.memory import StepMemory
 from storyctl_plugins.decoders.pretrained.model_choice import PretrainedOptions
@@ -56,7 +56,7 @@ class LanguageModel(nn.Module):
         return self
 
     def embed(self, tokens: Tensor | Sequence[int]) -> Tensor:
-        ids = torch.as_tensor(tokens, dtype=torch.long, device=self.whole.device)
+        ids = upload(tokens, self.whole.device, torch.long)
         return self.whole.get_input_embeddings()(ids)
 
     def logits(self, states: Tensor) -> Tensor:
@@ -106,8 +106,8 @@ class LanguageModel(nn.Module):
             inputs_embeds=embedded,
             attention_mask=attention_mask,
             position_ids=(attention_mask.cumsum(dim=1) - 1).clamp(min=0)[:, -embedded.shape[1] :],
-            cache=cache,
             use_cache=True,
+            **{cache_keyword(): cache},
         ).last_hidden_state
         filled: Any = cache.layers
         return states, [(layer.keys, layer.values) for layer in filled]
@@ -136,6 +136,13 @@ class LanguageModel(nn.Module):
                 f"A story has outgrown the {self._most_tokens:,} tokens that {self._name} reads.",
                 hint="Use fewer photos in one story, or a model with a longer context.",
             )
+
+
+def cache_keyword() -> str:
+    """The name of the key-value cache in transformers' arguments and outputs, which has changed."""
+    from transformers.modeling_outputs import BaseModelOutputWithPast
+
+    return "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
 
 
 def _drop_frozen(module: nn.Module, state: dict[str, Tensor], prefix: str, _: Any) -> None:

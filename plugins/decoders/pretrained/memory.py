@@ -68,8 +68,8 @@ class StepMemory:
 
 
 def free_memory() -> int:
-    """The bytes that this process may still take, on the GPU if there is one."""
-    if torch.cuda.is_available():
+    """The bytes that this process may still take, on CUDA if it is used. MPS shares the CPU's."""
+    if best_device().type == "cuda":
         return torch.cuda.mem_get_info()[0]
     free: int = psutil.virtual_memory().available
     limit = _JOB_LIMIT.read_text().strip() if _JOB_LIMIT.is_file() else ""

@@ -16,6 +16,7 @@ from storyctl.api import (
     Options,
     StoryctlError,
     added_option,
+    best_device,
     find_model,
     has_bf16,
     load_frozen,
@@ -95,7 +96,7 @@ def in_precision(options: OptionsT, precision: str) -> OptionsT:
 
 
 def weights_type(dtype: Dtype) -> torch.dtype:
-    may_halve = dtype == "fastest" or (dtype == "auto" and torch.cuda.is_available())
+    may_halve = dtype == "fastest" or (dtype == "auto" and best_device().type == "cuda")
     return torch.bfloat16 if dtype == "bf16" or (may_halve and has_bf16()) else torch.float32
 
 
@@ -154,7 +155,7 @@ def load_pretrained(options: ModelOptions) -> Any:
     require_room_for_weights(source.name, _size(shell, dtype, _bits(options, config)))
     source.fetched()
     whole = load_frozen(kind, source, dtype=dtype, trust_remote_code=trust, **choices)
-    if dtype == torch.bfloat16 and not torch.cuda.is_available():
+    if dtype == torch.bfloat16 and best_device().type == "cpu":
         use_plain_attention(whole)
     _fuse_gelu(whole)
     return whole

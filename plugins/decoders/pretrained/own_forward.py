@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from storyctl.api import Batch, Photo, Policy, Sentences, TeacherForced, quiet_transformers
 from storyctl_plugins.decoders.pretrained.causal import Cue, Turn, turns_of
-from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
+from storyctl_plugins.decoders.pretrained.language_model import LanguageModel, cache_keyword
 from storyctl_plugins.decoders.pretrained.processor import Processor
 
 # Stands for a sentence while the processor lays a chat out. It never reaches the model.
@@ -108,7 +108,8 @@ class OwnForward:
         def keep(model: Any, arguments: Any, given: dict[str, Any], output: Any) -> None:
             positions = given.get("position_ids")
             last = None if positions is None else positions[..., -1:]
-            reads.append(_Read(output.cache, inputs["attention_mask"], last, output.logits[:, -1]))
+            cache = getattr(output, cache_keyword())
+            reads.append(_Read(cache, inputs["attention_mask"], last, output.logits[:, -1]))
 
         # Only `generate` knows each family's positions under padding, and its kind of cache.
         with whole.register_forward_hook(keep, with_kwargs=True), quiet_transformers():
@@ -138,8 +139,8 @@ class OwnForward:
             input_ids=tokens[:, None],
             attention_mask=attention_mask,
             position_ids=positions,
-            cache=own,
             use_cache=True,
+            **{cache_keyword(): own},
         ).logits[:, -1]
         stories = [
             story._replace(sentences=(*story.sentences[:-1], (*story.sentences[-1], token)))

@@ -53,6 +53,7 @@ from storyctl_plugins.decoders.pretrained.processor import Processor
 # On a CPU even the smallest takes seconds a photo. On a GPU the largest of its family is quick.
 DEFAULT_MODELS = {
     "cpu": "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "mps": "HuggingFaceTB/SmolVLM-256M-Instruct",
     "cuda": "HuggingFaceTB/SmolVLM-Instruct",
 }
 # Some families would otherwise spend thousands of tokens on a phone's photo.

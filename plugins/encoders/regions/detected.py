@@ -19,6 +19,7 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
+    added_option,
     find_model,
     note,
     open_photo,
@@ -50,6 +51,7 @@ class RegionsOptions(Options):
     text_encoder: str = TEXT_ENCODER
     revisions: dict[str, str] = Field(default_factory=dict)
     batch_size: int = Field(8, ge=1)
+    autocast: bool = added_option(True)
 
 
 class _Loaded(NamedTuple):
@@ -74,7 +76,7 @@ class RegionsEncoder(Encoder):
         self.batch_size = options.batch_size
         self._sources: dict[str, ModelSource] = {}
         self._densecap = DenseCapPhrases(options.results) if options.results else None
-        self._detector = Detector(self._find("detector"), options.size)
+        self._detector = Detector(self._find("detector"), options.size, options.autocast)
         self._text = TextEncoder(self._find("text_encoder"))
         is_captioned = options.phrases == "caption"
         self._captioner = Captioner(self._find("captioner")) if is_captioned else None

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from storyctl.api import PROCESSOR_FILES, ModelSource, best_device, load_frozen, loading_model
 from storyctl_plugins.encoders.folded_resnet import FoldedResNet
+from storyctl_plugins.encoders.network import half_on_cuda
 from storyctl_plugins.encoders.weights import weights_digest
 
 _LONGEST_OVER_SHORTEST = 1333 / 800
@@ -30,9 +31,10 @@ class Detections(NamedTuple):
 class Detector:
     """A pretrained object detector that gives each region's box, label and hidden state."""
 
-    def __init__(self, source: ModelSource, size: int | None) -> None:
+    def __init__(self, source: ModelSource, size: int | None, autocast: bool = True) -> None:
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
+        self._autocast = autocast
         folder = source.fetched(PROCESSOR_FILES)
         hint = "Name a DETR-like encoder.detector, such as facebook/detr-resnet-50."
         with loading_model(source.name, "a detector", hint=hint):
@@ -65,9 +67,11 @@ class Detector:
         found = {}
         for rows in by_shape.values():
             batch = torch.cat([photos[row] for row in rows]).to(self._model.device)
-            outputs = self._model(pixel_values=batch)
-            parts = outputs.logits, outputs.pred_boxes, outputs.last_hidden_state
-            for row, logits, boxes, states in zip(rows, *(p.cpu() for p in parts), strict=True):
+            with half_on_cuda(batch.device, self._autocast):
+                outputs = self._model(pixel_values=batch)
+            wanted = outputs.logits, outputs.pred_boxes, outputs.last_hidden_state
+            parts = (part.float().cpu() for part in wanted)
+            for row, logits, boxes, states in zip(rows, *parts, strict=True):
                 found[row] = self._detections(logits, boxes, states, sizes[row])
         return [found[row] for row in range(len(photos))]
 

@@ -107,6 +107,8 @@ def _load(folder: Path) -> tuple[Any, Any, bool]:
             config=config,
             dtype=torch.float32,
             use_safetensors=True,
+            # Otherwise a GPU gets kernels from the hub, which may be out of reach.
+            use_kernels=False,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )

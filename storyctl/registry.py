@@ -21,6 +21,7 @@ import pluggy
 from storyctl import hookspecs
 from storyctl.errors import StoryctlError, first_line
 from storyctl.hookspecs import ENTRY_POINT_GROUP, KINDS, PluginSpec
+from storyctl.installed import missing_package
 
 BUILT_IN = "storyctl"
 _FILES_VARIABLE = "STORYCTL_PLUGINS"
@@ -103,7 +104,7 @@ def load(kind: str, name: str) -> Any:
         with redirect_stdout(sys.stderr), _collector_paused():
             return getattr(import_module(module), attribute)
     except (Exception, SystemExit) as error:
-        raise StoryctlError(
+        raise missing_package(error) or StoryctlError(
             f"The {kind} {name} from {entry.distribution} does not load: {_describe(error)}",
             hint=f"Repair or reinstall {entry.distribution}, or choose another {kind}.",
         ) from error
@@ -136,7 +137,7 @@ def plugin_errors(kind: str, name: str, *, os_errors: bool = False) -> Iterator[
         if isinstance(error, StoryctlError) or (isinstance(error, OSError) and not os_errors):
             raise
         distribution = _entry(kind, name).distribution
-        raise StoryctlError(
+        raise missing_package(error) or StoryctlError(
             f"The {kind} {name} from {distribution} failed: {_describe(error)}",
             hint=f"Report this to {distribution}. STORYCTL_DEBUG=1 shows the traceback.",
         ) from error

@@ -27,6 +27,7 @@ from storyctl.cli.score import score
 from storyctl.cli.study import study
 from storyctl.cli.train import train
 from storyctl.errors import StoryctlError, first_line
+from storyctl.installed import missing_package
 from storyctl.reporting import reporting_to
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -72,6 +73,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Without huge pages, Linux spends a tenth of a CPU training step mapping fresh tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Idle OpenMP threads spin for milliseconds by default, and so starve any other job's threads.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")
     # POT would otherwise import torch, only to see whether it is there.
     os.environ.setdefault("POT_BACKEND_DISABLE_PYTORCH", "1")
     # A cluster's ASCII locale must not cost a result its printing.
@@ -91,7 +96,7 @@ def run(arguments: list[str]) -> int:
     except SystemExit as exit_request:
         return int(exit_request.code or 0)
     except Exception as error:
-        known = out_of_memory(error, arguments) or _expected(error)
+        known = out_of_memory(error, arguments) or missing_package(error) or _expected(error)
         if known is None or os.environ.get("STORYCTL_DEBUG"):
             raise
         reporter.fail(known)

@@ -24,7 +24,7 @@ _HUGE_PIXELS = 64_000_000
 _one_large_photo = Lock()
 
 # Pillow would otherwise try every format it knows, and hand PostScript to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -52,19 +52,18 @@ def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.
 
 @contextmanager
 def _decoded(path: Path | None, smallest_side: int | None) -> Iterator[Image.Image]:
-    formats = _supported_formats()
     try:
         if path is None or not path.is_file():
             raise BadPhotoError("there is no such file")
         with (
-            Image.open(path, formats=formats) as image,
+            _opened(path) as image,
             _one_large_photo if image.width * image.height > _LARGE_PIXELS else nullcontext(),
         ):
             if smallest_side:
                 image.draft(None, (smallest_side, smallest_side))
             image.load()
             yield image
-    except BadPhotoError:
+    except (BadPhotoError, ImportError):
         raise
     except UnidentifiedImageError:
         raise BadPhotoError(_what_it_is_instead(path)) from None
@@ -101,11 +100,20 @@ def faults_of(photos: Sequence[Photo]) -> dict[Photo, str]:
     return found
 
 
-@cache
-def _supported_formats() -> tuple[str, ...]:
+def _opened(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=_supported_formats())
+    except UnidentifiedImageError:
+        if _start_of(path)[4:8] != b"ftyp":
+            raise
     import pillow_heif
 
     pillow_heif.register_heif_opener()
+    return Image.open(path, formats=["HEIF"])
+
+
+@cache
+def _supported_formats() -> tuple[str, ...]:
     Image.init()
     # Phones take photos between Pillow's warning size and its refusal size, and flawed
     # metadata is common. Neither warning would name the file.
@@ -135,11 +143,13 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(256)
+
+
 def _what_it_is_instead(path: Path | None) -> str:
-    start = b""
-    if path:
-        with path.open("rb") as file:
-            start = file.read(256)
+    start = _start_of(path) if path else b""
     if not start:
         return "the file is empty"
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):

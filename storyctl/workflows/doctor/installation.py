@@ -6,11 +6,13 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-from storyctl import registry
+from storyctl import installed, registry
 from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files.cache import cache_folder
+from storyctl.installed import missing_package
 from storyctl.scoring.reference.installation import (
     METEOR_JAR,
     METEOR_PARAPHRASES,
@@ -49,7 +51,7 @@ def _device() -> str:
         # A GPU can be visible and still lack kernels in this build of PyTorch.
         torch.ones(1, device=device).sum().item()
     except Exception as error:
-        raise StoryctlError(
+        raise missing_package(error) or StoryctlError(
             f"PyTorch does not work: {first_line(error)}",
             hint="Install the build for this machine from https://pytorch.org/get-started.",
         ) from error
@@ -152,6 +154,11 @@ def _plugins() -> str:
 
 def _load_all(entries: list[registry.PluginEntry]) -> str:
     faults = [(entry, fault) for entry in entries if (fault := _fault_of(entry))]
+    if faults and not find_spec("torch"):
+        raise StoryctlError(
+            f"{counted(len(faults), 'plugin')} cannot load without torch or other packages.",
+            hint=installed.INSTALL_HINT,
+        )
     if faults:
         distributions = sorted({entry.distribution for entry, _ in faults})
         # One library that fails, as torch does under a low `ulimit -v`, takes many plugins along.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from storyctl.errors import StoryctlError, first_line
+from storyctl.installed import missing_package
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,8 @@ class Check:
         except StoryctlError as error:
             return finding(ok=False, detail=error.message, fix=error.hint)
         except (ImportError, MemoryError) as error:
+            if lacking := missing_package(error):
+                return finding(ok=False, detail=lacking.message, fix=lacking.hint)
             fix = "Raise any limit on this job's memory, or else install that package again."
             return finding(ok=False, detail=first_line(error), fix=fix)
         except OSError as error:

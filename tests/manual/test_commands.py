@@ -29,7 +29,9 @@ from storyctl_plugins.decoders.pretrained import vlm
 from studies.conftest import write_answers
 
 # These need the real datasets or Java, and hours. Their flags and values are checked.
-ONLY_PARSED = {"benchmarks.md", "results.md", "story-metrics.md", "java.md", "storyteller.md"}
+ONLY_PARSED = {"benchmarks.md", "results.md", "metrics.md", "storyteller.md"}
+# This one runs on the example workspace, in test_getting_started.py.
+RUN_ELSEWHERE = {"getting-started.md"}
 SETTINGS = """
 [train]
 steps = 1
@@ -179,7 +181,12 @@ def example_package(tmp_path_factory, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if p.name not in ONLY_PARSED and storyctl_lines(p)],
+    [
+        p
+        for p in PAGES
+        if p.name not in ONLY_PARSED | RUN_ELSEWHERE
+        and (storyctl_lines(p) or code_blocks(p, "python"))
+    ],
     ids=lambda p: p.name,
 )
 def test_a_pages_commands_run(

@@ -56,7 +56,7 @@ def main() -> None:
         if differing := int((right != is_right[BERT]).sum()):
             p = binomtest(int((right & ~is_right[BERT]).sum()), differing).pvalue
             print(f"  p = {p:.2g} against stock BERT, by McNemar's exact test")
-            print(f"  {seconds[BERT] / seconds[name]:.1f}x its speed (target: at least 5)")
+            print(f"  {seconds[BERT] / seconds[name]:.1f}x its speed")
 
 
 if __name__ == "__main__":

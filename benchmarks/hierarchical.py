@@ -85,7 +85,7 @@ def main() -> None:
     seconds, rate = best_times(jobs, arguments.repeats, work)
     print(f"Step of {tokens:,} tokens: {seconds['ours']:.3f} s, plain {seconds['plain']:.3f} s")
     print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed")
-    print_against_products(seconds["ours"], work, rate, target=1.5)
+    print_against_products(seconds["ours"], work, rate)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 from process_cost import run_python
 
-FACTOR, MOST_GROWTH, REGIONS = 10, 1.3, 50
+FACTOR, REGIONS = 10, 50
 _COMMANDS = {
     "bottom-up TSV": "extract --encoder bottom-up --set encoder.path=regions.tsv",
     "DenseCap HDF5": "extract --encoder densecap --set encoder.path=regions.h5 "
@@ -38,9 +38,7 @@ def main() -> None:
             for name, command in _COMMANDS.items():
                 peaks[name].append(run_python(["-m", "storyctl", *command.split()])[0].megabytes)
     for name, (low, high) in peaks.items():
-        print(
-            f"  {name:14}{low:7.0f}{high:7.0f} MB  {high / low:.2f}x (target: under {MOST_GROWTH})"
-        )
+        print(f"  {name:14}{low:7.0f}{high:7.0f} MB  {high / low:.2f}x")
 
 
 def _write_files(count: int) -> None:

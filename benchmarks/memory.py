@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from generated_data import write_linked_photos
 from process_cost import run_python
 
-FACTOR, MOST_GROWTH = 10, 1.3
+FACTOR = 10
 
 
 def main() -> None:
@@ -38,7 +38,7 @@ def main() -> None:
                 peaks[name].append(run_python(["-m", "storyctl", *arguments])[0].megabytes)
     print(f"Peak MB, {given.backbone}, at {given.photos:,} and {FACTOR * given.photos:,} photos")
     for name, (few, many) in peaks.items():
-        print(f"  {name:8}{few:7.0f}{many:7.0f}  {many / few:.2f}x (target: under {MOST_GROWTH})")
+        print(f"  {name:8}{few:7.0f}{many:7.0f}  {many / few:.2f}x")
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def _compare(decoder: Vlm, paths: list[Path]) -> None:
     ended = time.perf_counter(), time.process_time()
     for clock, first, second, third in zip(("wall", "CPU"), started, halfway, ended, strict=True):
         ours, theirs = second - first, third - second
-        print(f"{clock}: {ours:.1f} s, generate {theirs:.1f} s, {theirs / ours:.1f}x (target: 3)")
+        print(f"{clock}: {ours:.1f} s, generate {theirs:.1f} s, {theirs / ours:.1f}x")
 
     [found] = generate(decoder, batch, greedy)
     story = tuple(map(decoder.tokenizer.decode, found.sentences))

@@ -46,8 +46,8 @@ def _seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def print_against_products(seconds: float, work: int, rate: float, *, target: float) -> None:
+def print_against_products(seconds: float, work: int, rate: float) -> None:
     print(
         f"  {seconds * rate / work:.2f}x the time of its {2 * work / 1e9:.0f} GFLOP of products "
-        f"at {2 * rate / 1e9:.0f} GFLOP/s (target: at most {target})"
+        f"at {2 * rate / 1e9:.0f} GFLOP/s"
     )

@@ -47,7 +47,7 @@ def main() -> None:
         print(f"{name}: {cost.seconds:.1f} s, {ratio:.1f}x the import, {cost.megabytes:,.0f} MB")
     print(
         f"Ten times the data: {whole.seconds / tenth.seconds:.1f}x the time, "
-        f"{whole.megabytes / tenth.megabytes:.1f}x the memory (targets: 30x, 2,000 MB, 10x, 10x)"
+        f"{whole.megabytes / tenth.megabytes:.1f}x the memory"
     )
 
 

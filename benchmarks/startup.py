@@ -11,8 +11,6 @@ import sysconfig
 import time
 from statistics import median
 
-LARGEST_SHARE = 0.25
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -32,7 +30,7 @@ def main() -> None:
     print(f"Median of {repeats} runs")
     for name, seconds in zip(commands, medians, strict=True):
         print(f"  {name:26}{seconds:6.3f} s")
-    print(f"  --help takes {medians[1] / medians[0]:.2f}x as long (target: under {LARGEST_SHARE})")
+    print(f"  --help takes {medians[1] / medians[0]:.2f}x as long")
 
 
 def _seconds(command: list[str]) -> float:

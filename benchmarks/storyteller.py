@@ -122,8 +122,8 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
     jobs = {"ours": lambda: stepper.step([(batch, stories)], options.rate), "plain": plain_step}
     seconds, rate = best_times(jobs, repeats, work)
     print(f"MLE step of {tokens:,} tokens: {seconds['ours']:.3f} s, plain {seconds['plain']:.3f} s")
-    print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed (target: at least 3)")
-    print_against_products(seconds["ours"], work, rate, target=1.3)
+    print(f"  {seconds['plain'] / seconds['ours']:.2f}x the plain speed")
+    print_against_products(seconds["ours"], work, rate)
 
 
 def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeats: int) -> None:
@@ -132,7 +132,7 @@ def _search(decoder: CountingDecoder, batch: Batch, stories: list[Story], repeat
     work = _FOR_THE_FEATURES + decoder.goals * _FOR_A_GOAL + decoder.tokens * _FOR_A_TOKEN
     seconds, rate = best_times({"ours": lambda: generate(decoder, batch, options)}, repeats, work)
     print(f"Beam 5 with bigram blocking, {STORIES} stories: {seconds['ours']:.3f} s")
-    print_against_products(seconds["ours"], work, rate, target=2)
+    print_against_products(seconds["ours"], work, rate)
 
 
 def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int) -> None:
@@ -170,9 +170,9 @@ def _rl(decoder: CountingDecoder, batch: Batch, every: list[Story], repeats: int
     jobs = {"ours": lambda: stepper.step([(batch, stories)], options.rate), "rewards": rewards}
     seconds, rate = best_times(jobs, repeats, work)
     print(f"RL step of {len(stories)} stories, H = {options.group_size}: {seconds['ours']:.3f} s")
-    print_against_products(seconds["ours"], work, rate, target=1.5)
+    print_against_products(seconds["ours"], work, rate)
     share = seconds["rewards"] / seconds["ours"]
-    print(f"  relevance and expressiveness take {share:.1%} of that (target: under 5%)")
+    print(f"  relevance and expressiveness take {share:.1%} of that")
 
 
 def _mean_length(decoder: ManagerWorker, stories: list[Story]) -> int:

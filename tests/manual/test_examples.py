@@ -56,12 +56,14 @@ def test_the_slurm_example_runs_on_a_stand_in_for_slurm(tmp_path, hub_model):
         "[decoder]\nhidden = 8\n[search]\nmax_length = 6\n"
     )
     (programs := tmp_path / "bin").mkdir()
-    for name, body in {"srun": 'exec "$@"', "scontrol": "echo 127.0.0.1"}.items():
+    srun = '[ "$1" = --cpus-per-task=2 ] && shift && exec "$@"'
+    for name, body in {"srun": srun, "scontrol": "echo 127.0.0.1"}.items():
         (programs / name).write_text(f"#!/bin/sh\n{body}\n")
         (programs / name).chmod(0o755)
     job = {
         "PATH": os.pathsep.join([str(programs), sysconfig.get_path("scripts"), os.environ["PATH"]]),
         "SLURM_JOB_ID": "1",
+        "SLURM_CPUS_PER_TASK": "2",
         "SLURM_JOB_NODELIST": "here",
         "SLURM_JOB_NUM_NODES": "1",
         "SLURM_GPUS_PER_NODE": "2",

@@ -1,5 +1,6 @@
 """The `storyctl` command. Command modules import their workflows late, to keep `--help` quick."""
 
+import gc
 import io
 import os
 import signal
@@ -71,6 +72,8 @@ def _storyctl(
 def main() -> None:
     # A scheduler's SIGTERM unwinds as Ctrl-C does, so that work is saved and children end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Imports and data make millions of lasting objects, which the collector would scan too often.
+    gc.set_threshold(50_000)
     # Without huge pages, Linux spends a tenth of a CPU training step mapping fresh tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Idle OpenMP threads spin for milliseconds by default, and so starve any other job's threads.
@@ -83,7 +86,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # torchrun needs a `--` before our flags, or it takes `--run` for one of its own.
-    sys.exit(run(sys.argv[2 if sys.argv[1:2] == ["--"] else 1 :]))
+    status = run(sys.argv[2 if sys.argv[1:2] == ["--"] else 1 :])
+    # Python would otherwise search all of those objects for cycles on its way out.
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:

@@ -26,7 +26,7 @@ class Aligner:
         native.load()
         self._tables = load_tables()
         self._vocabulary = Vocabulary(self._tables)
-        self._workspace = np.zeros(WORKSPACE.itemsize, np.uint8)
+        self._own = threading.local()
         self._in_use = threading.Lock()
 
     def count(
@@ -43,21 +43,24 @@ class Aligner:
         counts = np.zeros((len(texts) - len(hypotheses), COLUMNS))
         tables = self._tables
         with self._in_use:
-            done = native.call(
-                "align_items",
-                self._vocabulary.look_up(texts),
-                text_starts,
-                item_starts,
-                len(hypotheses),
-                tables.synsets,
-                tables.phrase_filters,
-                tables.phrase_buckets,
-                tables.phrases.keys,
-                tables.phrases.ranges,
-                tables.paraphrases,
-                self._workspace,
-                counts,
-            )
+            words = self._vocabulary.look_up(texts)
+        if not hasattr(self._own, "workspace"):
+            self._own.workspace = np.zeros(WORKSPACE.itemsize, np.uint8)
+        done = native.call(
+            "align_items",
+            words,
+            text_starts,
+            item_starts,
+            len(hypotheses),
+            tables.synsets,
+            tables.phrase_filters,
+            tables.phrase_buckets,
+            tables.phrases.keys,
+            tables.phrases.ranges,
+            tables.paraphrases,
+            self._own.workspace,
+            counts,
+        )
         if done < len(hypotheses):
             raise StoryctlError(
                 f"The text {_opening(hypotheses[done])} and one of its references match in more "

@@ -1,6 +1,7 @@
 """METEOR as additive statistics and a score."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from storyctl.scoring.meteor.settings import DEFAULT, MeteorSettings
 
 # Bounds memory, and the wait for Ctrl-C, which compiled code does not see.
 _ITEMS_AT_ONCE = 64
+# The kernels run outside Python's lock, and take two thirds of the time, so more would only wait.
+_THREADS = 3
 
 
 class Meteor:
@@ -32,9 +35,13 @@ class Meteor:
 
         _check_pairing(hypotheses, references)
         rows = np.empty((len(hypotheses), COLUMNS))
-        for start in range(0, len(rows), _ITEMS_AT_ONCE):
+        if not len(rows):
+            return rows
+        aligner = shared_aligner()
+
+        def fill(start: int) -> None:
             batch = slice(start, start + _ITEMS_AT_ONCE)
-            pairs = shared_aligner().count(
+            pairs = aligner.count(
                 hypotheses[batch], references[batch], normalise=self.settings.normalise
             )
             scores = self.score(pairs)
@@ -42,6 +49,12 @@ class Meteor:
             for item, texts in enumerate(references[batch], start):
                 rows[item] = pairs[first + scores[first : first + len(texts)].argmax()]
                 first += len(texts)
+
+        if len(rows) <= _ITEMS_AT_ONCE:
+            fill(0)
+        else:
+            with ThreadPoolExecutor(_THREADS) as pool:
+                list(pool.map(fill, range(0, len(rows), _ITEMS_AT_ONCE)))
         return rows
 
     def score(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:

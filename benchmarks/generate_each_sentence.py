@@ -33,6 +33,7 @@ def generate_stories(
             images=[[open_photo(path) for path in photos[: place + 1]]] * count,
             padding=True,
             return_tensors="pt",
+            **decoder.tiling,
         )
         for row, text in enumerate(_sentences(decoder, inputs, options)):
             chats[row].append(answer(text))

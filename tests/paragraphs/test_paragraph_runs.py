@@ -94,6 +94,7 @@ def test_long_paragraphs_are_cut_for_training(imported, storyctl):
 def test_the_recipe_prints_both_of_the_papers_tables(imported, storyctl):
     Path("words.txt").write_text("dog 1 0\ncat 0 1\ncow 1 1\n")
     flags = "--system IMG+MAX --system IMG+ATT --steps 10 --set metric.wmd.vectors=words.txt --json"
+    flags += " --set encoder.name=bottom-up"
     tables = storyctl("experiment", RECIPES / "paragraphs.toml", *SMALL, *flags.split()).json
     accuracy, diversity = ({row["name"]: row for row in t["systems"]} for t in tables["tables"])
     assert list(accuracy) == ["IMG+MAX", "IMG+ATT", "shuffled stories"]

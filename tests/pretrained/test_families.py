@@ -138,7 +138,7 @@ def test_tiles_are_off_unless_asked_for(tmp_path, photos, family):
     assert tokens(False, photos[0]) == tokens(False, photos[2]) < tokens(True, photos[2])
 
 
-def test_an_export_reloads_to_the_same_text(folder, photos, tmp_path, monkeypatch, capsys):
+def test_an_export_reloads_to_the_same_text(folder, photos, tmp_path, monkeypatch):
     write_workspace(tmp_path)
     (tmp_path / "storyctl.toml").unlink()
     settings = {
@@ -152,12 +152,12 @@ def test_an_export_reloads_to_the_same_text(folder, photos, tmp_path, monkeypatc
     [ours] = generate(decoder, batch_of((photos[:2], 2)), GREEDY)
     assert ours.sentences[0] != first_sentence(decoder, plain_model(folder), folder, photos[0])
     monkeypatch.chdir(photos[0].parent)
-    printed = set()
+    answers = set()
     for merge in (False, True):
         saved = export(run, output=tmp_path / str(merge), merge=merge).path
         assert first_sentence(decoder, plain_model(saved), folder, photos[0]) == ours.sentences[0]
         [usage] = re.findall(r"```python\n(.*?)```", (saved / "README.md").read_text(), re.DOTALL)
-        capsys.readouterr()
-        exec(usage, {"path": str(saved)})
-        printed.add(capsys.readouterr().out)
-    assert len(printed) == 1 and printed.pop().strip()
+        exec(usage, names := {"path": str(saved)})
+        # A random model may write only white space, so its tokens are compared.
+        answers.add(tuple(names["answer"].tolist()))
+    assert len(answers) == 1 and answers.pop()

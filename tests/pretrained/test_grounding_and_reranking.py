@@ -128,7 +128,7 @@ def test_the_page_shows_photos_above_their_sentences_as_text(storyctl, colours, 
 
     page.goto(Path("page.html").absolute().as_uri())
     story = page.locator(".story").first
-    assert story.locator("tbody tr").count() == 3 and "rouge-l" in story.inner_text()
+    assert story.locator("tbody tr").count() == 3 and "ROUGE-L" in story.inner_text()
     photo, sentence = story.locator("img").nth(1), story.locator("tbody td").nth(1)
     assert sentence.inner_text() == nasty and photo.evaluate("photo => photo.naturalWidth") == 16
     above, below = photo.bounding_box(), sentence.bounding_box()

@@ -59,6 +59,8 @@ def test_its_commands_give_the_same_results_and_its_runs_go_on(tmp_path, tiny_vl
     assert (
         "generator" not in old["pretrained"][1] and new["pretrained"][1].pop("generator") == "vlm"
     )
+    assert "checks" not in old["score"] and "checks" in new["score"]
+    del new["score"]["checks"]
     assert new == old
 
     with chdir(tmp_path / "old"):

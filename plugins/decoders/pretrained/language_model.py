@@ -33,7 +33,9 @@ class LanguageModel(nn.Module):
             add_adapters(self.body, rank=options.rank, alpha=options.alpha)
         self.checkpointing = options.checkpointing
         if self.checkpointing:
-            self.body.activation_checkpointing_enable({"use_reentrant": False})
+            # transformers has renamed this method.
+            enable = getattr(self.body, "activation_checkpointing_enable", None)
+            (enable or self.body.gradient_checkpointing_enable)({"use_reentrant": False})
             # The adapters are all that needs gradients, and the embeddings lie before them.
             self.body.disable_input_require_grads()
         self.memory = StepMemory(str(options.model), whole, checkpointing=self.checkpointing)

@@ -188,6 +188,7 @@ class Vlm(CausalDecoder, Exportable):
         with loading_decoder(source_of(options), _ROLE):
             self._processor = Processor(options, tiles=options.tiles)
             self.processor, self._chat = self._processor.inner, Chat(self._processor)
+            self.tiling = self._processor.tiling
             reason = beyond_fast_search(config_of(options), with_photos=True)
             self._around = {} if reason or options.own_forward else self._chat.cues(options.prompts)
             whole = load_pretrained(in_precision(options, context.precision))

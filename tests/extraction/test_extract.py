@@ -67,7 +67,7 @@ def test_photos_load_in_parallel_and_keep_their_order(album, swatch, storyctl, s
             second_is_loaded.set()
         return load(self, photo)
 
-    monkeypatch.setattr(encoding, "_usable_cores", lambda: 2)
+    monkeypatch.setattr(encoding, "usable_cores", lambda: 2)
     monkeypatch.setattr(swatch, "load", first_waits_for_second)
     store = storyctl("extract", "--json").json["store"]
     assert stored(store, album).values[:, 0, 0].tolist() == REDS

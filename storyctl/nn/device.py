@@ -27,10 +27,11 @@ def best_device() -> torch.device:
     return torch.device(chosen)
 
 
-def upload(numbers: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+def upload(numbers: Any, device: torch.device | str, dtype: torch.dtype | None = None) -> Tensor:
     """A list or an array as a tensor on `device`, without waiting for CUDA's queue to empty."""
     # CUDA stages the bytes before it returns. MPS would read them after they are freed.
-    return torch.as_tensor(numbers, dtype=dtype).to(device, non_blocking=device.type == "cuda")
+    is_cuda = torch.device(device).type == "cuda"
+    return torch.as_tensor(numbers, dtype=dtype).to(device, non_blocking=is_cuda)
 
 
 @cache

@@ -38,6 +38,7 @@ class LanguageModel(nn.Module):
             (enable or self.body.gradient_checkpointing_enable)({"use_reentrant": False})
             # The adapters are all that needs gradients, and the embeddings lie before them.
             self.body.disable_input_require_grads()
+            self.body.register_forward_pre_hook(_recompute_under_gradients)
         self.memory = StepMemory(str(options.model), whole, checkpointing=self.checkpointing)
         self.train(False)
         self.register_state_dict_post_hook(_drop_frozen)
@@ -48,14 +49,8 @@ class LanguageModel(nn.Module):
         return self.whole.get_decoder()
 
     def train(self, mode: bool = True) -> Self:
-        from transformers.modeling_layers import GradientCheckpointingLayer
-
         # The frozen model's own dropout would only add noise, and slow attention down.
-        super().train(False)
-        for layer in self.body.modules() if self.checkpointing else ():
-            # transformers recomputes only the layers that say they are training.
-            layer.training = isinstance(layer, GradientCheckpointingLayer)
-        return self
+        return super().train(False)
 
     def embed(self, tokens: Tensor | Sequence[int]) -> Tensor:
         ids = upload(tokens, self.whole.device, torch.long)
@@ -145,6 +140,15 @@ def cache_keyword() -> str:
     from transformers.modeling_outputs import BaseModelOutputWithPast
 
     return "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
+
+
+def _recompute_under_gradients(body: nn.Module, _: Any) -> None:
+    """transformers recomputes the layers that say they are training, and may drop their cache."""
+    from transformers.modeling_layers import GradientCheckpointingLayer
+
+    for layer in body.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.training = torch.is_grad_enabled()
 
 
 def _drop_frozen(module: nn.Module, state: dict[str, Tensor], prefix: str, _: Any) -> None:

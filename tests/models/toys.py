@@ -27,7 +27,6 @@ from storyctl.api import (
 )
 from storyctl.nn.batch import distinct_photos
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
-from storyctl_plugins.decoders.pretrained.language_model import cache_keyword
 
 SENTENCES = {
     "red": "a red rose grew by the wall .",
@@ -152,6 +151,9 @@ class TinyTransformer(Decoder):
 
     def _read(self, state, embedded):
         from transformers import DynamicCache
+
+        # Not at the top, since the first release's code imports this module too.
+        from storyctl_plugins.decoders.pretrained.language_model import cache_keyword
 
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(state.memory):

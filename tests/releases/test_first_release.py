@@ -53,6 +53,7 @@ def run_script(workspace, vlm, *paths):
 
 
 def test_its_commands_give_the_same_results_and_its_runs_go_on(tmp_path, tiny_vlm):
+    pytest.importorskip("transformers", minversion="5.27.1")  # The first release's own floor.
     site = install_first_release(tmp_path / "site")
     old, new = run_script(tmp_path / "old", tiny_vlm, site), run_script(tmp_path / "new", tiny_vlm)
     # Predictions now name their generator too, which also shows that two programs have run.

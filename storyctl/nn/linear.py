@@ -1,11 +1,20 @@
 """Matrix products on the fastest library that torch has for the device."""
 
-from functools import cache
+from functools import cache, partial
+from types import MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+
+from storyctl.nn.precision import has_bf16
+
+_FEW_ROWS = 64
+_PACKED_MODEL_BYTES = 1.5e9
+# Packed tensors cannot be copied or saved, so they are kept outside their layers.
+_PACKED: WeakKeyDictionary[nn.Module, tuple[tuple[int, int], Tensor]] = WeakKeyDictionary()
 
 
 def uses_onednn(tensor: Tensor) -> bool:
@@ -38,8 +47,8 @@ def _pack_weight(weight: Tensor, rows: int) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
 
 
-def _onednn_linear(rows: Tensor, weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+def _onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
@@ -103,20 +112,46 @@ class Affine(nn.Module):
 
 
 def speed_up_linears(model: nn.Module) -> None:
-    """Send the products of a pretrained model's `nn.Linear` layers the same way as `Affine`'s."""
+    """Send the products of a pretrained model's linear layers the same way as `Affine`'s.
+
+    In a small model, a frozen layer that meets few rows, as in a search, also keeps a packed copy
+    of its weight, which halves the time of those products.
+    """
+    may_pack = sum(weight.nbytes for weight in model.parameters()) <= _PACKED_MODEL_BYTES
     for module in model.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = _Linear
+        # GPT-2's `Conv1D` is a linear layer whose weight is transposed.
+        if type(module) is nn.Linear or type(module).__name__ == "Conv1D":
+            module.forward = MethodType(partial(_linear_forward, may_pack=may_pack), module)
 
 
-class _Linear(nn.Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        if not uses_onednn(self.weight) or autocast_dtype(inputs):
-            return super().forward(inputs)
-        product = _Product.apply(inputs.reshape(-1, self.in_features), self.weight.t())
-        product = product if self.bias is None else product.add_(self.bias)
-        # Changing a view in place, as adapters do, would make autograd copy the whole gradient.
-        return product if inputs.dim() == 2 else product.reshape(*inputs.shape[:-1], -1)
+def _linear_forward(layer: Any, inputs: Tensor, *, may_pack: bool) -> Tensor:
+    matrix = layer.weight.t() if isinstance(layer, nn.Linear) else layer.weight
+    if autocast_dtype(inputs) not in (None, matrix.dtype) or inputs.dtype != matrix.dtype:
+        return type(layer).forward(layer, inputs)
+    rows = inputs.reshape(-1, len(matrix))
+    is_search = may_pack and len(rows) <= _FEW_ROWS and not torch.is_grad_enabled()
+    if is_search and not layer.weight.requires_grad and _can_pack(matrix):
+        product = _onednn_linear(rows, _packed_copy(layer, matrix), layer.bias)
+    elif uses_onednn(matrix):
+        product = _Product.apply(rows, matrix)
+        product = product if layer.bias is None else product.add_(layer.bias)
+    else:
+        return type(layer).forward(layer, inputs)
+    # Changing a view in place, as adapters do, would make autograd copy the whole gradient.
+    return product if inputs.dim() == 2 else product.reshape(*inputs.shape[:-1], -1)
+
+
+def _can_pack(matrix: Tensor) -> bool:
+    if matrix.dtype == torch.bfloat16 and matrix.is_cpu:
+        return bool(torch.backends.mkldnn.enabled) and _onednn_works() and has_bf16()
+    return uses_onednn(matrix)
+
+
+def _packed_copy(layer: Any, matrix: Tensor) -> Tensor:
+    state = matrix.data_ptr(), layer.weight._version
+    if layer not in _PACKED or _PACKED[layer][0] != state:
+        _PACKED[layer] = state, _pack_weight(matrix.t().contiguous(), _FEW_ROWS)
+    return _PACKED[layer][1]
 
 
 class _Product(torch.autograd.Function):

@@ -179,6 +179,25 @@ def test_sped_up_linear_layers_keep_their_values_and_gradients():
     torch.testing.assert_close(*(gradients_of(m, m(inputs).square().sum()) for m in (ours, plain)))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_frozen_layers_of_both_kinds_keep_their_values_when_packed_or_changed(dtype):
+    from transformers.pytorch_utils import Conv1D
+
+    plain = torch.nn.Sequential(torch.nn.Linear(5, 4), Conv1D(3, 4)).to(dtype).requires_grad_(False)
+    speed_up_linears(ours := deepcopy(plain))
+    inputs = torch.randn(2, 6, 5, dtype=dtype)
+    with torch.no_grad():
+        torch.testing.assert_close(ours(inputs), plain(inputs))
+        for weight in (*plain.parameters(), *ours.parameters()):
+            weight.add_(1)
+        torch.testing.assert_close(deepcopy(ours)(inputs), plain(inputs))
+        torch.testing.assert_close(ours(inputs), plain(inputs))
+    inputs.requires_grad_()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(m(inputs).sum(), inputs) for m in (ours, plain))
+    )
+
+
 def test_stray_characters_make_no_new_words():
     vocabulary = Vocabulary.fit(["the caf\u00e9 ."], VocabularyOptions())
     assert vocabulary.decode(vocabulary.encode("The\u00a0cafe\u0301\u200b.\0")) == "the caf\u00e9 ."

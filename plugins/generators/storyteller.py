@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
+from safetensors.torch import load_file
 
-from storyctl.api import Options, RunGenerator, note
+from storyctl.api import DecoderContext, Options, RunGenerator, note
+from storyctl_plugins.decoders.pretrained.narrator import Narrator
 
 RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
 
@@ -41,6 +43,11 @@ class DefaultStoryteller(RunGenerator):
             return None
         note("The default storyteller only describes and narrates, so a chat model writes instead.")
         return "transformers"
+
+    def build(self) -> Narrator:
+        options: Any = self._choice.options
+        context = DecoderContext(tokenizer=Narrator.fit_tokenizer(options, ()), streams={})
+        return Narrator(options, context, merged=load_file(self.run.best_checkpoint()))
 
     def record(self) -> dict[str, Any]:
         # Where the package is installed says nothing about the text.

@@ -48,6 +48,22 @@ def test_its_probabilities_are_the_models_own_for_the_documented_prompt(tiny_lm)
     torch.testing.assert_close(ours[-5:], theirs[-5:, 0], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_merged_adapters_give_the_same_probabilities(tmp_path, family):
+    trained = narrator_of(save_tiny_lm(tmp_path / "model", family), rank=2, alpha=6)
+    told = ["A car."], ("We left early.",)
+    before = log_probs(trained, *told)
+    for weight in trained.parameters():
+        if weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.1)
+    context = DecoderContext(tokenizer=trained.tokenizer, streams={})
+    merged = Narrator(trained.options, context, merged=trained.state_dict())
+    torch.testing.assert_close(
+        log_probs(merged, *told), log_probs(trained, *told), atol=1e-4, rtol=0
+    )
+    assert not torch.allclose(before, log_probs(merged, *told), atol=1e-2)
+
+
 def test_the_first_sentence_knows_the_last_photo(tiny_lm):
     decoder, told = narrator_of(tiny_lm), ("We left.", "We swam.")
     first, second = (log_probs(decoder, ["A car.", last], told) for last in ("A sea.", "A wall."))

@@ -12,7 +12,7 @@ from pretrained.tiny_models import save_tiny_lm
 from storyctl.api import Batch, Photo, SearchOptions, Story
 from storyctl.search.beam import generate
 from storyctl.testing import check_decoder
-from storyctl_plugins.decoders.pretrained import memory
+from storyctl_plugins.decoders.pretrained import attention, memory
 from storyctl_plugins.decoders.pretrained.narrator import Narrator
 
 SHORT = ["--set", "search.max_length=3", "--set", "search.min_length=1"]
@@ -122,3 +122,11 @@ def test_an_exported_narrator_runs_with_and_without_storyctl(
     card = (tmp_path / "out" / "README.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", card, re.DOTALL)[0], {"path": "out"})
     assert capsys.readouterr().out.count("\n") >= 2
+
+
+def test_attention_by_head_equals_the_fused_one_with_padded_patches():
+    query, key, value = torch.randn(3, 2, 4, 6, 8)
+    for mask in (None, (torch.arange(6) < 4).expand(2, 1, 6, 6)):
+        fused = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=0.3)
+        ours, _ = attention._attention_by_head(None, query, key, value, mask, 0.3)
+        torch.testing.assert_close(ours, fused.transpose(1, 2))

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
-_GROUPED = "storyctl_grouped"
+_GROUPED, _BY_HEAD = "storyctl_grouped", "storyctl_by_head"
 
 
 def use_plain_attention(whole: Any) -> None:
     from transformers import AttentionInterface, AttentionMaskInterface
-    from transformers.masking_utils import eager_mask
+    from transformers.masking_utils import eager_mask, sdpa_mask
 
     whole.set_attn_implementation("eager")
     # Other families add terms of their own to the scores, so they keep their own function.
@@ -17,6 +18,23 @@ def use_plain_attention(whole: Any) -> None:
         AttentionInterface.register(_GROUPED, _grouped_attention)
         AttentionMaskInterface.register(_GROUPED, eager_mask)
         whole.get_decoder().set_attn_implementation(_GROUPED)
+    if whole.config.model_type in ("idefics3", "smolvlm"):
+        AttentionInterface.register(_BY_HEAD, _attention_by_head)
+        AttentionMaskInterface.register(_BY_HEAD, sdpa_mask)
+        whole.model.vision_model.set_attn_implementation(_BY_HEAD)
+
+
+def _attention_by_head(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """One head's scores for a photo fit in the processor's cache, and all heads' do not."""
+    attended = []
+    for queries, keys, values in zip(*(x.unbind(1) for x in (query, key, value)), strict=True):
+        scores = (queries * scaling) @ keys.transpose(1, 2)
+        if mask is not None:
+            scores.masked_fill_(~mask[:, 0], -torch.inf)
+        attended.append(scores.softmax(dim=-1) @ values)
+    return torch.stack(attended, dim=2), None
 
 
 def _grouped_attention(

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Mapping
 from types import MethodType
 from typing import Any
 
@@ -28,6 +29,17 @@ def add_adapters(body: nn.Module, *, rank: int, alpha: int) -> None:
     for layer in layers:
         if layer.base_layer.weight.is_floating_point():
             layer.forward = MethodType(_added_in_place, layer)
+
+
+def merge_adapters(whole: nn.Module, weights: Mapping[str, Tensor], *, scale: float) -> None:
+    """Add a checkpoint's adapters to the weights for good, which spares importing peft."""
+    for name, down in weights.items():
+        path, is_down, _ = name.partition("whole.")[2].partition(".lora_A.")
+        if is_down:
+            layer: Any = whole.get_submodule(path)
+            up, weight = weights[name.replace(".lora_A.", ".lora_B.")], layer.weight.data
+            left, right = (up, down) if isinstance(layer, nn.Linear) else (down.t(), up.t())
+            layer.weight.data = weight.addmm(left.to(weight), right.to(weight), alpha=scale)
 
 
 def _added_in_place(layer: Any, inputs: Tensor) -> Tensor:

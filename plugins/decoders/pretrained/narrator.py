@@ -135,9 +135,14 @@ class Narrator(CausalDecoder, Exportable):
         cues = [_cue_text(options, Cue((0, 1), place), _EXAMPLE) for place in (0, 1)]
         return export_lora(options, weights, folder, merge=merge, usage=_USAGE.format(cues=cues))
 
-    def __init__(self, options: NarratorOptions, context: DecoderContext) -> None:
+    def __init__(
+        self,
+        options: NarratorOptions,
+        context: DecoderContext,
+        merged: Mapping[str, Tensor] | None = None,
+    ) -> None:
         super().__init__(options, context)
-        self.model = load_text_model(options, context)
+        self.model = load_text_model(options, context, merged)
         self.state_width = self.model.state_width
         start = self.tokenizer.inner.bos_token_id
         self._opening = [] if start is None else [start]

@@ -1,11 +1,14 @@
 """Loading a causal language model, by itself or out of an image-text model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from storyctl.api import TOKENIZER_FILES, DecoderContext, note
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
+from storyctl_plugins.decoders.pretrained.lora import merge_adapters
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     beyond_fast_search,
@@ -38,11 +41,19 @@ def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
     return inner, config.get_text_config().vocab_size
 
 
-def load_text_model(options: PretrainedOptions, context: DecoderContext) -> LanguageModel:
-    """The frozen model under its adapters, once it has shown that it reads left to right."""
+def load_text_model(
+    options: PretrainedOptions, context: DecoderContext, merged: Mapping[str, Tensor] | None = None
+) -> LanguageModel:
+    """The frozen model under its adapters, once it has shown that it reads left to right.
+
+    With trained adapters as `merged`, it writes faster and cannot be trained further.
+    """
     source = source_of(options)
     with loading_decoder(source, _ROLE):
         whole = load_pretrained(in_precision(options, context.precision))
+        if merged:
+            merge_adapters(whole, merged, scale=options.alpha / options.rank)
+            options = options.model_copy(update={"rank": 0})
         model, probe = LanguageModel(whole, options), context.tokenizer.encode(PROBE)
         with torch.no_grad():
             logits = whole(torch.tensor([probe], device=whole.device)).logits[0]

@@ -1,9 +1,10 @@
 """The default storyteller on photos that it has not seen, beside a plain transformers script.
 
-    python benchmarks/default_storyteller.py DATASET [--split val] [--albums 3]
+    python benchmarks/default_storyteller.py DATASET [--albums 3] [--stories plain.json]
 
 Each side writes each story in a process of its own, and storyctl also writes the page and starts
 from an empty cache. The models must be downloaded already. Run it on a quiet machine.
+`--stories` times nothing, and saves the script's stories about every test album for `compare`.
 """
 
 import argparse
@@ -15,36 +16,46 @@ from tempfile import TemporaryDirectory
 
 from process_cost import Cost, run_python
 
-import storyctl
+from storyctl.api import export
 from storyctl.data.dataset import open_dataset
 from storyctl_plugins.generators.storyteller import RUN
 
-_PLAIN = Path(__file__).with_name("plain_storyteller.py")
+Albums = dict[str, list[str]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--split", default="val")
     parser.add_argument("--albums", type=int, default=3)
+    parser.add_argument("--stories", type=Path)
     given = parser.parse_args()
     dataset = open_dataset(given.data)
     dataset.photos()
-    stories = list({story.album: story for story in dataset.split(given.split)}.values())
-    costs: dict[str, list[Cost]] = {"storyctl": [], "plain": []}
+    albums: Albums = {}
+    for story in dataset.split("test"):
+        albums.setdefault(story.album or story.id, [str(photo.path) for photo in story.photos])
     with TemporaryDirectory() as name:
-        folder = Path(name)
-        storyctl.export(RUN, output=folder / "adapter")
-        for number, story in enumerate(stories[: given.albums]):
-            photos = [str(photo.path) for photo in story.photos]
-            os.environ["STORYCTL_CACHE"] = str(folder / f"cache-{number}")
-            page = ["--html", folder / "story.html"]
-            command = ["-m", "storyctl", "sample", "--model", "default", *photos, *page]
-            costs["storyctl"].append(run_python(command)[0])
-            (folder / "album.json").write_text(json.dumps({story.id: photos}))
-            costs["plain"].append(
-                run_python([_PLAIN, folder / "adapter", folder / "album.json"])[0]
-            )
+        export(RUN, output=(folder := Path(name)) / "adapter")
+        if given.stories:
+            told = json.loads(_plain(folder, albums)[1])
+            given.stories.write_text(json.dumps({a: [" ".join(s)] for a, s in told.items()}))
+        else:
+            _time(folder, dict([*albums.items()][: given.albums]))
+
+
+def _plain(folder: Path, albums: Albums) -> tuple[Cost, bytes]:
+    (folder / "albums.json").write_text(json.dumps(albums))
+    script = Path(__file__).with_name("plain_storyteller.py")
+    return run_python([script, folder / "adapter", folder / "albums.json"])
+
+
+def _time(folder: Path, albums: Albums) -> None:
+    costs: dict[str, list[Cost]] = {"storyctl": [], "plain": []}
+    command = ["-m", "storyctl", "sample", "--model", "default", f"--html={folder}/story.html"]
+    for number, (album, photos) in enumerate(albums.items()):
+        os.environ["STORYCTL_CACHE"] = str(folder / f"cache-{number}")
+        costs["storyctl"].append(run_python([*command, *photos])[0])
+        costs["plain"].append(_plain(folder, {album: photos})[0])
     ours, plain = (Cost(*map(median, zip(*each, strict=True))) for each in costs.values())
     for side, cost in zip(costs, (ours, plain), strict=True):
         print(f"{side}: {cost.seconds:.1f} s, {cost.cpu:.1f} s of CPU, {cost.megabytes:,.0f} MB")

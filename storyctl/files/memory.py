@@ -27,7 +27,7 @@ def require_memory(path: object, least: int) -> None:
     if sys.platform != "win32":
         import resource
 
-        caps.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+        caps += [resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     if any(0 < cap < least for cap in caps):
         raise _too_little(path)
 

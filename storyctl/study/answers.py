@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.memory import require_memory
 from storyctl.files.photo_search import files_below
 from storyctl.formats.columns import plain_name
 from storyctl.formats.csv_tables import Table, cell_number
@@ -19,6 +20,7 @@ from storyctl.study.mturk_results import column_names, task_answers
 FORMAT = "storyctl-answers-1"
 _CHOICES = {"a": 1.0, "tie": 0.0, "b": -1.0}
 _MOST_BYTES = 2**27
+_BYTES_A_ROW = 1500
 
 
 class Asked(NamedTuple):
@@ -128,11 +130,17 @@ def _read(path: Path, key: Key) -> _Save:
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     hint = "Save it as CSV or .xlsx, with its first row."
-    if path.suffix.lower() in (".xls", ".ods", ".numbers") or path.stat().st_size > _MOST_BYTES:
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise StoryctlError(f"{path} is not a CSV or .xlsx file of answers.", hint=hint)
+    if path.stat().st_size > _MOST_BYTES:
+        raise StoryctlError(
+            f"{path} is larger than the limit of {_MOST_BYTES >> 20} MiB for a file of answers.",
+            hint="Split it into several files, each with the first row.",
+        )
     table = read_document(path, is_header=_is_header)
     if not isinstance(table, Table) or table.header is None:
         raise StoryctlError(f"{path} has no columns named study and question.", hint=hint)
+    require_memory(path, _BYTES_A_ROW * len(table.rows))
     names = column_names(table.header)
     if repeated := [name for name, uses in Counter(names).items() if name and uses > 1]:
         raise StoryctlError(f"{path} has two columns named {repeated[0]}.", hint="Remove one.")

@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -57,11 +58,11 @@ def test_a_number_of_endless_digits(scored, write, refusal):
     assert "thousands of digits" in refusal(scored(path))
 
 
-def under_two_gigabytes(*arguments):
+def under_two_gigabytes(*arguments, words=("score",), kind=resource.RLIMIT_AS):
     def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2)
+        resource.setrlimit(kind, (2 * 10**9,) * 2)
 
-    command = [sys.executable, "-m", "storyctl", "score", *map(str, arguments), "--json"]
+    command = [sys.executable, "-m", "storyctl", *words, *map(str, arguments), "--json"]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap, env=environment)
     assert "Traceback" not in done.stderr
@@ -107,3 +108,23 @@ def test_a_file_that_cannot_fit_in_two_gigabytes_is_refused_by_name(tmp_path, ma
     done = under_two_gigabytes(path, "--references", path)
     assert done.returncode == 1
     assert f"too little memory to read {path}" in done.stderr or "1,024 MiB" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (1_500_000, "too little memory to read"),
+        (6_000_000, "too little memory to read"),
+        (6_200_000, "larger than the limit of 128 MiB"),
+    ],
+)
+def test_a_studys_answers_that_cannot_fit_under_a_cap_on_data_are_refused(tmp_path, rows, cause):
+    key = Path(__file__).parents[1] / "frozen" / "v1" / "study-key.json"
+    (path := tmp_path / "a.csv").write_bytes(
+        b"study,question\n" + b"tsxcpwfhms,njrxmjznqs\n" * rows
+    )
+    done = under_two_gigabytes(
+        path, "--key", key, words=("study", "report"), kind=resource.RLIMIT_DATA
+    )
+    assert done.returncode == 1
+    assert cause in done.stderr

@@ -8,8 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 from safetensors.torch import load_file
 
-from storyctl.api import DecoderContext, Options, RunGenerator, note
-from storyctl_plugins.decoders.pretrained.narrator import Narrator
+from storyctl.api import Decoder, DecoderContext, Options, RunGenerator, note
 
 RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
 
@@ -44,10 +43,13 @@ class DefaultStoryteller(RunGenerator):
         note("The default storyteller only describes and narrates, so a chat model writes instead.")
         return "transformers"
 
-    def build(self) -> Narrator:
-        options: Any = self._choice.options
-        context = DecoderContext(tokenizer=Narrator.fit_tokenizer(options, ()), streams={})
-        return Narrator(options, context, merged=load_file(self.run.best_checkpoint()))
+    def build(self) -> Decoder[Any]:
+        """The narrator, with its adapter merged into the weights, which is faster."""
+        narrator: Any = self._choice.kind
+        options = self._choice.options
+        context = DecoderContext(tokenizer=narrator.fit_tokenizer(options, ()), streams={})
+        merged: Decoder[Any] = narrator(options, context, load_file(self.run.best_checkpoint()))
+        return merged
 
     def record(self) -> dict[str, Any]:
         # Where the package is installed says nothing about the text.

@@ -39,6 +39,9 @@ def usual_answer(body):
 class MockServer(ThreadingHTTPServer):
     """`answer` takes a request's body, and returns a completion, a status, or None as usual."""
 
+    # With the usual five, a busy machine drops connections, which then look like time-outs.
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"

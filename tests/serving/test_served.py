@@ -71,7 +71,7 @@ def test_faults_are_retried_or_named_and_scoring_warns_of_them(ask, server, stor
         name = text_of(body["messages"][-1]).split("Album ")[1].partition(".")[0]
         tries[name] += 1
         if name == "19":
-            time.sleep(4)
+            time.sleep(8)
         return {
             "8": 429 if tries[name] < 3 else None,
             "9": 500 if tries[name] < 2 else None,
@@ -85,12 +85,12 @@ def test_faults_are_retried_or_named_and_scoring_warns_of_them(ask, server, stor
 
     server.answer = answer
     flags = ["--mode=describe", "--output=out.json", "--set=generator.retries=2"]
-    outcome = ask(*flags, "--set=generator.timeout=2", "--json")
+    outcome = ask(*flags, "--set=generator.timeout=4", "--json")
     source = outcome.json["source"]
     assert source["faults"].keys() == {"18", "19", "28", "29", "38"}
     assert (source["cut_short"], source["unaligned"]) == (["39"], ["48"])
     assert [tries[name] for name in ("8", "9", "18", "19")] == [3, 2, 3, 3]
-    for words in ("answered 500", "did not answer in 2 s: 19", "empty: 28", "refused: 29, 38"):
+    for words in ("answered 500", "did not answer in 4 s: 19", "empty: 28", "refused: 29, 38"):
         assert words in outcome.stderr
     warnings = storyctl("score", "out.json", "--metric=bleu-1", "--protocol=vist-sequence").stderr
     assert all(name in warnings for name in ("18", "19", "28", "29", "38", "39", "48"))

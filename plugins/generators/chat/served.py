@@ -90,7 +90,8 @@ class ServedGenerator(ChatGenerator):
     def replies(self, calls: Sequence[Call], search: SearchOptions) -> list[Reply]:
         encoded = lru_cache(maxsize=256)(self._encoded)
         bodies = (partial(self._body, call, search, encoded) for call in calls)
-        ask = partial(self._reply, self._client, current_journal())
+        # The client imports this resource on first use, which threads must not race to do.
+        ask = partial(self._reply, self._client.chat.completions, current_journal())
         pool = ThreadPoolExecutor(self.options.concurrency)
         try:
             replies = list(pool.map(lambda body: ask(body()), bodies))
@@ -108,7 +109,7 @@ class ServedGenerator(ChatGenerator):
             )
         return replies
 
-    def _reply(self, client: Any, journal: Journal, body: dict[str, Any]) -> Reply:
+    def _reply(self, completions: Any, journal: Journal, body: dict[str, Any]) -> Reply:
         import openai
 
         key = [self.options.endpoint, body]
@@ -116,7 +117,7 @@ class ServedGenerator(ChatGenerator):
             return Reply(kept[0], kept[1], usage=tuple(kept[2]))
         fields = {name: value for name, value in body.items() if name not in self.options.omit}
         try:
-            answer = client.chat.completions.create(
+            answer = completions.create(
                 model=fields.pop("model"), messages=fields.pop("messages"), extra_body=fields
             )
         except openai.APITimeoutError:

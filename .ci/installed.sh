@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs storyctl away from the checkout, from a built wheel and from a git URL. Each copy runs
-# the main job, and trains the example plugin. Dependencies are borrowed from the Python on PATH.
+# the main job and the default storyteller, and trains the example plugin. Dependencies are
+# borrowed from the Python on PATH.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -32,6 +33,7 @@ check() (
     storyctl train --decoder manager-worker --reward reco --steps 2
     storyctl score preds.json
     storyctl sample data/photos/cat.jpg data/photos/coffee.jpg --html story.html
+    storyctl sample data/photos/cat.jpg data/photos/coffee.jpg --model default
 
     rm storyctl.toml
     python -m pytest --quiet -p no:cacheprovider -c /dev/null ../source/examples/plugin

@@ -1,10 +1,11 @@
 """The default storyteller as one would first write it, with transformers and peft alone.
 
-    python benchmarks/plain_storyteller.py ADAPTER ALBUMS.json
+    python benchmarks/plain_storyteller.py ADAPTER ALBUMS.json DTYPE
 
 ADAPTER is the storyteller as `storyctl export` writes it, and ALBUMS.json maps names to lists of
-photos. It has the same model, prompts, photo size and weights' type, and those rules of the search
-that `generate` offers. It prints the stories as JSON.
+photos. DTYPE is the weights' type, where transformers' default, `auto`, means bfloat16. It has the
+same model, prompts and photo size, and those rules of the search that `generate` offers. It prints
+the stories as JSON.
 """
 
 import json
@@ -18,7 +19,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 base = str(PeftConfig.from_pretrained(sys.argv[1]).base_model_name_or_path)
 model: Any = PeftModel.from_pretrained(
-    AutoModelForImageTextToText.from_pretrained(base), sys.argv[1]
+    AutoModelForImageTextToText.from_pretrained(base, dtype=sys.argv[3]), sys.argv[1]
 )
 processor = AutoProcessor.from_pretrained(sys.argv[1])
 tokenizer = processor.tokenizer

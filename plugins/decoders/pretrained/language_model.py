@@ -90,15 +90,11 @@ class LanguageModel(nn.Module):
         self, embedded: Tensor, layers: KVCache, attention_mask: Tensor
     ) -> tuple[Tensor, KVCache]:
         """`attention_mask` marks the real tokens among those of `layers` and then of `embedded`."""
-        from transformers import DynamicCache
+        # It imports transformers, which is slow.
+        from storyctl_plugins.decoders.pretrained.kv_cache import cache_of
 
         self.require_room(attention_mask.shape[1])
-        cache = DynamicCache()
-        for number, (keys, values) in enumerate(layers):
-            # Updating with the tensors themselves would copy them.
-            cache.update(keys[:, :, :0], values[:, :, :0], number)
-            layer: Any = cache.layers[number]
-            layer.keys, layer.values = keys, values
+        cache = cache_of(layers)
         states = self.body(
             inputs_embeds=embedded,
             attention_mask=attention_mask,

@@ -46,6 +46,6 @@ def _added_in_place(layer: Any, inputs: Tensor) -> Tensor:
     """peft's sum, without its copies of the activations, which take up to half of a step."""
     rows = inputs.flatten(end_dim=-2).to(layer.base_layer.weight.dtype)
     down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-    outputs, up = layer.base_layer(rows), up * layer.scaling["default"]
-    outputs.addmm_(rows @ down.to(rows.dtype).t(), up.to(outputs.dtype).t())
+    outputs, scale = layer.base_layer(rows), layer.scaling["default"]
+    outputs.addmm_(rows @ down.to(rows.dtype).t(), up.to(outputs.dtype).t(), alpha=scale)
     return outputs.unflatten(0, inputs.shape[:-1])

@@ -23,11 +23,14 @@ def cache_of(layers: Sequence[tuple[Tensor, Tensor]]) -> DynamicCache:
 
 
 class _GrowingLayer(DynamicLayer):
-    def update(self, keys: Tensor, values: Tensor, *rest: Any, **named: Any) -> tuple[Any, Any]:
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *rest: Any, **named: Any
+    ) -> tuple[Tensor, Tensor]:
         # Autograd needs the tensors that it has saved to stay unwritten.
         if torch.is_grad_enabled() or self.keys is None or self.values is None:
-            return super().update(keys, values, *rest, **named)
-        self.keys, self.values = _appended(self.keys, keys), _appended(self.values, values)
+            return super().update(key_states, value_states, *rest, **named)
+        self.keys = _appended(self.keys, key_states)
+        self.values = _appended(self.values, value_states)
         return self.keys, self.values
 
 

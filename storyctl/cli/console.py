@@ -111,19 +111,22 @@ class _Bar(Task):
 class _LoggedTask(Task):
     def __init__(self, reporter: Reporter, description: str, total: int | None, done: int) -> None:
         self._reporter, self._description, self._total = reporter, description, total
-        self._done = self._done_at_start = done
-        self._started = time.monotonic()
-        self._next_line = self._started + 2
+        self._done = done
+        self._first: tuple[float, int] | None = None
+        self._next_line = time.monotonic() + 2
 
     def advance(self, amount: int = 1, *, status: str | None = None) -> None:
         self._done += amount
         now = time.monotonic()
+        # The first part carries loading and validation, so the pace is taken from its end.
+        started, done_then = self._first = self._first or (now, self._done)
         if now < self._next_line:
             return
         self._next_line = now + _SECONDS_BETWEEN_LOG_LINES
         line = f"{self._description}: {self._done:,}"
-        if self._total and self._done > self._done_at_start:
-            pace = (now - self._started) / (self._done - self._done_at_start)
-            left = timedelta(seconds=round(pace * (self._total - self._done)))
-            line += f" of {self._total:,}, {left} left"
+        if self._total:
+            line += f" of {self._total:,}"
+            if self._done > done_then:
+                pace = (now - started) / (self._done - done_then)
+                line += f", {timedelta(seconds=round(pace * (self._total - self._done)))} left"
         self._reporter.note(f"{line}; {status}" if status else line)

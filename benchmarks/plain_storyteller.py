@@ -56,6 +56,7 @@ def story(captions: list[str]) -> list[str]:
     return sentences
 
 
-ends = [tokenizer.eos_token_id, *tokenizer.convert_tokens_to_ids([".", "!", "?"])]
+ends = [tokenizer.eos_token_id]
+ends += [tokenizer.encode(mark, add_special_tokens=False)[0] for mark in ".!?\n"]
 albums = json.loads(Path(sys.argv[2]).read_bytes())
 print(json.dumps({name: story([caption(p) for p in photos]) for name, photos in albums.items()}))

@@ -1,25 +1,16 @@
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from storyctl import registry
 from storyctl.api import StoryctlError
 from storyctl.config import (
-    SECTIONS,
-    Config,
     Source,
     as_typed,
     load_config,
-    read_toml,
     settings_from,
 )
-from storyctl.config.option_names import option_names, unknown_setting
 from storyctl.data.dataset import DataOptions
 
-RECIPES = Path(__file__).parents[1] / "examples" / "recipes"
 SETTINGS = '[data]\npath = "café"\nbad_photos = "stop"\n'
 
 
@@ -135,48 +126,3 @@ def test_each_value_remembers_where_it_came_from():
 def test_a_value_is_printed_as_set_reads_it(value):
     config = load_config(None, [f"encoder.size={as_typed(value)}"])
     assert config.section("encoder") == {"size": value}
-
-
-def test_score_warns_of_slips_in_other_sections_without_torch():
-    Path("told.json").write_text('{"1": "a red rose", "2": "the sea"}')
-    Path("storyctl.toml").write_text(
-        "[decoder]\nhiden = 8\ntopics = 2\n[mle]\nrate = 1\nrat = 1\n[train]\nsed = 1\n"
-        "[reward]\ncidr.level = 'story'\ncider.levl = 'story'\ncider.weight = 2\n"
-        "[encoder]\nname = 'in-a-file'\nanything = 1"
-    )
-    command = "-X importtime -m storyctl score told.json --references told.json --protocol coco"
-    done = subprocess.run(
-        [sys.executable, *command.split(), "--metric", "bleu"], capture_output=True, text=True
-    )
-    assert done.returncode == 0 and not re.search(r"\| +torch$", done.stderr, re.M)
-    assert dict(re.findall(r"the setting (\S+),.* Did you mean (\S+)\?", done.stderr)) == {
-        "decoder.hiden": "decoder.hidden",
-        "mle.rat": "mle.rate",
-        "train.sed": "train.seed",
-        "reward.cidr.level": "reward.cider.level",
-        "reward.cider.levl": "reward.cider.level",
-    }
-    assert done.stderr.count("has the setting") == 5
-
-
-def test_the_names_read_from_source_are_every_built_ins_real_options():
-    entries = [
-        e for e in registry.discover() if e.kind != "reader" and e.distribution == "storyctl"
-    ]
-    assert len(entries) > 30
-    for entry in entries:
-        real = registry.load(entry.kind, entry.name).Options
-        if real.model_config["extra"] == "allow":
-            assert unknown_setting(f"{entry.kind}.{entry.name}.anything", {}) is None
-        else:
-            assert set(option_names(entry)) == set(real.model_fields), entry.name
-
-
-@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.stem)
-def test_no_setting_of_an_example_recipe_is_taken_for_a_slip(path):
-    document = read_toml(path)
-    systems = document.get("systems", {}).values()
-    for part in (document, *systems):
-        config = Config({name: part[name] for name in SECTIONS if name in part})
-        for key in config.dotted():
-            assert unknown_setting(key, config.section(key.partition(".")[0])) is None

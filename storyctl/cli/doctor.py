@@ -37,15 +37,14 @@ def doctor(
     """Check the installation, a recipe's models or a dataset, and say how to fix each fault."""
     from rich.table import Column, Table
 
-    from storyctl.config import SECTIONS, Config, load_config
+    from storyctl.config import Config, load_config
     from storyctl.workflows.doctor import examine
 
     further: list[Check] = []
     asks_for_needs = bool(recipe or download or config or assignments)
     settings = Config()
     if asks_for_needs or data:
-        # A recipe's systems are looked over below, with these settings under their own.
-        settings = load_config(config, assignments or (), validated=SECTIONS if recipe else ())
+        settings = load_config(config, assignments or ())
     if asks_for_needs:
         further += _needs(recipe, settings, assignments or ())
     if data:
@@ -73,7 +72,6 @@ def doctor(
 
 
 def _needs(path: Path | None, settings: "Config", assignments: Sequence[str]) -> list["Check"]:
-    from storyctl.config import warn_of_unknown
     from storyctl.workflows.doctor.needs import needs_checks
     from storyctl.workflows.experiment.recipe import read_recipe
 
@@ -84,7 +82,6 @@ def _needs(path: Path | None, settings: "Config", assignments: Sequence[str]) ->
         name: recipe.settings_of(name, settings).with_assignments(assignments)
         for name in recipe.systems
     }
-    warn_of_unknown(list(systems.values()))
     return needs_checks(systems, recipe.tables)
 
 

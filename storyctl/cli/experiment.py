@@ -41,7 +41,7 @@ def experiment(
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe's systems and compare them. Repeat the command to resume it."""
-    from storyctl.config import SECTIONS, Config, load_config
+    from storyctl.config import Config, load_config
     from storyctl.training.settings import tracker_list
     from storyctl.workflows.experiment.recipe import read_recipe
 
@@ -52,7 +52,7 @@ def experiment(
 
     output_format = chosen_format(output_format, as_json=as_json)
     # The experiment checks every system's settings, these among them.
-    chosen, workspace = read_recipe(recipe), load_config(validated=SECTIONS)
+    chosen, workspace = read_recipe(recipe), load_config()
 
     from storyctl.workflows.experiment.run import experiment as run_recipe
 

@@ -28,7 +28,7 @@ def fit(
     from storyctl.config import settings_from
 
     flags = {"data.path": data, "train.steps": steps}
-    settings = settings_from(config, assignments, flags, validated=("data", "train"))
+    settings = settings_from(config, assignments, flags)
 
     from storyctl.workflows.fit import fit as fit_reward
 

@@ -91,7 +91,7 @@ def metric_options(
 ) -> dict[str, Any]:
     from storyctl.config import load_config
 
-    settings = load_config(config, assignments or (), validated=("metric",))
+    settings = load_config(config, assignments or ())
     return settings.with_flags({"metric.spice.corenlp": corenlp}).section("metric")
 
 

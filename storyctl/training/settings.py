@@ -11,9 +11,6 @@ from storyctl.options import LISTED, Options
 Share = Annotated[float, Field(ge=0, lt=1)]
 StageName = Literal["mle", "rl"]
 
-VALIDATED_SECTIONS = ("data", "decoder", "fusion", "train", "mle", "rl", "search")
-"""The sections of settings in which training refuses every slip."""
-
 
 class TrainOptions(Options):
     """The `train` settings. `objective` takes the place of the usual one in its own stage."""

@@ -63,8 +63,7 @@ def extract(
     }
     with in_workspace(workspace) as root:
         # A recipe's shared settings name its encoder.
-        used = ("data", "encoder")
-        result = _extract(settings_from(config, set, flags, ignoring=RECIPE_PARTS, validated=used))
+        result = _extract(settings_from(config, set, flags, ignoring=RECIPE_PARTS))
     return replace(result, store=root / result.store)
 
 

@@ -25,7 +25,7 @@ from storyctl.storage.journal import Journal, digest_of, keeping
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.storage.stamps import stamp_of
-from storyctl.workflows.storyteller import SECTIONS_READ, Storyteller, model_flags, run_generator
+from storyctl.workflows.storyteller import Storyteller, model_flags, run_generator
 from storyctl.workflows.train.splits import with_hold_out
 from storyctl.workspace import PathLike, as_paths, in_workspace, optional_path
 
@@ -113,7 +113,7 @@ def sample(
     with in_workspace(workspace):
         with listing_reads() as files:
             job = _Job(
-                settings_from(config, set, flags, validated=SECTIONS_READ),
+                settings_from(config, set, flags),
                 photos=as_paths(photos),
                 run_path=optional_path(run),
                 model=model,

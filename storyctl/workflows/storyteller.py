@@ -23,9 +23,6 @@ from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.workspace import PathLike, as_paths, in_workspace
 
-SECTIONS_READ = ("data", "search", "generator")
-"""The sections of the settings in which writing refuses an unknown key."""
-
 
 class Storyteller:
     """A generator with its describer, as `load` returns it. Each is loaded on first use."""
@@ -154,7 +151,7 @@ def load(
     """
     with in_workspace(workspace):
         flags = model_flags(generator, endpoint, mode, examples, prompt, tone, trust_remote_code)
-        settings = settings_from(config, set, flags, validated=SECTIONS_READ)
+        settings = settings_from(config, set, flags)
         path = Path(name)
         is_run = Run.exists(path) or path.parts[:1] == RUNS_FOLDER.parts
         if not endpoint and (is_run or (name != "default" and Run.exists(RUNS_FOLDER / path))):

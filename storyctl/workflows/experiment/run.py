@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from storyctl import registry
-from storyctl.config import Config, Source, warn_of_unknown
+from storyctl.config import Config, Source
 from storyctl.errors import StoryctlError
 from storyctl.evaluation.compare.rows import chosen_controls
 from storyctl.evaluation.metric_selection import choose_metrics
@@ -17,7 +17,7 @@ from storyctl.scoring.protocols import protocol_named
 from storyctl.search.settings import SELECTION_KEYS
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.training.loop import DivergedError
-from storyctl.training.settings import VALIDATED_SECTIONS, TrainOptions
+from storyctl.training.settings import TrainOptions
 from storyctl.workflows.compare import Comparison, compare
 from storyctl.workflows.experiment.ranking import Ranker, Ranking
 from storyctl.workflows.experiment.recipe import Recipe
@@ -83,7 +83,6 @@ def experiment(
 
 def _check(recipe: Recipe, configs: Mapping[str, Config]) -> None:
     """Find a slip in the last system or in a table now, and not after the others have trained."""
-    warn_of_unknown(list(configs.values()), VALIDATED_SECTIONS)
     with quietly():
         for name, config in configs.items():
             for key in recipe.systems[name].swept:

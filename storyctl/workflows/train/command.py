@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from storyctl.config import Assignments, settings_from
-from storyctl.training.settings import VALIDATED_SECTIONS, tracker_list
+from storyctl.training.settings import tracker_list
 from storyctl.workspace import PathLike, in_workspace
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def train(
         "train.track": tracker_list(track),
     }
     with in_workspace(workspace) as root:
-        settings = settings_from(config, set, flags, validated=VALIDATED_SECTIONS)
+        settings = settings_from(config, set, flags)
         # A slip in the settings is reported before torch takes its seconds to load.
         from storyctl.workflows.train.run import run_training
 

@@ -2,18 +2,17 @@
 
 import json
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import date, time
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from storyctl.config.option_names import unknown_setting
 from storyctl.errors import StoryctlError
 from storyctl.files.text import read_text, split_lines
 from storyctl.options import OptionsT, parse_options
-from storyctl.reporting import note, warn
+from storyctl.reporting import note
 from storyctl.workspace import PathLike
 
 WORKSPACE_FILE = Path("storyctl.toml")
@@ -90,12 +89,8 @@ def load_config(
     assignments: Assignments = (),
     *,
     ignoring: Sequence[str] = (),
-    validated: Collection[str] = (),
 ) -> Config:
-    """Read the workspace's file if there is one, then `file`, then `--set`.
-
-    An unknown key gets a warning, except in the sections that the caller will have `validated`.
-    """
+    """Read the workspace's file if there is one, then `file`, then `--set`."""
     config = Config()
     files = [(WORKSPACE_FILE, Source.WORKSPACE)] * WORKSPACE_FILE.is_file()
     for path, source in files + ([(Path(file), Source.FILE)] if file else []):
@@ -108,7 +103,6 @@ def load_config(
     else:
         typed = [assignments] if isinstance(assignments, str) else assignments
         config = config.with_assignments(typed)
-    warn_of_unknown([config], validated)
     return config
 
 
@@ -118,22 +112,10 @@ def settings_from(
     flags: Mapping[str, Any],
     *,
     ignoring: Sequence[str] = (),
-    validated: Collection[str] = (),
 ) -> Config:
     """The settings of one command: its files, then `--set`, then its other flags."""
-    config = load_config(file, assignments or (), ignoring=ignoring, validated=validated)
+    config = load_config(file, assignments or (), ignoring=ignoring)
     return config.with_flags(flags)
-
-
-def warn_of_unknown(configs: Sequence[Config], validated: Collection[str] = ()) -> None:
-    faults = (
-        unknown_setting(key, config.section(section))
-        for config in configs
-        for key in config.dotted()
-        if (section := key.partition(".")[0]) not in validated
-    )
-    for fault in dict.fromkeys(filter(None, faults)):
-        warn(fault)
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

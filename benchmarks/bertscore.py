@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 from bert_score import BERTScorer
 
-from storyctl.api import compare, find_model, quiet_transformers
+from storyctl.api import compare, find_model
+from storyctl.hub.fetch import quiet_transformers
 
 SYSTEMS = 5
 

@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from storyctl import api
 from storyctl.nn import cross_entropy, cudnn
+from storyctl.nn.vocabulary import Vocabulary
 from storyctl.search.beam import generate
 from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
@@ -88,7 +89,7 @@ def main() -> None:
     stories = random_stories(64)
     texts = [sentence for story in stories for sentence in story.sentences]
     options = ManagerWorkerOptions(hidden=32, embedding=16, min_count=1)
-    tokenizer, streams = api.Vocabulary.fit(texts, options), {"visual": api.StreamShape(1, 8)}
+    tokenizer, streams = Vocabulary.fit(texts, options), {"visual": api.StreamShape(1, 8)}
     decoder = ManagerWorker(options, api.DecoderContext(tokenizer=tokenizer, streams=streams))
     batch = api.Batch.of(stories, {"visual": api.Features(np.ones((len(texts), 1, 8)))}, DEVICE)
     mle = MaximumLikelihood(MleOptions(), api.ObjectiveContext(decoder=decoder, stories=stories))

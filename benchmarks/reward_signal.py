@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from storyctl.api import Examples, Predictions, RewardContext, Story
+from storyctl.api import Predictions, RewardContext, Story
+from storyctl.rewards.examples import Examples
 from storyctl.rewards.mix import choose_rewards
 
 SETTINGS = {"relevance": {"tagger": "textblob"}, "cider": {"level": "sentence"}}

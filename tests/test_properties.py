@@ -9,8 +9,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from models.toys import random_batch, random_manager_worker
 from storyctl.api import StoryctlError, score

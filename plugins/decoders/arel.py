@@ -20,9 +20,9 @@ from storyctl.api import (
     TeacherForced,
     VocabularyOptions,
     pack_sentences,
-    packed_gru,
     target_log_probs,
 )
+from storyctl.nn.lstm import packed_gru
 
 
 class ArelOptions(VocabularyOptions):

@@ -28,10 +28,10 @@ from storyctl.api import (
     VocabularyOptions,
     autocast_dtype,
     lstm_cell,
-    pack_sequences,
     packed_lstm,
     target_log_probs,
 )
+from storyctl.nn.packing import pack_sequences
 
 
 class HierarchicalOptions(VocabularyOptions):

@@ -21,16 +21,13 @@ from storyctl.api import (
     StreamShape,
     added_option,
     best_device,
-    counted,
-    first_line,
-    hub_file,
-    is_local,
     note,
     open_photo,
-    optional_hub_file,
     read_json,
-    revision_of,
 )
+from storyctl.errors import counted, first_line
+from storyctl.hub.fetch import hub_file, optional_hub_file, revision_of
+from storyctl.hub.models import is_local
 from storyctl_plugins.encoders.cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
 from storyctl_plugins.encoders.network import Network, half_on_cuda
 from storyctl_plugins.encoders.resnet import RESNETS, load_resnet

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from storyctl.api import TOKENIZER_FILES, ModelSource, best_device, load_frozen, loading_model
+from storyctl.api import ModelSource, best_device, load_frozen, loading_model
+from storyctl.hub.models import TOKENIZER_FILES
 from storyctl_plugins.encoders.weights import weights_digest
 
 _MOST_PIECES = 64

@@ -9,7 +9,8 @@ from PIL.Image import Resampling
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from storyctl.api import StoryctlError, first_line
+from storyctl.api import StoryctlError
+from storyctl.errors import first_line
 from storyctl_plugins.encoders.network import Network
 from storyctl_plugins.encoders.weights import (
     Weights,

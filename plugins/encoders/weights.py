@@ -9,7 +9,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from storyctl.api import StoryctlError, hub_file, is_local, name_some, revision_of
+from storyctl.api import StoryctlError, name_some
+from storyctl.hub.fetch import hub_file, revision_of
+from storyctl.hub.models import is_local
 
 _FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 

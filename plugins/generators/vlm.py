@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from storyctl.api import DecoderContext, DecoderGenerator, Options, note, parse_options
+from storyctl.api import DecoderContext, DecoderGenerator, Options, note
+from storyctl.options import parse_options
 from storyctl_plugins.decoders.pretrained.model_choice import (
     Dtype,
     ModelOptions,

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from storyctl.api import MAX_ORDER, Corpus, Floats, Metric, NgramTable
+from storyctl.api import Corpus, Floats, Metric, NgramTable
+from storyctl.scoring.ngrams import MAX_ORDER
 
 
 class Length(Metric):

@@ -17,10 +17,10 @@ from storyctl.api import (
     NgramTable,
     UndefinedScoreError,
     bleu_scores,
-    bleu_statistics,
     cider_scores,
     require_documents,
 )
+from storyctl.scoring.bleu import bleu_statistics
 from storyctl_plugins.metrics.story_measure import refuse_endless
 
 _Paragraphs = Sequence[Sequence[str]]

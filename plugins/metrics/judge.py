@@ -14,18 +14,18 @@ from storyctl.api import (
     Floats,
     Metric,
     Options,
-    OtherSystem,
     Photo,
     Question,
     Respondent,
     Story,
     StoryctlError,
     UndefinedScoreError,
-    counted,
     name_some,
     tally,
-    without_markup,
 )
+from storyctl.errors import counted
+from storyctl.evaluation.other_system import OtherSystem
+from storyctl.text.markup import without_markup
 from storyctl_plugins.metrics import rubric, verdicts
 from storyctl_plugins.metrics.story_measure import references_alike
 

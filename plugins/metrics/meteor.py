@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from storyctl.api import PROTOCOLS, Corpus, Floats, Metric, meteor_scorer
+from storyctl.api import Corpus, Floats, Metric, meteor_scorer
+from storyctl.scoring.protocols import PROTOCOLS
 
 
 class Meteor(Metric):

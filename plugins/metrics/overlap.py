@@ -1,6 +1,8 @@
 """BLEU and ROUGE-L."""
 
-from storyctl.api import MAX_ORDER, Corpus, Floats, Metric, bleu_scores, bleu_statistics, ngrams_of
+from storyctl.api import Corpus, Floats, Metric, bleu_scores, ngrams_of
+from storyctl.scoring.bleu import bleu_statistics
+from storyctl.scoring.ngrams import MAX_ORDER
 from storyctl_plugins.metrics.rouge import rouge_l
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import PositiveFloat
 
-from storyctl.api import Corpus, Metric, Options, spice
+from storyctl.api import Corpus, Metric, Options
+from storyctl.scoring.reference import spice
 
 
 class SpiceOptions(Options):

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from storyctl.api import (
-    TOKENIZER_FILES,
     StoryctlError,
     best_device,
     find_model,
@@ -20,6 +19,7 @@ from storyctl.api import (
     note,
     progress,
 )
+from storyctl.hub.models import TOKENIZER_FILES
 from storyctl_plugins.metrics.model_identity import identity_of
 
 _TOKENS_AT_ONCE = 1024

@@ -8,19 +8,18 @@ import numpy as np
 
 from storyctl.api import (
     STOP_WORDS,
-    TOKENIZER_FILES,
-    WEIGHTS_FILE,
     Corpus,
     Metric,
     Options,
     StoryctlError,
     find_model,
-    first_line,
     name_some,
     note,
-    stamp_of,
     words_of,
 )
+from storyctl.errors import first_line
+from storyctl.hub.models import TOKENIZER_FILES, WEIGHTS_FILE
+from storyctl.storage.stamps import stamp_of
 from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
 
 # The cost of moving words grows with the product of two texts' counts, in memory and in time.

@@ -14,7 +14,6 @@ from torch.nn.functional import logsigmoid
 from storyctl.api import (
     Batch,
     Decoder,
-    Examples,
     LearnedReward,
     LossOutput,
     MeanStat,
@@ -28,10 +27,10 @@ from storyctl.api import (
     StartingPolicy,
     Story,
     StoryctlError,
-    stamp_of,
-    weighted_sum,
-    without_dropout,
 )
+from storyctl.rewards.examples import Examples
+from storyctl.storage.stamps import stamp_of
+from storyctl.training.rollouts import weighted_sum, without_dropout
 from storyctl_plugins.objectives.pairs import Pair, read_pairs, split_pairs
 
 

@@ -17,8 +17,8 @@ from storyctl.api import (
     StartingPolicy,
     Story,
     TeacherForced,
-    standardised_sum,
 )
+from storyctl.rewards.mix import standardised_sum
 from storyctl_plugins.objectives.reinforce import Experience, Reinforce, ReinforceOptions
 
 # Keeps the gradient finite on a token that has become far less likely than it was.

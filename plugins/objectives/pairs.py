@@ -9,16 +9,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from storyctl.api import (
-    Story,
-    StoryctlError,
-    counted,
-    name_some,
-    note,
-    read_json_lines,
-    split_sentences,
-    warn,
-)
+from storyctl.api import Story, StoryctlError, name_some, note, read_json_lines, warn
+from storyctl.errors import counted
+from storyctl.text.sentences import split_sentences
 
 _FORMAT, _VERSION = "storyctl-pairs", 1
 _ONE_HELD_OUT_IN = 10

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from storyctl.api import (
     Batch,
     Decoder,
-    Examples,
     Floats,
     LearnedReward,
     LossOutput,
@@ -27,11 +26,11 @@ from storyctl.api import (
     Story,
     StoryctlError,
     TeacherForced,
-    text_stats,
-    upload,
-    weighted_sum,
-    without_dropout,
 )
+from storyctl.nn.device import upload
+from storyctl.rewards.examples import Examples
+from storyctl.training.collapse import text_stats
+from storyctl.training.rollouts import weighted_sum, without_dropout
 from storyctl_plugins.objectives.mle import MaximumLikelihood
 
 

@@ -6,17 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from storyctl.api import (
-    Fields,
-    Photo,
-    Reader,
-    Story,
-    StoryctlError,
-    canonical_split,
-    photos_by_stem,
-    read_json,
-    sentences_of,
-)
+from storyctl.api import Fields, Photo, Reader, Story, StoryctlError, read_json, sentences_of
+from storyctl.files.photo_search import photos_by_stem
+from storyctl.formats.fields import canonical_split
 
 _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)", re.IGNORECASE)
 

@@ -8,14 +8,14 @@ from storyctl.api import (
     Reader,
     Story,
     StoryctlError,
-    counted,
     name_some,
     note,
-    photos_by_stem,
     read_json,
     sentences_of,
-    with_splits,
 )
+from storyctl.errors import counted
+from storyctl.files.photo_search import photos_by_stem
+from storyctl.formats.stanford import with_splits
 
 _FILE = "paragraphs_v1.json"
 

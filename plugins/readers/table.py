@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from storyctl.api import Reader, Story, has_tables, read_tables
+from storyctl.api import Reader, Story
+from storyctl.data.table_files import has_tables
+from storyctl.data.tables import read_tables
 
 
 class TableReader(Reader):

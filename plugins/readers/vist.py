@@ -2,15 +2,10 @@
 
 from pathlib import Path
 
-from storyctl.api import (
-    Reader,
-    Story,
-    StoryctlError,
-    canonical_split,
-    parse_vist,
-    photos_by_stem,
-    read_json,
-)
+from storyctl.api import Reader, Story, StoryctlError, read_json
+from storyctl.files.photo_search import photos_by_stem
+from storyctl.formats.fields import canonical_split
+from storyctl.formats.vist import parse_vist
 
 _ENDING = "story-in-sequence.json"
 

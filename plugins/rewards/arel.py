@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from storyctl.api import (
-    LISTED,
     Batch,
     Decoder,
     LearnedReward,
@@ -19,6 +18,7 @@ from storyctl.api import (
     StreamShape,
     note,
 )
+from storyctl.options import LISTED
 from storyctl_plugins.rewards.word_vectors import check_word_vectors, read_word_vectors
 
 _PHOTO_WIDTH = 300

@@ -9,13 +9,13 @@ import numpy as np
 
 from storyctl.api import (
     Example,
-    Examples,
     Reward,
     RewardContext,
     RewardOptions,
     UndefinedScoreError,
     words_of,
 )
+from storyctl.rewards.examples import Examples
 from storyctl_plugins.rewards.overlap import REMEMBERED, Words, ngram_counts
 
 _ORDERS = (1, 2, 3, 4)

@@ -6,17 +6,17 @@ from typing import Literal
 import torch
 
 from storyctl.api import (
-    TOKENIZER_FILES,
     Example,
     Reward,
     RewardContext,
     RewardOptions,
     StoryctlError,
     best_device,
-    counted,
     find_model,
     note,
 )
+from storyctl.errors import counted
+from storyctl.hub.models import TOKENIZER_FILES
 from storyctl_plugins.rewards.next_sentence.classifier import (
     PairClassifier,
     weights_digest,

@@ -11,12 +11,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from storyctl.api import (
-    PROCESSOR_FILES,
-    TOKENIZER_FILES,
     BadPhotoError,
     Photo,
     PhotoCache,
-    StoredFeatures,
     StoryctlError,
     find_model,
     loading_model,
@@ -24,6 +21,8 @@ from storyctl.api import (
     tally,
     warn,
 )
+from storyctl.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
+from storyctl.storage.features import StoredFeatures
 from storyctl_plugins.encoders.backbone import BackboneEncoder, BackboneOptions
 
 SIGLIP = "google/siglip-base-patch16-224"

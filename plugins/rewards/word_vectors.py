@@ -12,7 +12,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import StoryctlError, cannot_read, note
+from storyctl.api import StoryctlError, note
+from storyctl.files.text import cannot_read
 
 WordVectors = dict[str, NDArray[np.float32]]
 

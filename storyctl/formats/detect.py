@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 from storyctl.errors import StoryctlError, counted
 from storyctl.formats.columns import Role, names_an_id, plain_name
 from storyctl.formats.csv_tables import Table
-from storyctl.formats.documents import JsonLines, ParquetRows, TextLines
-from storyctl.formats.documents import read_document as read_document
+from storyctl.formats.documents import (
+    JsonLines,
+    ParquetRows,
+    TextLines,
+    read_document as read_document,
+)
 from storyctl.formats.jsonl import is_story_line, parse_story_lines
 from storyctl.formats.layouts import (
     Record,

@@ -18,8 +18,7 @@ from storyctl.formats.columns import (
 from storyctl.formats.fields import Fields, canonical_split
 from storyctl.formats.joining import StoryRow, joined, without_copies
 from storyctl.formats.jsonl import with_descriptions
-from storyctl.formats.layouts import Record
-from storyctl.formats.layouts import table_records as table_records
+from storyctl.formats.layouts import Record, table_records as table_records
 from storyctl.formats.sampled_columns import columns_in
 from storyctl.formats.story_file import sequence_id
 from storyctl.records import Photo, Story

@@ -7,12 +7,13 @@ from itertools import pairwise
 from typer.main import get_command
 
 from storyctl import registry
-from storyctl.api import PROTOCOLS, StoryctlError
+from storyctl.api import StoryctlError
 from storyctl.cli.main import app
 from storyctl.config import SECTIONS, Config
 from storyctl.evaluation.compare.rows import chosen_controls
 from storyctl.evaluation.metric_selection import choose_metrics
 from storyctl.rewards.mix import choose_rewards
+from storyctl.scoring.protocols import PROTOCOLS
 from surface import option_classes
 
 CHECKS = {

@@ -6,9 +6,10 @@ import torch
 from plain_manager_worker import PlainManagerWorker, in_plain_layout
 
 from models.toys import TinyTransformer, random_batch, random_manager_worker
-from storyctl.api import Policy, StoryctlError, Stream, Vocabulary, VocabularyOptions
+from storyctl.api import Policy, StoryctlError, Stream, VocabularyOptions
 from storyctl.nn import cross_entropy as output
 from storyctl.nn.linear import speed_up_linears
+from storyctl.nn.vocabulary import Vocabulary
 from storyctl.testing import check_decoder
 from storyctl_plugins.decoders.arel import Arel
 from storyctl_plugins.decoders.hsrl import Hsrl

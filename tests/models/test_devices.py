@@ -8,8 +8,9 @@ import torch
 from device_operations import count
 
 from models.toys import context_of, random_batch, random_manager_worker
-from storyctl.api import SearchOptions, StoryctlError, Vocabulary, best_device
+from storyctl.api import SearchOptions, StoryctlError, best_device
 from storyctl.nn import cudnn, device
+from storyctl.nn.vocabulary import Vocabulary
 from storyctl.search.beam import generate
 from storyctl_plugins.decoders.arel import Arel, ArelOptions
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from models.toys import context_of, random_batch, random_manager_worker, random_transformer
-from storyctl.api import Decoder, StoryctlError, Vocabulary
+from storyctl.api import Decoder, StoryctlError
+from storyctl.nn.vocabulary import Vocabulary
 from storyctl.search.beam import generate
 from storyctl.search.sampling import best_tokens
 from storyctl.search.settings import SearchOptions, search_options

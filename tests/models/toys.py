@@ -21,11 +21,11 @@ from storyctl.api import (
     Photo,
     Story,
     StreamShape,
-    Vocabulary,
     VocabularyOptions,
     open_photo,
 )
 from storyctl.nn.batch import distinct_photos
+from storyctl.nn.vocabulary import Vocabulary
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
 
 SENTENCES = {

@@ -14,9 +14,9 @@ from storyctl.api import (
     Story,
     Stream,
     StreamShape,
-    Vocabulary,
 )
 from storyctl.generation.decoder_loading import FusionChoice
+from storyctl.nn.vocabulary import Vocabulary
 from storyctl.testing import check_decoder, check_fusion
 from storyctl_plugins.decoders.hierarchical import Hierarchical, HierarchicalOptions
 from storyctl_plugins.decoders.manager_worker import ManagerWorker

@@ -8,8 +8,7 @@ from pathlib import Path
 from threading import Thread
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from storyctl_plugins.metrics import rubric
 from storyctl_plugins.metrics.verdicts import preference_in, rating_in

@@ -18,11 +18,11 @@ from storyctl.api import (
     added_option,
     best_device,
     find_model,
-    has_bf16,
     load_frozen,
     loading_model,
-    stamp_of,
 )
+from storyctl.nn.precision import has_bf16
+from storyctl.storage.stamps import stamp_of
 from storyctl_plugins.decoders.pretrained.attention import use_plain_attention
 from storyctl_plugins.decoders.pretrained.memory import require_room_for_weights
 

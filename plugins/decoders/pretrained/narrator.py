@@ -21,9 +21,7 @@ from torch import Tensor
 
 from storyctl.api import (
     DESCRIPTIONS,
-    LISTED,
     STOP_WORDS,
-    TOKENIZER_FILES,
     Batch,
     DecoderContext,
     Exportable,
@@ -32,6 +30,8 @@ from storyctl.api import (
     Tokenizer,
     tidy,
 )
+from storyctl.hub.models import TOKENIZER_FILES
+from storyctl.options import LISTED
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
 from storyctl_plugins.decoders.pretrained.exporting import export_lora
 from storyctl_plugins.decoders.pretrained.model_choice import (

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from storyctl.api import Tokenizer, as_prose, is_abbreviation, tidy
+from storyctl.api import Tokenizer, as_prose, tidy
+from storyctl.text.abbreviations import is_abbreviation
 
 _CLOSING = re.compile(r"""[.!?。！？]["'”’)]*$""")
 _LAST_MARKS = tuple(".!?。！？\"'”’)")

@@ -11,8 +11,6 @@ from torch import Tensor
 
 from storyctl.api import (
     PLAIN,
-    PROCESSOR_FILES,
-    TOKENIZER_FILES,
     BadPhotoError,
     Batch,
     DecoderContext,
@@ -29,8 +27,9 @@ from storyctl.api import (
     best_device,
     note,
     open_photo,
-    open_shrunk,
 )
+from storyctl.files.shrunk import open_shrunk
+from storyctl.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
 from storyctl_plugins.decoders.pretrained.chat import Chat
 from storyctl_plugins.decoders.pretrained.exporting import export_lora

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import BOXES, BadPhotoError, StoryctlError, cannot_read, files_below, open_photo
+from storyctl.api import BOXES, BadPhotoError, StoryctlError, files_below, open_photo
+from storyctl.files.text import cannot_read
 from storyctl_plugins.encoders.regions.imports import REMAKE, photo_key, storable
 from storyctl_plugins.encoders.regions.padding import Regions
 

@@ -8,7 +8,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import StoryctlError, counted, first_line, name_some, read_text, split_lines, warn
+from storyctl.api import StoryctlError, name_some, read_text, warn
+from storyctl.errors import counted, first_line
+from storyctl.files.text import split_lines
 from storyctl_plugins.encoders.regions.imports import REMAKE, photo_key, storable
 
 # Each part's names, and its number of axes. The authors' `scores` holds the decoder's states.

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import BadPhotoError, Fields, Photo, StoryctlError, first_line
+from storyctl.api import BadPhotoError, Fields, Photo, StoryctlError
+from storyctl.errors import first_line
 from storyctl_plugins.encoders.regions.imports import photo_key
 from storyctl_plugins.encoders.regions.json_stream import streamed_json
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.api import PHOTO_SUFFIXES, StoryctlError
+from storyctl.api import StoryctlError
+from storyctl.files.photo_search import PHOTO_SUFFIXES
 
 REMAKE = "Copy the file again, or make it anew. What is already stored is kept."
 

@@ -9,7 +9,9 @@ from typing import Any, BinaryIO
 
 import ijson
 
-from storyctl.api import StoryctlError, cannot_read, first_line
+from storyctl.api import StoryctlError
+from storyctl.errors import first_line
+from storyctl.files.text import cannot_read
 
 
 class JsonStream:

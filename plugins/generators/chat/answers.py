@@ -2,7 +2,9 @@
 
 import re
 
-from storyctl.api import split_sentences, tidy, without_markup
+from storyctl.api import tidy
+from storyctl.text.markup import without_markup
+from storyctl.text.sentences import split_sentences
 
 # As in `2.`, `(2)`, `**2.**`, `Photo 2:` and `### Sentence 2 -`, where a line or sentence starts.
 _LABEL = r"(?:photo|image|picture|sentence|scene) ?#?(\d{1,3})[*_]* ?(?:[.):\u2013-]|$)"

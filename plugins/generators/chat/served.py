@@ -12,18 +12,18 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from storyctl.api import (
-    LISTED,
     Journal,
     Photo,
     SearchOptions,
     StoryctlError,
     current_journal,
-    first_line,
     name_some,
     note,
-    open_shrunk,
     warn,
 )
+from storyctl.errors import first_line
+from storyctl.files.shrunk import open_shrunk
+from storyctl.options import LISTED
 from storyctl_plugins.generators.chat.answers import is_refusal
 from storyctl_plugins.generators.chat.base import Call, ChatGenerator, Reply
 from storyctl_plugins.generators.chat.prompts import Message, PromptOptions

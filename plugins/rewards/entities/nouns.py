@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import ClassVar
 
-from storyctl.api import Manifest, Story, StoryctlError, cache_folder, progress, warn, words_of
+from storyctl.api import Story, StoryctlError, cache_folder, progress, warn, words_of
+from storyctl.storage.manifest import Manifest
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
 from storyctl_plugins.rewards.overlap import Words
 

@@ -10,7 +10,9 @@ from urllib.request import urlopen
 import stanza
 from stanza.resources import common
 
-from storyctl.api import StoryctlError, before_downloading, first_line, note
+from storyctl.api import StoryctlError, note
+from storyctl.errors import first_line
+from storyctl.hub.downloads import before_downloading
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
 from storyctl_plugins.rewards.overlap import Words
 

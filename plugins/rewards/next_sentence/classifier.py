@@ -8,14 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from storyctl.api import (
-    WEIGHTS_FILE,
-    StoryctlError,
-    first_line,
-    quiet_transformers,
-    speed_up_linears,
-    tally,
-)
+from storyctl.api import StoryctlError, tally
+from storyctl.errors import first_line
+from storyctl.hub.fetch import quiet_transformers
+from storyctl.hub.models import WEIGHTS_FILE
+from storyctl.nn.linear import speed_up_linears
 from storyctl_plugins.rewards.next_sentence.pairs import Pair
 
 _MOST_TOKENS_AT_ONCE = 2048

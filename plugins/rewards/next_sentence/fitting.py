@@ -16,8 +16,6 @@ from pydantic import Field
 from torch import Tensor
 
 from storyctl.api import (
-    LISTED,
-    Manifest,
     Options,
     RewardContext,
     StageOptions,
@@ -25,12 +23,13 @@ from storyctl.api import (
     StoryctlError,
     atomic_path,
     cache_folder,
-    cannot_write,
-    counted,
     fit_module,
-    lock_folder,
     note,
 )
+from storyctl.errors import counted
+from storyctl.files.atomic import cannot_write, lock_folder
+from storyctl.options import LISTED
+from storyctl.storage.manifest import Manifest
 from storyctl_plugins.rewards.next_sentence.classifier import PairClassifier, weights_digest
 from storyctl_plugins.rewards.next_sentence.pairs import Negative, Pair, balanced_pairs
 

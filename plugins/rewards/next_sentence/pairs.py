@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from random import Random
 from typing import Literal, NamedTuple
 
-from storyctl.api import Story, album_of, words_of
+from storyctl.api import Story, words_of
+from storyctl.records import album_of
 
 Negative = Literal["album", "swapped", "scrambled", "truncated"]
 

@@ -21,8 +21,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from storyctl import api
-from storyctl.nn import cross_entropy, cudnn
-from storyctl.nn.vocabulary import Vocabulary
+from storyctl.models.fast import cross_entropy, cudnn
+from storyctl.models.vocabulary import Vocabulary
 from storyctl.search.beam import generate
 from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions

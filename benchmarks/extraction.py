@@ -27,9 +27,9 @@ from torch import Tensor, nn
 from torchvision import transforms
 
 from storyctl.api import Encoder, Photo, open_photo
+from storyctl.data.photo_search import photos_in
 from storyctl.features.encoding import build_encoder, encode_into
-from storyctl.files.photo_search import photos_in
-from storyctl.nn.device import best_device
+from storyctl.models.device import best_device
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl_plugins.encoders.weights import get_weights

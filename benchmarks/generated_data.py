@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from storyctl.api import Features, Photo, Story, StreamShape
+from storyctl.files.stamps import stamp_of
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
-from storyctl.storage.stamps import stamp_of
 
 _EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "workspace" / "data"
 _PHOTOS_A_STORY, _PHOTOS_AN_ALBUM, _WIDTH, _PHOTOS_A_SHARD = 5, 21, 2048, 512

@@ -21,8 +21,8 @@ from product_times import DEVICE, best_times, print_against_products
 
 from storyctl.api import Batch, DecoderContext, Features, ObjectiveContext, StreamShape
 from storyctl.data.dataset import open_dataset
-from storyctl.generation.decoder_loading import FusionChoice
-from storyctl.nn.vocabulary import Vocabulary
+from storyctl.models.loading import FusionChoice
+from storyctl.models.vocabulary import Vocabulary
 from storyctl.text.vist import vist_tokens
 from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
 from storyctl_plugins.decoders.hierarchical import Hierarchical, HierarchicalOptions

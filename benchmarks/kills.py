@@ -20,9 +20,9 @@ from generated_data import write_linked_photos
 from safetensors.numpy import load_file
 
 from storyctl.api import Photo
+from storyctl.models.checkpoints import read_checkpoint
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.predictions import Predictions
-from storyctl.training.checkpoints import read_checkpoint
 
 PHOTOS = 1000
 _START_UP_SECONDS = 8

@@ -15,7 +15,7 @@ import torch
 from generate_each_sentence import generate_stories
 
 from storyctl.api import Batch, DecoderContext, Photo, Story
-from storyctl.nn.device import best_device
+from storyctl.models.device import best_device
 from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
 from storyctl_plugins.decoders.pretrained.vlm import Vlm, VlmOptions

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from storyctl.nn.device import best_device
-from storyctl.nn.linear import PackedMatmul
+from storyctl.models.device import best_device
+from storyctl.models.fast.linear import PackedMatmul
 
 DEVICE = best_device()
 _SIDE = 2048

@@ -18,7 +18,7 @@ PHOTOS, STORIES = 210_000, 50_000
 # The usual command, which ends as its first update does.
 _FIRST_STEP = """
 import os
-from storyctl.cli.main import main
+from storyctl.commands.main import main
 from storyctl.training.optimizer_step import OptimizerStep
 step = OptimizerStep.step
 OptimizerStep.step = lambda *arguments: (step(*arguments), os._exit(0))

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from storyctl.evaluation.inputs import Source, open_predictions
-from storyctl.evaluation.metric_selection import MetricChoice
-from storyctl.evaluation.pairing import pair
-from storyctl.evaluation.scorer import Scorer
+from storyctl.comparison.significance import TESTS, Plan, estimate
+from storyctl.scoring.inputs import Source, open_predictions
 from storyctl.scoring.measurement import Measurement
-from storyctl.scoring.significance import TESTS, Plan, estimate
+from storyctl.scoring.metric_selection import MetricChoice
+from storyctl.scoring.pairing import pair
+from storyctl.scoring.scorer import Scorer
 
 LEVEL = 0.05
 

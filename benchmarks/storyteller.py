@@ -35,9 +35,9 @@ from storyctl.api import (
     Story,
     StreamShape,
 )
+from storyctl.data.jsonl import parse_story_lines
 from storyctl.files.text import read_json_lines
-from storyctl.formats.jsonl import parse_story_lines
-from storyctl.nn.vocabulary import Vocabulary
+from storyctl.models.vocabulary import Vocabulary
 from storyctl.rewards.examples import Examples
 from storyctl.rewards.mix import choose_rewards
 from storyctl.search.beam import generate

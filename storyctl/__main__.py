@@ -1,5 +1,5 @@
 """The entry point of `python -m storyctl`, which launchers use."""
 
-from storyctl.cli.main import main
+from storyctl.commands.main import main
 
 main()

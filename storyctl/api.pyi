@@ -1,46 +1,29 @@
-from .contracts.corpus import Corpus as Corpus, Item as Item, Passage as Passage
-from .contracts.encoder import (
-    BOXES as BOXES,
-    DESCRIPTIONS as DESCRIPTIONS,
-    Encoder as Encoder,
-    Features as Features,
-    StreamShape as StreamShape,
-    unknown_recipe as unknown_recipe,
-)
-from .contracts.metric import (
-    Floats as Floats,
-    Metric as Metric,
-    UndefinedScoreError as UndefinedScoreError,
-    tally as tally,
-)
-from .contracts.reader import Reader as Reader
-from .contracts.reward import (
-    CombinedReward as CombinedReward,
-    Example as Example,
-    Reward as Reward,
-    RewardContext as RewardContext,
-    RewardOptions as RewardOptions,
-)
-from .contracts.tokenizer import Tokenizer as Tokenizer
+from .commands.export.writing import Export as Export, export as export
+from .commands.extract_job import Extraction as Extraction, extract as extract
+from .commands.sample_job import sample as sample
+from .commands.train_job import train as train
+from .comparison.compare import compare as compare
+from .comparison.results import Comparison as Comparison
+from .data.fields import Fields as Fields
+from .data.jsonl import is_story_line as is_story_line, parse_story_lines as parse_story_lines
 from .data.photo_files import find_photos as find_photos
+from .data.photo_search import PhotoFinder as PhotoFinder, files_below as files_below
+from .data.reader import Reader as Reader
 from .errors import (
     BadPhotoError as BadPhotoError,
     StoryctlError as StoryctlError,
     name_some as name_some,
 )
-from .evaluation.compare.results import Comparison as Comparison
-from .evaluation.documents import ReferenceDocuments as ReferenceDocuments
 from .files.atomic import atomic_path as atomic_path
 from .files.cache import cache_folder as cache_folder
-from .files.photo_search import PhotoFinder as PhotoFinder, files_below as files_below
+from .files.hub.models import ModelSource as ModelSource, find_model as find_model
+from .files.journal import Journal as Journal, current_journal as current_journal
 from .files.photos import open_photo as open_photo
 from .files.text import (
     read_json as read_json,
     read_json_lines as read_json_lines,
     read_text as read_text,
 )
-from .formats.fields import Fields as Fields
-from .formats.jsonl import is_story_line as is_story_line, parse_story_lines as parse_story_lines
 from .generation.decoder_generator import (
     DecoderGenerator as DecoderGenerator,
     RunGenerator as RunGenerator,
@@ -52,51 +35,74 @@ from .generation.generator import (
     StepwiseGenerator as StepwiseGenerator,
 )
 from .generation.questions import Question as Question, Respondent as Respondent
+from .generation.storyteller import Storyteller as Storyteller, load as load
 from .hookspecs import PluginSpec as PluginSpec, hookimpl as hookimpl
-from .hub.models import ModelSource as ModelSource, find_model as find_model
-from .nn.batch import Batch as Batch, Stream as Stream, story_means as story_means
-from .nn.cross_entropy import target_log_probs as target_log_probs
-from .nn.decoder import (
+from .models.batch import Batch as Batch, Stream as Stream, story_means as story_means
+from .models.decoder import (
     Decoder as Decoder,
     DecoderContext as DecoderContext,
     Sentences as Sentences,
     TeacherForced as TeacherForced,
 )
-from .nn.device import best_device as best_device
-from .nn.exporting import Exportable as Exportable, Exported as Exported
-from .nn.fusion import (
+from .models.device import best_device as best_device
+from .models.exporting import Exportable as Exportable, Exported as Exported
+from .models.fast.cross_entropy import target_log_probs as target_log_probs
+from .models.fast.linear import (
+    Affine as Affine,
+    PackedMatmul as PackedMatmul,
+    autocast_dtype as autocast_dtype,
+)
+from .models.fast.lstm import lstm_cell as lstm_cell, packed_lstm as packed_lstm
+from .models.fast.packing import pack_sentences as pack_sentences
+from .models.fusion import (
     Fused as Fused,
     Fusion as Fusion,
     FusionContext as FusionContext,
     FusionOptions as FusionOptions,
 )
-from .nn.learned_reward import LearnedReward as LearnedReward
-from .nn.linear import (
-    Affine as Affine,
-    PackedMatmul as PackedMatmul,
-    autocast_dtype as autocast_dtype,
-)
-from .nn.lstm import lstm_cell as lstm_cell, packed_lstm as packed_lstm
-from .nn.packing import pack_sentences as pack_sentences
-from .nn.photo_cache import PhotoCache as PhotoCache
-from .nn.policy import PLAIN as PLAIN, Policy as Policy
-from .nn.pretrained import load_frozen as load_frozen, loading_model as loading_model
-from .nn.projected_fusion import (
+from .models.learned_reward import LearnedReward as LearnedReward
+from .models.photo_cache import PhotoCache as PhotoCache
+from .models.policy import PLAIN as PLAIN, Policy as Policy
+from .models.pretrained import load_frozen as load_frozen, loading_model as loading_model
+from .models.projected_fusion import (
     ProjectedFusion as ProjectedFusion,
     ProjectedOptions as ProjectedOptions,
 )
-from .nn.recurrent_decoder import RowDecoder as RowDecoder, RowState as RowState
-from .nn.vocabulary import VocabularyOptions as VocabularyOptions
+from .models.recurrent_decoder import RowDecoder as RowDecoder, RowState as RowState
+from .models.tokenizer import Tokenizer as Tokenizer
+from .models.vocabulary import VocabularyOptions as VocabularyOptions
 from .options import Options as Options, added_option as added_option
-from .records import Photo as Photo, Story as Story
+from .records import Floats as Floats, Photo as Photo, Story as Story
 from .reporting import note as note, progress as progress, warn as warn
 from .rewards.mix import WeightedReward as WeightedReward
+from .rewards.reward import (
+    CombinedReward as CombinedReward,
+    Example as Example,
+    Reward as Reward,
+    RewardContext as RewardContext,
+    RewardOptions as RewardOptions,
+)
 from .scoring.bleu import bleu_scores as bleu_scores
 from .scoring.cider import cider_scores as cider_scores, require_documents as require_documents
+from .scoring.corpus import Corpus as Corpus, Item as Item, Passage as Passage
+from .scoring.documents import ReferenceDocuments as ReferenceDocuments
 from .scoring.meteor import meteor_scorer as meteor_scorer
+from .scoring.metric import (
+    Metric as Metric,
+    UndefinedScoreError as UndefinedScoreError,
+    tally as tally,
+)
 from .scoring.ngrams import NgramTable as NgramTable, ngrams_of as ngrams_of
+from .scoring.score import ScoreResult as ScoreResult, score as score
 from .search.settings import SearchOptions as SearchOptions
-from .storage.journal import Journal as Journal, current_journal as current_journal
+from .storage.encoder import (
+    BOXES as BOXES,
+    DESCRIPTIONS as DESCRIPTIONS,
+    Encoder as Encoder,
+    Features as Features,
+    StreamShape as StreamShape,
+    unknown_recipe as unknown_recipe,
+)
 from .storage.predictions import Predictions as Predictions
 from .text.preparation import sentences_of as sentences_of, tidy as tidy
 from .text.prose import as_prose as as_prose
@@ -119,11 +125,4 @@ from .training.settings import (
     StageName as StageName,
     StageOptions as StageOptions,
 )
-from .workflows.compare import compare as compare
-from .workflows.export.command import Export as Export, export as export
-from .workflows.extract import Extraction as Extraction, extract as extract
-from .workflows.sample import sample as sample
-from .workflows.score import ScoreResult as ScoreResult, score as score
-from .workflows.storyteller import Storyteller as Storyteller, load as load
-from .workflows.train.command import train as train
-from .workflows.train.run import Training as Training
+from .training.train import Training as Training

@@ -9,7 +9,11 @@ from hypothesis import settings
 
 from storyctl import registry
 from storyctl.api import StoryctlError
-from storyctl.cli.main import run
+from storyctl.commands.main import run
+
+pytest_plugins = [
+    f"fixtures.{name}" for name in ("features", "paragraphs", "rewards", "runs", "scoring")
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -50,7 +54,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def hub_model():
     """Download a real model, or skip the test where the hub cannot be reached."""
-    from storyctl.hub.fetch import hub_file
+    from storyctl.files.hub.fetch import hub_file
 
     def fetch(name):
         try:
@@ -63,22 +67,22 @@ def hub_model():
 
 @pytest.fixture(scope="session")
 def tiny_vlm(tmp_path_factory):
-    from pretrained.tiny_models import save_tiny_vlm
+    from support.tiny_models import save_tiny_vlm
 
     return save_tiny_vlm(tmp_path_factory.mktemp("tiny-vlm"))
 
 
 @pytest.fixture(scope="session")
 def tiny_lm(tmp_path_factory):
-    from pretrained.tiny_models import save_tiny_lm
+    from support.tiny_models import save_tiny_lm
 
     return save_tiny_lm(tmp_path_factory.mktemp("tiny-lm"))
 
 
 @pytest.fixture(scope="session")
 def tiny_narrator_run(tmp_path_factory, tiny_lm):
-    from narration.described import write_described
     from storyctl.api import train
+    from support.described import write_described
 
     write_described(folder := tmp_path_factory.mktemp("narrator"))
     settings = {"search.max_length": 6, "search.min_length": 2}
@@ -95,14 +99,14 @@ def tiny_storyteller(tiny_narrator_run, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
-    from pretrained.tiny_models import save_tiny_clip
+    from support.tiny_models import save_tiny_clip
 
     return save_tiny_clip(tmp_path_factory.mktemp("tiny-clip"))
 
 
 @pytest.fixture(scope="session")
 def tiny_berts(tmp_path_factory):
-    from pretrained.tiny_models import save_tiny_berts
+    from support.tiny_models import save_tiny_berts
 
     return save_tiny_berts(tmp_path_factory.mktemp("berts"))
 
@@ -110,7 +114,7 @@ def tiny_berts(tmp_path_factory):
 @pytest.fixture
 def server():
     """A mock chat server on this machine."""
-    from serving.mock_server import MockServer
+    from support.mock_server import MockServer
 
     with MockServer() as mock:
         yield mock

@@ -11,14 +11,14 @@ import pytest
 import torch
 from hypothesis import given, settings, strategies as st
 
-from models.toys import random_batch, random_manager_worker
 from storyctl.api import StoryctlError, score
 from storyctl.data.dataset import open_dataset
-from storyctl.evaluation.inputs import open_predictions
+from storyctl.scoring.inputs import open_predictions
 from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
 from storyctl.study.ratings import read_ratings
 from storyctl.text.preparation import TOKENISATIONS, tidy
+from support.toys import random_batch, random_manager_worker
 
 WORDS = [".", *"abcdefg"]
 KEYS = (

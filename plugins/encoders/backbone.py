@@ -26,8 +26,8 @@ from storyctl.api import (
     read_json,
 )
 from storyctl.errors import counted, first_line
-from storyctl.hub.fetch import hub_file, optional_hub_file, revision_of
-from storyctl.hub.models import is_local
+from storyctl.files.hub.fetch import hub_file, optional_hub_file, revision_of
+from storyctl.files.hub.models import is_local
 from storyctl_plugins.encoders.cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
 from storyctl_plugins.encoders.network import Network, half_on_cuda
 from storyctl_plugins.encoders.resnet import RESNETS, load_resnet

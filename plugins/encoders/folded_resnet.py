@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from storyctl.nn.linear import uses_onednn
+from storyctl.models.fast.linear import uses_onednn
 
 
 class FoldedResNet(nn.Module):

@@ -11,7 +11,7 @@ from torchvision.models import ResNet
 
 from storyctl.api import StoryctlError, name_some, note
 from storyctl.errors import first_line
-from storyctl.hub.downloads import before_downloading
+from storyctl.files.hub.downloads import before_downloading
 from storyctl_plugins.encoders.folded_resnet import FoldedResNet
 from storyctl_plugins.encoders.network import Network
 from storyctl_plugins.encoders.weights import Weights, does_not_fit, get_weights, weights_digest

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from storyctl.api import ModelSource, best_device, load_frozen, loading_model
-from storyctl.hub.models import TOKENIZER_FILES
+from storyctl.files.hub.models import TOKENIZER_FILES
 from storyctl_plugins.encoders.weights import weights_digest
 
 _MOST_PIECES = 64

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError, note
 from storyctl.errors import first_line
-from storyctl.hub.fetch import quiet_transformers, require_hub
-from storyctl.hub.models import is_local
-from storyctl.nn.linear import speed_up_linears
+from storyctl.files.hub.fetch import quiet_transformers, require_hub
+from storyctl.files.hub.models import is_local
+from storyctl.models.fast.linear import speed_up_linears
 from storyctl_plugins.encoders.network import Network
 from storyctl_plugins.encoders.weights import does_not_fit, get_weights, require_fit, weights_digest
 

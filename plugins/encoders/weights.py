@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from storyctl.api import StoryctlError, name_some
-from storyctl.hub.fetch import hub_file, revision_of
-from storyctl.hub.models import is_local
+from storyctl.files.hub.fetch import hub_file, revision_of
+from storyctl.files.hub.models import is_local
 
 _FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 

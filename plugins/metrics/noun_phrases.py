@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from storyctl.api import StoryctlError, read_text, words_of
-from storyctl.formats.columns import plain_name
-from storyctl.formats.csv_tables import cell_number, parse_table
+from storyctl.data.columns import plain_name
+from storyctl.data.csv_tables import cell_number, parse_table
 from storyctl_plugins.rewards.entities.pattern_tagger import PRONOUNS, penn_tags
 
 _KINDS = {"DT": "d", "PRP$": "d", "CD": "a", "JJ": "a", "JJR": "a", "JJS": "a"}

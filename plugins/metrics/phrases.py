@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from storyctl.api import Corpus, Options, Passage, Photo, Story, StoryctlError, progress
-from storyctl.storage.stamps import stamp_of
+from storyctl.files.stamps import stamp_of
 from storyctl_plugins.metrics.noun_phrases import noun_phrases, read_concreteness
 from storyctl_plugins.metrics.region_vectors import RegionVectors
 from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences

@@ -19,7 +19,7 @@ from storyctl.api import (
     note,
     progress,
 )
-from storyctl.hub.models import TOKENIZER_FILES
+from storyctl.files.hub.models import TOKENIZER_FILES
 from storyctl_plugins.metrics.model_identity import identity_of
 
 _TOKENS_AT_ONCE = 1024

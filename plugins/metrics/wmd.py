@@ -18,8 +18,8 @@ from storyctl.api import (
     words_of,
 )
 from storyctl.errors import first_line
-from storyctl.hub.models import TOKENIZER_FILES, WEIGHTS_FILE
-from storyctl.storage.stamps import stamp_of
+from storyctl.files.hub.models import TOKENIZER_FILES, WEIGHTS_FILE
+from storyctl.files.stamps import stamp_of
 from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
 
 # The cost of moving words grows with the product of two texts' counts, in memory and in time.

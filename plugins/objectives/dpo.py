@@ -28,8 +28,8 @@ from storyctl.api import (
     Story,
     StoryctlError,
 )
+from storyctl.files.stamps import stamp_of
 from storyctl.rewards.examples import Examples
-from storyctl.storage.stamps import stamp_of
 from storyctl.training.rollouts import weighted_sum, without_dropout
 from storyctl_plugins.objectives.pairs import Pair, read_pairs, split_pairs
 

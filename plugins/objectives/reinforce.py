@@ -27,7 +27,7 @@ from storyctl.api import (
     StoryctlError,
     TeacherForced,
 )
-from storyctl.nn.device import upload
+from storyctl.models.device import upload
 from storyctl.rewards.examples import Examples
 from storyctl.training.collapse import text_stats
 from storyctl.training.rollouts import weighted_sum, without_dropout

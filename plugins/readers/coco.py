@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from storyctl.api import Fields, Photo, Reader, Story, StoryctlError, read_json, sentences_of
-from storyctl.files.photo_search import photos_by_stem
-from storyctl.formats.fields import canonical_split
+from storyctl.data.fields import canonical_split
+from storyctl.data.photo_search import photos_by_stem
 
 _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)", re.IGNORECASE)
 

@@ -13,9 +13,9 @@ from storyctl.api import (
     read_json,
     sentences_of,
 )
+from storyctl.data.photo_search import photos_by_stem
+from storyctl.data.stanford import with_splits
 from storyctl.errors import counted
-from storyctl.files.photo_search import photos_by_stem
-from storyctl.formats.stanford import with_splits
 
 _FILE = "paragraphs_v1.json"
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from storyctl.api import Reader, Story, StoryctlError, read_json
-from storyctl.files.photo_search import photos_by_stem
-from storyctl.formats.fields import canonical_split
-from storyctl.formats.vist import parse_vist
+from storyctl.data.fields import canonical_split
+from storyctl.data.photo_search import photos_by_stem
+from storyctl.data.vist import parse_vist
 
 _ENDING = "story-in-sequence.json"
 

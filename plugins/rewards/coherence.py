@@ -16,7 +16,7 @@ from storyctl.api import (
     note,
 )
 from storyctl.errors import counted
-from storyctl.hub.models import TOKENIZER_FILES
+from storyctl.files.hub.models import TOKENIZER_FILES
 from storyctl_plugins.rewards.next_sentence.classifier import (
     PairClassifier,
     weights_digest,

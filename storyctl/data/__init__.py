@@ -1,1 +1,1 @@
-"""Datasets and the user's own photos, opened as stories."""
+"""From users' files to stories: tables, datasets, splits and photos."""

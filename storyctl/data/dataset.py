@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from storyctl import registry
-from storyctl.contracts.reader import Reader
+from storyctl.data.fields import canonical_split
+from storyctl.data.reader import Reader
+from storyctl.data.splits import warn_of_misspelt_splits
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.memory import within_memory
 from storyctl.files.text import listing_reads
-from storyctl.formats.fields import canonical_split
-from storyctl.formats.splits import warn_of_misspelt_splits
 from storyctl.options import Options, added_option
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, quietly, warn

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from storyctl.data.photo_search import files_below, folded, is_photo_name, photo_stem
 from storyctl.errors import counted, name_some
-from storyctl.files.photo_search import files_below, folded, is_photo_name, photo_stem
 from storyctl.reporting import note, warn
 
 # A table in such a folder has its photos beside that folder.

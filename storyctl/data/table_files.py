@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from storyctl.data.photo_search import is_photo_name, is_side_folder
+from storyctl.data.splits import is_split_list, without_splits
 from storyctl.errors import StoryctlError, name_some
-from storyctl.files.photo_search import is_photo_name, is_side_folder
-from storyctl.formats.splits import is_split_list, without_splits
 from storyctl.reporting import note
 
 _SUFFIXES = (

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from storyctl.data.detect import parse_stories
+from storyctl.data.documents import read_document
 from storyctl.data.photo_files import find_photos
+from storyctl.data.photo_search import PhotoFinder
+from storyctl.data.sampled_columns import AmbiguousColumnsError, is_prose
+from storyctl.data.splits import split_called, split_named_by, with_made_splits
+from storyctl.data.story_file import LINES_FORMAT, sequence_id
 from storyctl.data.table_files import tables_in
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.photo_search import PhotoFinder
-from storyctl.formats.detect import parse_stories
-from storyctl.formats.documents import read_document
-from storyctl.formats.sampled_columns import AmbiguousColumnsError, is_prose
-from storyctl.formats.splits import split_called, split_named_by, with_made_splits
-from storyctl.formats.story_file import LINES_FORMAT, sequence_id
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, quietly, warn
 from storyctl.text.preparation import sentences_of

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from storyctl import registry
-from storyctl.contracts.encoder import Encoder, Features
 from storyctl.cores import usable_cores
 from storyctl.errors import BadPhotoError, StoryctlError
+from storyctl.files.stamps import Stamp, stamp_of, stamp_of_text
 from storyctl.options import parse_options
 from storyctl.records import Photo
 from storyctl.reporting import progress
+from storyctl.storage.encoder import Encoder, Features
 from storyctl.storage.features import FeatureStore
-from storyctl.storage.stamps import Stamp, stamp_of, stamp_of_text
 
 _SHARD_BYTES = 16 * 2**20
 _SHARD_SECONDS = 20

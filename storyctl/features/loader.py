@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from storyctl.contracts.encoder import DESCRIPTIONS, Features
 from storyctl.files.photos import faults_of
-from storyctl.nn.batch import Batch, distinct_photos
+from storyctl.files.stamps import Stamp, stamp_of
+from storyctl.models.batch import Batch, distinct_photos
 from storyctl.records import Photo, Story
+from storyctl.storage.encoder import DESCRIPTIONS, Features
 from storyctl.storage.features import FeatureStore, Location
-from storyctl.storage.stamps import Stamp, stamp_of
 
 
 class FeatureLoader:

@@ -10,7 +10,7 @@ from storyctl.config import Config, Source, as_typed, nested
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.encoding import build_encoder
 from storyctl.features.loader import FeatureLoader
-from storyctl.hub.downloads import downloads_allowed
+from storyctl.files.hub.downloads import downloads_allowed
 from storyctl.records import Photo
 from storyctl.reporting import note, quietly, warn
 from storyctl.storage.encoder_record import EncoderRecord

@@ -16,6 +16,11 @@ from storyctl.errors import BadPhotoError, first_line
 from storyctl.records import Photo
 from storyctl.reporting import progress
 
+PHOTO_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".avif"),
+    *(".gif", ".bmp", ".tif", ".tiff", ".jfif", ".jpe"),
+)
+
 _PHOTOS_IN_FLIGHT = 256
 _THREADS = 8
 # A decoded photo takes four bytes a pixel, so threads take turns at the large ones.

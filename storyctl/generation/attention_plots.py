@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from storyctl.contracts.encoder import BOXES
 from storyctl.errors import BadPhotoError, StoryctlError, counted, name_some
 from storyctl.files.atomic import atomic_path
 from storyctl.files.photos import open_photo
@@ -19,6 +18,7 @@ from storyctl.generation.decoder_generator import DecoderGenerator, TokenGenerat
 from storyctl.generation.story_generator import Answer, GeneratedStories
 from storyctl.records import Photo
 from storyctl.reporting import note, progress, warn
+from storyctl.storage.encoder import BOXES
 from storyctl.storage.runs import Run
 
 _REGIONS_SHOWN = 5

@@ -10,18 +10,17 @@ from typing import Any
 from storyctl.features.loader import FeatureLoader
 from storyctl.features.on_demand import loader_for
 from storyctl.features.store_selection import candidate_stores
-from storyctl.generation.decoder_loading import DecoderChoice, choice_of_run, load_decoder
 from storyctl.generation.describer import without_trust
 from storyctl.generation.generator import Generation, Request, Review, StepwiseGenerator
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder
-from storyctl.nn.device import best_device
+from storyctl.models.batch import Batch
+from storyctl.models.decoder import Decoder
+from storyctl.models.device import best_device, release_freed_memory
+from storyctl.models.loading import DecoderChoice, choice_of_run, load_decoder
 from storyctl.records import Photo, Story
 from storyctl.search.beam import generate
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import Run
-from storyctl.training.allocator import release_freed_memory
 
 
 @dataclass(frozen=True)

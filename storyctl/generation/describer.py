@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from storyctl import registry
 from storyctl.config import Config
 from storyctl.errors import StoryctlError, counted
+from storyctl.files.descriptions import DescriptionCache
 from storyctl.files.photos import faults_of
 from storyctl.generation.choice import (
     build_generator,
@@ -23,7 +24,6 @@ from storyctl.generation.running import answers_from, load_generator, note_token
 from storyctl.processes import current_group
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, progress
-from storyctl.storage.descriptions import DescriptionCache
 
 PROMPT = "Write a short caption for this photo."
 _NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")

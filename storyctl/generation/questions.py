@@ -6,13 +6,13 @@ from typing import Any
 
 from storyctl.errors import StoryctlError
 from storyctl.files.cache import cache_folder
+from storyctl.files.journal import Journal, digest_of, keeping, photo_keys
 from storyctl.generation.choice import build_generator, generator_name, search_for
 from storyctl.generation.generator import Generation, Request
 from storyctl.generation.running import answers_from, load_generator, note_tokens, unusable_photos
 from storyctl.records import Photo
 from storyctl.reporting import note, progress
 from storyctl.search.settings import SearchOptions
-from storyctl.storage.journal import Journal, digest_of, keeping, photo_keys
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from storyctl.contracts.metric import Floats
-from storyctl.contracts.reward import RewardContext
 from storyctl.errors import StoryctlError
-from storyctl.nn.learned_reward import LearnedReward
-from storyctl.records import Story
+from storyctl.models.learned_reward import LearnedReward
+from storyctl.records import Floats, Story
 from storyctl.reporting import warn
 from storyctl.rewards.examples import Examples, shortened
 from storyctl.rewards.mix import choose_rewards, standardised_sum
+from storyctl.rewards.reward import RewardContext
 from storyctl.search.settings import SearchOptions
 
 

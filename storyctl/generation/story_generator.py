@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from storyctl import __version__
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.journal import current_journal, digest_of, photo_keys
 from storyctl.generation.choice import search_record
 from storyctl.generation.generator import Generation, Generator, Request
 from storyctl.generation.running import answers_from, note_tokens
@@ -18,7 +19,6 @@ from storyctl.processes import current_group
 from storyctl.records import Photo, Story, natural_key
 from storyctl.reporting import note, progress, warn
 from storyctl.search.settings import SearchOptions
-from storyctl.storage.journal import current_journal, digest_of, photo_keys
 from storyctl.storage.predictions import Predictions, StoredStory
 
 if TYPE_CHECKING:

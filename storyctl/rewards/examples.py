@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from storyctl.contracts.reward import Example
 from storyctl.records import Photo, Story, album_of
+from storyctl.rewards.reward import Example
 
 
 class Examples:

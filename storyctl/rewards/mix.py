@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from storyctl import registry
-from storyctl.contracts.metric import Floats
-from storyctl.contracts.reward import CombinedReward, Example, Reward, RewardContext
 from storyctl.errors import StoryctlError
 from storyctl.options import parse_options
+from storyctl.records import Floats
+from storyctl.rewards.reward import CombinedReward, Example, Reward, RewardContext
 from storyctl.rewards.tokens import context_in_tokens, example_in_tokens, in_tokens
 
 _LEAST_DEVIATION = 1e-4

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 
-from storyctl.contracts.reward import Example, RewardContext
 from storyctl.records import Story
+from storyctl.rewards.reward import Example, RewardContext
 from storyctl.text.words import words_of
 
 

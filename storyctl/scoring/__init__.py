@@ -1,1 +1,1 @@
-"""Protocols, metric arithmetic and statistics. Never imports torch."""
+"""One system against its references: pairing, protocols and arithmetic. Never imports torch."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from storyctl.contracts.metric import Floats
+from storyctl.records import Floats
 from storyctl.scoring.ngrams import MAX_ORDER, Entries, Integers, NgramTable
 
 # pycocoevalcap adds these above and below each fraction, in place of smoothing.

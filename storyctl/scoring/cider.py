@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from storyctl.contracts.metric import Floats, UndefinedScoreError
+from storyctl.records import Floats
+from storyctl.scoring.metric import UndefinedScoreError
 from storyctl.scoring.ngrams import MAX_ORDER, Entries, NgramTable
 
 _SIGMA = 6.0

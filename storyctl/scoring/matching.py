@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from storyctl.data.photo_search import photo_stem
+from storyctl.data.story_file import StoryFile, sequence_id
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.photo_search import photo_stem
-from storyctl.formats.story_file import StoryFile, sequence_id
 from storyctl.records import Story, natural_key, sequence_of
 from storyctl.scoring.reference_set import ReferenceSet
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from storyctl import registry
-from storyctl.contracts.corpus import Corpus
-from storyctl.contracts.metric import Floats, Metric, Tally, collecting_tallies
 from storyctl.errors import StoryctlError, counted
+from storyctl.records import Floats
+from storyctl.scoring.corpus import Corpus
+from storyctl.scoring.metric import Metric, Tally, collecting_tallies
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.contracts.corpus import Corpus
+from storyctl.scoring.corpus import Corpus
 
 MAX_ORDER = 4
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from storyctl.data.story_file import COCO_FORMAT, StoryFile
 from storyctl.errors import StoryctlError
-from storyctl.formats.story_file import COCO_FORMAT, StoryFile
 from storyctl.records import Story
 from storyctl.scoring.protocols import PROTOCOLS
 from storyctl.text.preparation import sentences_of

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from storyctl.contracts.corpus import Corpus, Item, Passage
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Photo, Story, album_of, natural_key, sequence_of
 from storyctl.rewards.examples import Examples, photos_by_sentence
+from storyctl.scoring.corpus import Corpus, Item, Passage
 from storyctl.scoring.protocols import Protocol
 from storyctl.text.preparation import TOKENISATIONS, sentences_of
 

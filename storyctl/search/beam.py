@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from storyctl.errors import StoryctlError
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder
-from storyctl.nn.device import upload
+from storyctl.models.batch import Batch
+from storyctl.models.decoder import Decoder
+from storyctl.models.device import upload
 from storyctl.search.constraints import Constraints
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.sampling import best_tokens, drawn_tokens

@@ -7,8 +7,8 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from storyctl.contracts.tokenizer import Tokenizer
-from storyctl.nn.device import upload
+from storyctl.models.device import upload
+from storyctl.models.tokenizer import Tokenizer
 from storyctl.search.hypothesis import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.text.stop_words import STOP_WORDS

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from storyctl.nn.device import upload
+from storyctl.models.device import upload
 from storyctl.search.settings import SearchOptions
 
 _BLOCK = 64

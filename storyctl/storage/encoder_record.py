@@ -11,9 +11,9 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from storyctl import registry
-from storyctl.contracts.encoder import DESCRIPTIONS, Encoder, StreamShape
 from storyctl.files.atomic import atomic_path
 from storyctl.options import added_option
+from storyctl.storage.encoder import DESCRIPTIONS, Encoder, StreamShape
 
 _FILES_FOLDER = "encoder"
 

@@ -9,14 +9,14 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from storyctl.contracts.encoder import Encoder, Features
 from storyctl.errors import StoryctlError
+from storyctl.files.manifest import Manifest
+from storyctl.files.stamps import Stamp, stamp_of_text
 from storyctl.processes import current_group, main_only
 from storyctl.records import Photo, natural_key
+from storyctl.storage.encoder import Encoder, Features
 from storyctl.storage.encoder_record import EncoderRecord
-from storyctl.storage.manifest import Manifest
 from storyctl.storage.shards import Shard, ShardIndex, write_shard
-from storyctl.storage.stamps import Stamp, stamp_of_text
 
 FEATURES_FOLDER = Path("features")
 _MANIFEST = "manifest.json"

@@ -4,9 +4,9 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from storyctl.files.manifest import Manifest
 from storyctl.options import added_option
 from storyctl.records import Photo, Story
-from storyctl.storage.manifest import Manifest
 
 
 class StoredStory(BaseModel):

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from storyctl.errors import StoryctlError
+from storyctl.files.manifest import Manifest
 from storyctl.options import added_option
 from storyctl.processes import main_only
 from storyctl.reporting import warn
 from storyctl.storage.encoder_record import EncoderRecord
-from storyctl.storage.manifest import Manifest
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from storyctl.contracts.encoder import Features, StreamShape
 from storyctl.errors import StoryctlError, first_line
 from storyctl.files.atomic import atomic_path
+from storyctl.files.manifest import Manifest
+from storyctl.files.stamps import Stamp
 from storyctl.files.text import read_json
-from storyctl.storage.manifest import Manifest
-from storyctl.storage.stamps import Stamp
+from storyctl.storage.encoder import Features, StreamShape
 
 _INDEX = "photos.json"
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from storyctl.comparison.resampling import bootstrap_sums, holm, interval
 from storyctl.scoring import defaults
-from storyctl.scoring.resampling import bootstrap_sums, holm, interval
 from storyctl.study.answers import Answers
 from storyctl.study.key import Key
 from storyctl.study.reliability import fleiss_kappa, krippendorff_alpha

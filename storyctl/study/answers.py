@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from storyctl.data.columns import plain_name
+from storyctl.data.csv_tables import Table, cell_number
+from storyctl.data.documents import read_document
+from storyctl.data.photo_search import files_below
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.memory import require_memory
-from storyctl.files.photo_search import files_below
-from storyctl.formats.columns import plain_name
-from storyctl.formats.csv_tables import Table, cell_number
-from storyctl.formats.documents import read_document
 from storyctl.records import natural_key
 from storyctl.study.key import MTURK, Key
 from storyctl.study.mturk_results import column_names, task_answers

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from storyctl.contracts.metric import Floats
+from storyctl.comparison.resampling import interval
+from storyctl.records import Floats
 from storyctl.scoring import defaults
 from storyctl.scoring.measurement import number
-from storyctl.scoring.resampling import interval
 
 KINDS = ("by_story", "by_system", "within_system", "length_held")
 _FEWEST_POINTS = 3

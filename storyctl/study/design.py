@@ -9,8 +9,8 @@ from itertools import combinations
 from math import ceil
 from random import Random
 
+from storyctl.data.columns import plain_name
 from storyctl.errors import StoryctlError
-from storyctl.formats.columns import plain_name
 from storyctl.study.key import MTURK, Design, Key, Question, StudyItem
 
 CRITERIA: dict[Design, dict[str, str]] = {

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from storyctl.files.atomic import write_text
-from storyctl.pages.rendering import data_address, render, thumbnail
+from storyctl.output.rendering import data_address, render, thumbnail
 from storyctl.records import Photo
 from storyctl.study.answers import FORMAT
 from storyctl.study.design import shown_texts

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
-from storyctl.storage.manifest import Manifest
+from storyctl.files.manifest import Manifest
 
 Design = Literal["pairwise", "sliders"]
 MTURK = "mturk"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from storyctl.formats.columns import plain_name
+from storyctl.data.columns import plain_name
 
 _ABOUT_THE_TASK = ("study", "question", "workerid", "assignmentstatus")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from storyctl.formats.detect import read_document
-from storyctl.formats.fields import as_id
+from storyctl.data.detect import read_document
+from storyctl.data.fields import as_id
 from storyctl.records import Story
 
 

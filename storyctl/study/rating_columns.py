@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from storyctl.data.columns import plain_name
+from storyctl.data.csv_tables import cell_number
 from storyctl.errors import StoryctlError
-from storyctl.formats.columns import plain_name
-from storyctl.formats.csv_tables import cell_number
 from storyctl.reporting import note
 
 # As R, pandas, spreadsheets and people write "no value".

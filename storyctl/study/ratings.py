@@ -9,15 +9,15 @@ from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, NamedTuple
 
+from storyctl.data.cells import unpacked
+from storyctl.data.columns import find_columns, names_an_id, plain_name
+from storyctl.data.csv_tables import cell_number
+from storyctl.data.detect import layout_of
+from storyctl.data.documents import TextLines, read_document
+from storyctl.data.fields import Fields
+from storyctl.data.layouts import Record
+from storyctl.data.records import stories_from_records
 from storyctl.errors import StoryctlError, counted
-from storyctl.formats.cells import unpacked
-from storyctl.formats.columns import find_columns, names_an_id, plain_name
-from storyctl.formats.csv_tables import cell_number
-from storyctl.formats.detect import layout_of
-from storyctl.formats.documents import TextLines, read_document
-from storyctl.formats.fields import Fields
-from storyctl.formats.layouts import Record
-from storyctl.formats.records import stories_from_records
 from storyctl.records import Story
 from storyctl.reporting import note, warn
 from storyctl.study.rating_columns import aspect_name, by_aspect, is_missing, rating_columns

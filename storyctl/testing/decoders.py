@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from storyctl.contracts.encoder import DESCRIPTIONS
-from storyctl.generation.decoder_loading import FusionChoice
-from storyctl.nn.batch import Batch, Stream
-from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
-from storyctl.nn.fusion import Fusion, FusionContext
-from storyctl.nn.policy import PLAIN, Policy
+from storyctl.models.batch import Batch, Stream
+from storyctl.models.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from storyctl.models.decoder import Decoder, DecoderContext, Sentences
+from storyctl.models.fusion import Fusion, FusionContext
+from storyctl.models.loading import FusionChoice
+from storyctl.models.policy import PLAIN, Policy
 from storyctl.options import parse_options
+from storyctl.storage.encoder import DESCRIPTIONS
 from storyctl.testing.toys import FUSED, SHAPE, TEXTS, random_batch, require_close, with_files
-from storyctl.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 
 
 def check_decoder(

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from storyctl.contracts.encoder import Encoder, Features
 from storyctl.options import parse_options
 from storyctl.records import Photo
+from storyctl.storage.encoder import Encoder, Features
 from storyctl.testing.toys import require_close
 
 

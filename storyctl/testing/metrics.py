@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from storyctl.contracts.metric import Floats, Metric
 from storyctl.options import parse_options
+from storyctl.records import Floats
+from storyctl.scoring.metric import Metric
 from storyctl.scoring.protocols import PROTOCOLS
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.testing.toys import toy_stories

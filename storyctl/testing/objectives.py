@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from storyctl.contracts.reward import Example, Reward
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder, DecoderContext, Sentences
-from storyctl.nn.policy import PLAIN, Policy
-from storyctl.nn.vocabulary import VocabularyOptions
+from storyctl.models.batch import Batch
+from storyctl.models.decoder import Decoder, DecoderContext, Sentences
+from storyctl.models.policy import PLAIN, Policy
+from storyctl.models.vocabulary import VocabularyOptions
 from storyctl.options import parse_options
 from storyctl.rewards.mix import WeightedReward
+from storyctl.rewards.reward import Example, Reward
 from storyctl.testing.toys import SHAPE, TEXTS, random_batch, require_close, toy_stories
 from storyctl.training.objective import Objective, ObjectiveContext
 from storyctl.training.settings import STAGE_OPTIONS

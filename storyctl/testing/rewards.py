@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from storyctl.contracts.reward import Reward, RewardContext
 from storyctl.options import parse_options
 from storyctl.records import Story
 from storyctl.rewards.examples import Examples
+from storyctl.rewards.reward import Reward, RewardContext
 from storyctl.testing.toys import drawn, require_close, toy_stories
 
 

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from storyctl.contracts.encoder import Features, StreamShape
-from storyctl.nn.batch import Batch, distinct_photos
+from storyctl.models.batch import Batch, distinct_photos
 from storyctl.records import Photo, Story
+from storyctl.storage.encoder import Features, StreamShape
 
 CPU = torch.device("cpu")
 SHAPE = StreamShape(regions=3, width=8)

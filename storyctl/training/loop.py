@@ -11,16 +11,16 @@ from accelerate import Accelerator
 from accelerate.utils import set_seed
 
 from storyctl.errors import StoryctlError, counted
-from storyctl.processes import current_group, main_only
-from storyctl.reporting import note, progress, warn
-from storyctl.storage.run_log import Listener, RunLog
-from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
-from storyctl.training.checkpoints import (
+from storyctl.models.checkpoints import (
     Checkpoint,
     load_checkpoint,
     read_checkpoint,
     save_checkpoint,
 )
+from storyctl.processes import current_group, main_only
+from storyctl.reporting import note, progress, warn
+from storyctl.storage.run_log import Listener, RunLog
+from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
 from storyctl.training.data_order import DataOrder
 from storyctl.training.interrupts import deferring_interrupts
 from storyctl.training.loss import Means
@@ -226,7 +226,7 @@ class StageLoop:
         scaler = self._accelerator.scaler
         checkpoint = Checkpoint(
             step=self._step,
-            schedule=self._schedule,
+            schedule=self._schedule.model_dump(),
             loss_scaler=scaler.state_dict() if scaler else {},
             log_size=self._log.size,
         )
@@ -239,7 +239,9 @@ class StageLoop:
         last = load_checkpoint(
             self._last_file, self._stage.objective, self._optimizer_step.optimizer
         )
-        self._step, self._schedule = last.step, last.schedule or self._schedule
+        self._step = last.step
+        if last.schedule:
+            self._schedule = Schedule.model_validate(last.schedule)
         if self._accelerator.scaler and last.loss_scaler:
             self._accelerator.scaler.load_state_dict(last.loss_scaler)
         self._best = read_checkpoint(self._best_file) if self._best_file.exists() else None

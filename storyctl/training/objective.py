@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from storyctl.nn.decoder import Decoder, Sentences
+from storyctl.models.decoder import Decoder, Sentences
 from storyctl.options import Options, Plugin
 from storyctl.records import Story
 from storyctl.rewards.mix import WeightedReward

@@ -12,11 +12,10 @@ from accelerate.state import AcceleratorState, is_initialized
 from torch import nn
 
 from storyctl.errors import StoryctlError
-from storyctl.nn.device import best_device
-from storyctl.nn.precision import has_bf16
+from storyctl.models.device import best_device, keep_freed_memory
+from storyctl.models.precision import has_bf16
 from storyctl.processes import current_group
 from storyctl.reporting import warn
-from storyctl.training.allocator import keep_freed_memory
 from storyctl.training.loss import Loss, Means, MeanStat
 from storyctl.training.settings import StageOptions
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from storyctl.contracts.metric import Floats
-from storyctl.nn.batch import Batch
-from storyctl.nn.decoder import Decoder, Sentences, TeacherForced
-from storyctl.nn.policy import Policy
+from storyctl.models.batch import Batch
+from storyctl.models.decoder import Decoder, Sentences, TeacherForced
+from storyctl.models.policy import Policy
+from storyctl.records import Floats
 from storyctl.rewards.mix import WeightedReward
 from storyctl.search.beam import generate
 from storyctl.search.constraints import Constraints

@@ -17,16 +17,16 @@ import pillow_heif
 import pytest
 from PIL import Image
 
+from fixtures.paragraphs import tsv_line
 from manual.pages import PAGES, ROOT, code_blocks, commands
 from manual.values import faults_in
-from models.toys import SENTENCES, write_workspace
-from paragraphs.conftest import tsv_line
-from pretrained.tiny_models import save_tiny_lm
 from storyctl import registry
-from storyctl.cli.main import run
+from storyctl.commands.main import run
 from storyctl.study.key import Key
 from storyctl_plugins.decoders.pretrained import vlm
-from studies.conftest import write_answers
+from study.conftest import write_answers
+from support.tiny_models import save_tiny_lm
+from support.toys import SENTENCES, write_workspace
 
 # These need the real datasets or Java, and hours. Their flags and values are checked.
 ONLY_PARSED = {"benchmarks.md", "results.md", "metrics.md", "storyteller.md"}

@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 
 from manual.pages import PAGES, ROOT, commands
-from models.toys import free_port, write_workspace
+from support.toys import free_port, write_workspace
 
 
 def test_the_readmes_demo_goes_from_photos_to_a_story(tmp_path, hub_model, own_cache):

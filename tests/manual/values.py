@@ -8,13 +8,13 @@ from typer.main import get_command
 
 from storyctl import registry
 from storyctl.api import StoryctlError
-from storyctl.cli.main import app
+from storyctl.commands.main import app
+from storyctl.comparison.rows import chosen_controls
 from storyctl.config import SECTIONS, Config
-from storyctl.evaluation.compare.rows import chosen_controls
-from storyctl.evaluation.metric_selection import choose_metrics
 from storyctl.rewards.mix import choose_rewards
+from storyctl.scoring.metric_selection import choose_metrics
 from storyctl.scoring.protocols import PROTOCOLS
-from surface import option_classes
+from support.surface import option_classes
 
 CHECKS = {
     "--decoder": lambda name: registry.load("decoder", name),

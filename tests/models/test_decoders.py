@@ -5,15 +5,15 @@ import pytest
 import torch
 from plain_manager_worker import PlainManagerWorker, in_plain_layout
 
-from models.toys import TinyTransformer, random_batch, random_manager_worker
 from storyctl.api import Policy, StoryctlError, Stream, VocabularyOptions
-from storyctl.nn import cross_entropy as output
-from storyctl.nn.linear import speed_up_linears
-from storyctl.nn.vocabulary import Vocabulary
+from storyctl.models.fast import cross_entropy as output
+from storyctl.models.fast.linear import speed_up_linears
+from storyctl.models.vocabulary import Vocabulary
 from storyctl.testing import check_decoder
 from storyctl_plugins.decoders.arel import Arel
 from storyctl_plugins.decoders.hsrl import Hsrl
 from storyctl_plugins.decoders.manager_worker import ManagerWorker
+from support.toys import TinyTransformer, random_batch, random_manager_worker
 
 WORDS = [f"w{number}" for number in range(20)]
 SMALL = {"hidden": 8, "embedding": 6, "init_range": 1.0}

@@ -7,12 +7,13 @@ import pytest
 import torch
 from device_operations import count
 
-from models.toys import context_of, random_batch, random_manager_worker
 from storyctl.api import SearchOptions, StoryctlError, best_device
-from storyctl.nn import cudnn, device
-from storyctl.nn.vocabulary import Vocabulary
+from storyctl.models import device
+from storyctl.models.fast import cudnn
+from storyctl.models.vocabulary import Vocabulary
 from storyctl.search.beam import generate
 from storyctl_plugins.decoders.arel import Arel, ArelOptions
+from support.toys import context_of, random_batch, random_manager_worker
 
 WORDS = [f"w{number}" for number in range(20)]
 COUNTS = [3, 1, 2]

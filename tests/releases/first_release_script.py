@@ -7,14 +7,14 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from storyctl.api import compare, score
-from storyctl.cli.main import run
+from storyctl.commands.main import run
 
 PLUGIN = """
 from storyctl.api import PluginSpec, hookimpl
 
 @hookimpl
 def storyctl_encoders():
-    return [PluginSpec("colour", "The mean colour", "models.toys:ColourEncoder")]
+    return [PluginSpec("colour", "The mean colour", "support.toys:ColourEncoder")]
 """
 SHORT = "--set search.max_length=8 --set rl.max_length=8"
 TRAININGS = [

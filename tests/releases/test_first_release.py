@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
-from models.toys import write_workspace
 from releases import first_release_script as script
+from support.toys import write_workspace
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "a0e1429"

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
-from models.toys import log_events
 from storyctl.api import Journal, Photo, PhotoCache, Story, score
+from support.toys import log_events
 
 SPY = """
 import numpy as np

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from storyctl import api
-from surface import option_classes
+from support.surface import option_classes
 
 ROOT = Path(__file__).parents[2]
 RELEASED = set(json.loads((ROOT / "tests" / "frozen" / "surface.json").read_text()))

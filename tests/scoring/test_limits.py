@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from storyctl.data.story_file import MAX_TEXT_CHARACTERS
 from storyctl.files.text import MAX_FILE_BYTES, MAX_NESTING
-from storyctl.formats.story_file import MAX_TEXT_CHARACTERS
 
 
 def test_an_overlong_prediction_or_reference(scored, albums, refusal):

@@ -102,7 +102,7 @@ def test_python_raises_one_kind_of_error(albums):
 @pytest.mark.parametrize("command", [["score"], ["compare", "--control", "all"]])
 def test_text_metrics_need_neither_torch_nor_java(write, albums, tmp_path, command):
     program = (
-        "import sys; from storyctl.cli.main import run; status = run(sys.argv[1:]); "
+        "import sys; from storyctl.commands.main import run; status = run(sys.argv[1:]); "
         "sys.exit(status or sorted({'torch', 'transformers'} & set(sys.modules)) or 0)"
     )
     files = write("p.json", albums.predictions), "--references", write("r.json", albums.references)

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from storyctl.api import PLAIN, Batch, Decoder, Policy, Sentences, TeacherForced, Tokenizer
-from storyctl.nn.device import upload
+from storyctl.models.device import upload
 from storyctl_plugins.decoders.pretrained.language_model import KVCache, LanguageModel
 
 Turn = Literal["story", "next-photo", "paragraph", "next-sentence"]

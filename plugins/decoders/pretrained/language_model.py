@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from storyctl.api import StoryctlError
-from storyctl.nn.device import upload
+from storyctl.models.device import upload
 from storyctl_plugins.decoders.pretrained.lora import add_adapters
 from storyctl_plugins.decoders.pretrained.memory import StepMemory
 from storyctl_plugins.decoders.pretrained.model_choice import PretrainedOptions

@@ -21,8 +21,8 @@ from storyctl.api import (
     load_frozen,
     loading_model,
 )
-from storyctl.nn.precision import has_bf16
-from storyctl.storage.stamps import stamp_of
+from storyctl.files.stamps import stamp_of
+from storyctl.models.precision import has_bf16
 from storyctl_plugins.decoders.pretrained.attention import use_plain_attention
 from storyctl_plugins.decoders.pretrained.memory import require_room_for_weights
 

@@ -28,8 +28,8 @@ from storyctl.api import (
     note,
     open_photo,
 )
+from storyctl.files.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl.files.shrunk import open_shrunk
-from storyctl.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
 from storyctl_plugins.decoders.pretrained.chat import Chat
 from storyctl_plugins.decoders.pretrained.exporting import export_lora

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from storyctl.api import ModelSource, best_device, load_frozen, loading_model
-from storyctl.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
+from storyctl.files.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl_plugins.encoders.regions.detector import crops_of
 from storyctl_plugins.encoders.weights import weights_digest
 

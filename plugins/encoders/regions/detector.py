@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from storyctl.api import ModelSource, best_device, load_frozen, loading_model
-from storyctl.hub.models import PROCESSOR_FILES
+from storyctl.files.hub.models import PROCESSOR_FILES
 from storyctl_plugins.encoders.folded_resnet import FoldedResNet
 from storyctl_plugins.encoders.network import half_on_cuda
 from storyctl_plugins.encoders.weights import weights_digest

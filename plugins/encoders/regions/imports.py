@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storyctl.api import StoryctlError
-from storyctl.files.photo_search import PHOTO_SUFFIXES
+from storyctl.files.photos import PHOTO_SUFFIXES
 
 REMAKE = "Copy the file again, or make it anew. What is already stored is kept."
 

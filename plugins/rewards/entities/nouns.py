@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import ClassVar
 
 from storyctl.api import Story, StoryctlError, cache_folder, progress, warn, words_of
-from storyctl.storage.manifest import Manifest
+from storyctl.files.manifest import Manifest
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
 from storyctl_plugins.rewards.overlap import Words
 

@@ -12,7 +12,7 @@ from stanza.resources import common
 
 from storyctl.api import StoryctlError, note
 from storyctl.errors import first_line
-from storyctl.hub.downloads import before_downloading
+from storyctl.files.hub.downloads import before_downloading
 from storyctl_plugins.rewards.entities.tagger import Lemmas, Tagger
 from storyctl_plugins.rewards.overlap import Words
 

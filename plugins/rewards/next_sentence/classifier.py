@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError, tally
 from storyctl.errors import first_line
-from storyctl.hub.fetch import quiet_transformers
-from storyctl.hub.models import WEIGHTS_FILE
-from storyctl.nn.linear import speed_up_linears
+from storyctl.files.hub.fetch import quiet_transformers
+from storyctl.files.hub.models import WEIGHTS_FILE
+from storyctl.models.fast.linear import speed_up_linears
 from storyctl_plugins.rewards.next_sentence.pairs import Pair
 
 _MOST_TOKENS_AT_ONCE = 2048

@@ -28,8 +28,8 @@ from storyctl.api import (
 )
 from storyctl.errors import counted
 from storyctl.files.atomic import cannot_write, lock_folder
+from storyctl.files.manifest import Manifest
 from storyctl.options import LISTED
-from storyctl.storage.manifest import Manifest
 from storyctl_plugins.rewards.next_sentence.classifier import PairClassifier, weights_digest
 from storyctl_plugins.rewards.next_sentence.pairs import Negative, Pair, balanced_pairs
 

@@ -1,0 +1,1 @@
+"""One module for each command: its flags, its function and what it prints."""

@@ -1,0 +1,158 @@
+"""The `storyctl compare` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from storyctl.commands import scoring_flags as scoring
+from storyctl.commands.flags import AsJson, Assignments, ConfigFile, Html, Photos
+from storyctl.comparison.tables import comparison_table, differences_table, items_table
+from storyctl.errors import StoryctlError
+from storyctl.output.console import show_json
+from storyctl.output.tables import DECIMALS, Format, chosen_format, show_tables
+from storyctl.scoring import defaults
+
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...",
+        help="Predictions or runs, baseline first. NAME=FILE names a system; "
+        "files under one name, and runs that differ only in seed, are averaged.",
+    ),
+]
+Controls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--control", metavar="NAME", help="Add a row: fixed, shuffled, human, all, or references."
+    ),
+]
+FixedStory = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="The fixed control's story. Default: the baseline's best"),
+]
+Test = Annotated[str, typer.Option(metavar="NAME", help="randomisation or bootstrap, both paired.")]
+Resamples = Annotated[int, typer.Option(metavar="N", help="For the intervals and for the test.")]
+Confidence = Annotated[float, typer.Option(metavar="LEVEL", help="The level of the intervals.")]
+Correction = Annotated[
+    str, typer.Option(metavar="NAME", help="holm (within a metric), holm-all or none.")
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="For the resampling and the controls.")]
+Quoted = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Add rows copied from papers: a table or JSON of scores."),
+]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option("--group", metavar="HEADING=NAME,...", help="Put these rows under a heading."),
+]
+Differences = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help="Show the N stories on which the first two systems differ most, "
+        "by the first --metric or else METEOR.",
+    ),
+]
+Decimals = Annotated[int, typer.Option(metavar="N", help="The decimals that tables show.")]
+NoMargins = Annotated[
+    bool, typer.Option("--no-margins", help="Leave the ± out of the printed table, to narrow it.")
+]
+Plot = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Plot the differences from the baseline: PDF, SVG or PNG."),
+]
+HtmlStories = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help="The most stories on that page, extremes first. Default: "
+        f"{defaults.HTML_COMPARED_STORIES:,} stories and {defaults.HTML_COMPARED_PHOTOS} photos",
+    ),
+]
+
+
+def compare(
+    files: Files,
+    references: scoring.References = None,
+    protocol: scoring.Protocol = None,
+    metrics: scoring.Metrics = None,
+    verbatim: scoring.Verbatim = False,
+    clean: scoring.Clean = False,
+    subset: scoring.Subset = False,
+    per_item: scoring.PerItem = False,
+    differences: Differences = None,
+    quoted: Quoted = None,
+    controls: Controls = None,
+    fixed_story: FixedStory = None,
+    test: Test = defaults.TEST,
+    resamples: Resamples = defaults.RESAMPLES,
+    confidence: Confidence = defaults.CONFIDENCE,
+    correction: Correction = defaults.CORRECTION,
+    seed: Seed = defaults.SEED,
+    split: scoring.Split = None,
+    template: scoring.Template = None,
+    data: Photos = None,
+    photos_from: scoring.PhotosFrom = None,
+    html: Html = None,
+    html_stories: HtmlStories = None,
+    plot: Plot = None,
+    groups: Groups = None,
+    decimals: Decimals = DECIMALS,
+    no_margins: NoMargins = False,
+    engine: scoring.Engine = defaults.ENGINE,
+    timeout: scoring.Timeout = defaults.TIMEOUT,
+    corenlp: scoring.CoreNlp = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    output_format: scoring.OutputFormat = Format.RICH,
+    as_json: AsJson = False,
+) -> None:
+    """Compare systems in one table, with confidence intervals and significance tests."""
+    from storyctl.comparison.compare import compare as compare_systems
+
+    output_format = chosen_format(output_format, as_json=as_json)
+    if output_format is Format.CSV and per_item and differences:
+        raise StoryctlError(
+            "CSV holds one table, and --per-item and --differences each make one.",
+            hint="Ask for one at a time.",
+        )
+    result = compare_systems(
+        files,
+        differences=differences,
+        quoted=quoted,
+        groups=groups or (),
+        decimals=decimals,
+        plot=plot,
+        controls=controls or (),
+        fixed_story=fixed_story,
+        test=test,
+        resamples=resamples,
+        confidence=confidence,
+        correction=correction,
+        seed=seed,
+        references=references,
+        protocol=protocol,
+        metrics=metrics,
+        options=scoring.metric_options(config, assignments, corenlp),
+        verbatim=verbatim,
+        clean=clean,
+        subset=subset,
+        split=split,
+        template=template,
+        data=data,
+        photos_from=photos_from,
+        html=html,
+        html_stories=html_stories,
+        engine=engine,
+        timeout=timeout,
+    )
+    if output_format is Format.JSON:
+        systems = [scoring.as_document(system, per_item=per_item) for system in result.systems]
+        show_json(vars(result) | {"systems": systems})
+    else:
+        items = items_table(result, output_format, decimals) if per_item else None
+        stories = differences_table(result, output_format, decimals) if result.differences else None
+        summary = comparison_table(result, output_format, decimals, margins=not no_margins)
+        show_tables(summary, items, output_format, stories)
+    scoring.raise_failures(result.failures)

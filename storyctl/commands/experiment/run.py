@@ -1,0 +1,172 @@
+"""`experiment`: train a recipe's systems, write one split's stories with each, and compare them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from storyctl import registry
+from storyctl.commands.experiment.ranking import Ranker, Ranking
+from storyctl.commands.experiment.recipe import Recipe
+from storyctl.commands.sample_job import write_predictions
+from storyctl.comparison.compare import Comparison, compare
+from storyctl.comparison.rows import chosen_controls
+from storyctl.config import Config, Source
+from storyctl.data.fields import canonical_split
+from storyctl.errors import StoryctlError
+from storyctl.processes import current_group
+from storyctl.reporting import note, quietly, warn
+from storyctl.scoring.metric_selection import choose_metrics
+from storyctl.scoring.protocols import protocol_named
+from storyctl.search.settings import SELECTION_KEYS
+from storyctl.storage.runs import RUNS_FOLDER, Run
+from storyctl.training.loop import DivergedError
+from storyctl.training.plan import stores_for
+from storyctl.training.settings import TrainOptions
+from storyctl.training.setup import choose_setup
+from storyctl.training.train import run_training
+
+_Files = dict[str, list[Path]]
+"""Each system's predictions, one file for each seed, in the folder of its run."""
+
+
+def experiment(
+    recipe: Recipe,
+    workspace: Config,
+    with_flags: Callable[[Config], Config],
+    *,
+    systems: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    split: str | None = None,
+) -> Iterator[tuple[str, Comparison, Ranking | None]]:
+    """Yield each table after its title. Runs are `runs/RECIPE-SYSTEM`, and resume as any do.
+
+    A sweep is ranked on validation. Any other split sees only the best settings of each system.
+    """
+    shared = with_flags(recipe.shared_settings(workspace))
+    configs = {
+        n: with_flags(recipe.settings_of(n, workspace)) for n in recipe.with_parents(systems)
+    }
+    _check(recipe, configs)
+    ranker = Ranker(recipe) if any(recipe.systems[name].swept for name in configs) else None
+    seeds = seeds or recipe.seeds or [shared.options("train", TrainOptions).seed]
+    write = _validation_stories if ranker else partial(_write, split=split)
+    files = _train_all(recipe, configs, seeds, write)
+    runs = [Run.open(paths[0].parent) for paths in files.values()]
+    options = shared.over({"metric": _fitted_models(runs)}).section("metric")
+    group, ranking = current_group(), None
+    if ranker:
+        if split and canonical_split(split) == runs[0].manifest.data.validation_split:
+            split = None
+        diverged = [name for name in configs if name not in files]
+        ranking = group.broadcast(ranker.rank(files, diverged, options, split=split))
+        files = {row.system: files[row.system] for row in ranking.systems}
+    if ranker and split:
+        best = {recipe.systems[name].family: name for name in reversed(files)}.values()
+        files = {n: [_write(configs[n], file.parent, split) for file in files[n]] for n in best}
+    for table in recipe.tables if group.is_main else ():
+        names = [name for name in recipe.members(table.systems) if name in files]
+        if ranker and not split:
+            names.sort(key=list(files).index)
+        if rows := {recipe.systems[name].label: files[name] for name in names}:
+            # A sweep's best system may have nothing but a control to be compared with.
+            is_alone = bool(ranker) and sum(map(len, rows.values())) == 1
+            result = compare(
+                rows,
+                protocol=table.protocol,
+                metrics=table.metrics,
+                controls=table.controls or ["fixed"] * is_alone,
+                options=options,
+            )
+            yield table.title, result, ranking
+
+
+def _check(recipe: Recipe, configs: Mapping[str, Config]) -> None:
+    """Find a slip in the last system or in a table now, and not after the others have trained."""
+    with quietly():
+        for name, config in configs.items():
+            for key in recipe.systems[name].swept:
+                if config.source_of(key) is Source.COMMAND_LINE:
+                    raise StoryctlError(
+                        f"The recipe sweeps {key}, so the command line cannot set it.",
+                        hint="Leave it out, or change its values in the recipe.",
+                    )
+            setup = choose_setup(config, config.options("train", TrainOptions), None)
+            # A warm start reads the features of the run that it starts from.
+            if not recipe.systems[name].parent:
+                stores_for(config, setup, None)
+        for table in recipe.tables:
+            choose_metrics(table.metrics, {}, defaults=())
+            chosen_controls(table.controls, None)
+            if table.protocol:
+                protocol_named(table.protocol)
+
+
+def _train_all(
+    recipe: Recipe,
+    configs: Mapping[str, Config],
+    seeds: Sequence[int],
+    write: Callable[[Config, Path], Path],
+) -> _Files:
+    """Settings of a sweep that diverge are left out, with the systems that start from them."""
+    files: _Files = {name: [] for name in configs}
+    for seed in dict.fromkeys(seeds):
+        for number, (name, config) in enumerate(configs.items(), start=1):
+            system, path = recipe.systems[name], _run_path(recipe, name, seed)
+            if system.parent and system.parent not in files:
+                files.pop(name, None)
+            if name not in files or any(file.parent == path for file in files[name]):
+                continue
+            note(f"System {system.label} ({number} of {len(configs)}).")
+            places = {
+                "train.run": path,
+                "train.warm_start": system.parent and _run_path(recipe, system.parent, seed),
+                "train.seed": _seed_of(recipe, name, seed),
+            }
+            try:
+                files[name].append(write(config, run_training(config.with_flags(places)).run))
+            except DivergedError as error:
+                del files[name]
+                if all(recipe.systems[other].family != system.family for other in files):
+                    raise
+                warn(f"{error.message} The sweep goes on without {system.label}.")
+    return files
+
+
+def _seed_of(recipe: Recipe, system: str, seed: int) -> int:
+    """A system that names its own seed is trained once, whatever the experiment's seeds."""
+    own = Config(recipe.systems[system].settings).section("train").get("seed", seed)
+    return Config({"train": {"seed": own}}).options("train", TrainOptions).seed
+
+
+def _run_path(recipe: Recipe, system: str, seed: int) -> Path:
+    seed = _seed_of(recipe, system, seed)
+    return RUNS_FOLDER / (f"{recipe.name}-{system}" + (f"-seed{seed}" if seed else ""))
+
+
+def _validation_stories(config: Config, path: Path) -> Path:
+    """Those that training wrote, unless the settings choose among samples, as `sample` does."""
+    run = Run.open(path)
+    if SELECTION_KEYS & config.section("search").keys():
+        return _write(config, path, run.manifest.data.validation_split)
+    return run.predictions_file
+
+
+def _write(config: Config, run: Path, split: str | None) -> Path:
+    features = config.options("train", TrainOptions).features
+    predictions = write_predictions(config, run_path=run, split=split, features=features)
+    path = run / f"preds-{predictions.source['split']}.json"
+    if current_group().is_main:
+        predictions.write(path)
+    return path
+
+
+def _fitted_models(runs: Sequence[Run]) -> dict[str, Any]:
+    """A reward's metric uses the model that the first run fitted, so every row has one judge."""
+    models: dict[str, Any] = {}
+    for run in runs:
+        for name in run.manifest.rewards:
+            folder = run.rewards_folder / name
+            if folder.is_dir() and "model" in registry.load("reward", name).Options.model_fields:
+                models.setdefault(name, {"model": str(folder)})
+    return models

@@ -1,0 +1,104 @@
+"""The `train` command that reproduces a run."""
+
+import shlex
+from typing import Any
+
+from storyctl.config import TRAINING_SECTIONS, as_typed, flattened, load_config
+from storyctl.errors import name_some
+from storyctl.reporting import note, quietly, warn
+from storyctl.storage.features import store_path
+from storyctl.storage.run_summary import settings_of
+from storyctl.storage.runs import RUNS_FOLDER, Invocation, Run
+
+_FLAGS = {
+    "data.path": "--data",
+    "decoder.name": "--decoder",
+    "decoder.model": "--model",
+    "fusion.name": "--fusion",
+    "train.objective": "--objective",
+    "train.features": "--features",
+    "train.warm_start": "--from",
+    "train.steps": "--steps",
+    "train.seed": "--seed",
+    "train.run": "--run",
+}
+_ONLY_FOR = {"beam": "beam", **dict.fromkeys(("temperature", "top_k", "top_p"), "sample")}
+"""The search settings that are refused with any other method."""
+
+
+def command_of(run: Run) -> str:
+    """A shell command that needs no settings file."""
+    invocation = run.manifest.invocation or _from_stored_settings(run)
+    settings = dict(invocation.settings)
+    if "train.run" in settings:
+        # The folder may have been renamed.
+        settings["train.run"] = str(run.path)
+    words = ["storyctl", *(word for file in invocation.plugins for word in ("--plugin", file))]
+    words.append("train")
+    for key, flag in _FLAGS.items():
+        if key in settings:
+            words += [flag, str(settings[key])]
+    for key, value in settings.items():
+        if key not in _FLAGS:
+            words += ["--set", f"{key}={as_typed(value)}"]
+    _warn_of_newer_settings(run, settings)
+    return shlex.join(words)
+
+
+def _warn_of_newer_settings(run: Run, settings: dict[str, Any]) -> None:
+    with quietly():
+        standing = load_config().dotted()
+    had = settings_of(run)
+    if newer := [
+        key
+        for key, value in standing.items()
+        if key.partition(".")[0] in TRAINING_SECTIONS
+        and key not in settings
+        and value != had.get(key)
+    ]:
+        warn(f"storyctl.toml has since set {name_some(newer)}, which the command would take up.")
+
+
+def _from_stored_settings(run: Run) -> Invocation:
+    """For a run of an early release, which kept its settings and not how they were given."""
+    note(f"{run.path} is from an earlier release, so its command spells out the defaults too.")
+    manifest = run.manifest
+    stored, data, method = manifest.settings, manifest.data, manifest.search.get("method")
+    rewards = stored.get("rl", {}).get("rewards", ())
+    settings = {
+        **dict(
+            flattened({s: stored.get(s, {}) for s in ("decoder", "fusion", "mle", "rl", "reward")})
+        ),
+        **{
+            f"search.{k}": v
+            for k, v in manifest.search.items()
+            if _ONLY_FOR.get(k, method) == method
+        },
+        **{key if "." in key else f"train.{key}": limit for key, limit in manifest.limits.items()},
+        **{f"describer.{key}": value for key, value in manifest.describer.items()},
+        "data.path": str(run.dataset_path() or data.path),
+        "data.reader": data.reader,
+        "train.split": data.train_split,
+        "train.validation_split": None if data.held_out else data.validation_split,
+        "train.stages": [stage.name for stage in manifest.stages],
+        "train.precision": stored["train"]["precision"],
+        "train.features": str(store_path(manifest.encoder)) if manifest.encoder.streams else None,
+        "train.warm_start": stored["train"]["from"] and _parent(stored["train"]["from"]),
+        "train.seed": manifest.seed,
+        "train.run": str(run.path),
+    }
+    # These are worked out from other settings, or are no part of training.
+    derived = ["mle.limits", "rl.limits", "search.rerank", "search.rerank_by"]
+    if "=" in "".join(rewards):
+        derived += [f"reward.{name}.weight" for name in stored["reward"]]
+    return Invocation(
+        settings={k: v for k, v in settings.items() if v is not None and k not in derived}
+    )
+
+
+def _parent(weights: str) -> str:
+    for run in Run.all_in(RUNS_FOLDER)[0]:
+        if any(run.path.glob("checkpoints/*-best.*")) and run.weights_digest() == weights:
+            return str(run.path)
+    warn(f"The run that it started from is not in {RUNS_FOLDER}/: put its folder after --from.")
+    return "RUN"

@@ -1,0 +1,1 @@
+"""Several systems side by side: controls, tests, tables, the plot and the page."""

@@ -1,0 +1,204 @@
+"""What the illustrated page shows of one system's predictions, or of a comparison."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import combinations, islice, product, zip_longest
+from pathlib import Path
+
+from storyctl.comparison.differences import Output
+from storyctl.comparison.layout import Layout, label
+from storyctl.comparison.marks import Marker, entities_in, unmarked
+from storyctl.comparison.page import (
+    STORIES_AT_ONCE,
+    Column,
+    Illustrated,
+    Summary,
+    SummaryRow,
+    Telling,
+    write_page,
+)
+from storyctl.comparison.results import SystemResult, gap
+from storyctl.data.story_file import StoryFile
+from storyctl.records import Photo, Story, album_of, sequence_of
+from storyctl.reporting import note, warn
+from storyctl.scoring import defaults
+from storyctl.scoring.pairing import Pairing
+from storyctl.scoring.photo_locator import PhotoLocator
+from storyctl.scoring.titles import title
+from storyctl.storage.predictions import Predictions, StoredStory
+
+_MINOR_SCORES = ("bleu-1", "bleu-2", "bleu-3")
+
+
+def illustrate_predictions(path: Path, predictions: Predictions, *, most: int) -> None:
+    source, stories = predictions.source, list(map(StoredStory.story, predictions.stories))
+    locate = PhotoLocator([StoryFile(name="", format="", stories=stories, source=source)], None)
+    model = source.get("decoder", {}).get("model")
+    generator = f"the generator {source.get('generator')}" + (f", on {model}" if model else "")
+    descriptions = {story.id: story.descriptions or () for story in predictions.stories}
+    scores = source.get("reranking", {}).get("scores", {})
+    marker = Marker((album_of(story), story.sentences) for story in stories)
+    humans = _by_sequence(map(StoredStory.story, predictions.references))
+    sequences, shown = _by_sequence(stories), []
+    for sequence, samples in islice(sequences.items(), most):
+        pairs = zip_longest(map(locate, samples[0].photos), descriptions[samples[0].id])
+        photos = [replace(photo, description=text) for photo, text in pairs]
+        own = humans.get(sequence, [])
+        entities = entities_in(human.text for human in own)
+        tellings = [
+            Telling(
+                sample.id if len(samples) > 1 else "model",
+                marker.marked(sample.sentences, entities),
+                photos,
+                scores.get(sample.id) or {},
+            )
+            for sample in samples
+        ]
+        references = [Telling("human", unmarked(human.sentences), human.photos) for human in own]
+        shown.append(Illustrated(samples[0].id, tellings, references))
+    notes = [f"Written by {source.get('run') or generator}."]
+    if any(descriptions.values()):
+        notes.append(
+            "The model read only the small text under each photo. To correct one, add "
+            '--describe "PHOTO=what it shows" to the command.'
+        )
+    if len(shown) < len(sequences):
+        notes.append(f"The first {len(shown):,} of {len(sequences):,} stories.")
+    write_page(path, shown, total=len(sequences), notes=notes)
+
+
+def illustrate_comparison(
+    path: Path,
+    layout: Layout,
+    outputs: Sequence[Output],
+    pairing: Pairing,
+    *,
+    ranking: str | None,
+    most: int | None,
+) -> None:
+    """Write the page of the systems' `outputs`. `most` stories are shown, all with their photos.
+
+    Without `most`, the page has the text of many more stories than it has the photos of.
+    """
+    total, locate = len(outputs[0].stories), cache(pairing.locate)
+    names = sorted(layout.names, key=lambda name: name != ranking)
+    kept = _likeliest_first(outputs, names)[: most or defaults.HTML_COMPARED_STORIES]
+    bare = set() if most else _past_the_photo_limit(kept, outputs, locate)
+    notes = []
+    if unknown := pairing.unknown_photos():
+        warn(unknown)
+        notes.append(unknown)
+    if (whole := len(kept) - len(bare)) < total:
+        texts = f"{len(kept):,} of the" if len(kept) < total else "all"
+        notes.append(
+            f"The page has {texts} {total:,} stories"
+            + f", and the photos of {whole:,}" * bool(bare)
+            + ". The worst, the best, the widest gaps and the opening stories were taken first."
+        )
+        note(notes[-1] + f" --html-stories {total} shows every photo." * bool(bare))
+    if any(system.seeds > 1 for system in layout.comparison.systems):
+        notes.append("Of several seeds, the first one's stories and their own scores are shown.")
+    stories = _illustrated(set(kept), outputs, pairing, locate)
+    write_page(
+        path,
+        [replace(story, has_photos=story.name not in bare) for story in stories],
+        total=total,
+        notes=notes,
+        summary=_summary(layout, [output.name for output in outputs], names[0]),
+        decimals=layout.decimals,
+    )
+
+
+def _by_sequence(stories: Iterable[Story]) -> dict[object, list[Story]]:
+    found: dict[object, list[Story]] = {}
+    for story in stories:
+        found.setdefault(sequence_of(story), []).append(story)
+    return found
+
+
+def _likeliest_first(outputs: Sequence[Output], names: Sequence[str]) -> list[str]:
+    """The targets, in the order that a reader is likely to meet them.
+
+    These are both ends of every order that the page can sort them in, and the page's opening
+    stories. The first score is the one that the page opens with, so its orders go deeper.
+    """
+    targets = list(outputs[0].stories)
+    turns = [(1.5, target) for target in targets[:STORIES_AT_ONCE]]
+    for name in names:
+        columns = [[output.scores[target][name] for target in targets] for output in outputs]
+        columns += [list(map(gap, one, other)) for one, other in combinations(columns, 2)]
+        known = [{t: v for t, v in zip(targets, c, strict=True) if v is not None} for c in columns]
+        step = 1 if name == names[0] else 3
+        for is_descending, values in product((False, True), known):
+            order = sorted(values, key=values.__getitem__, reverse=is_descending)
+            turns += [(place * step, target) for place, target in enumerate(order, start=1)]
+    turns.sort(key=lambda turn: turn[0])
+    return list(dict.fromkeys([*(target for _, target in turns), *targets]))
+
+
+def _past_the_photo_limit(
+    targets: Sequence[str], outputs: Sequence[Output], locate: Callable[[Photo], Photo]
+) -> set[str]:
+    stored: set[Path] = set()
+    bare = set()
+    for target in targets:
+        photos = (locate(photo) for output in outputs for photo in output.stories[target].photos)
+        new = {photo.path for photo in photos if photo.path} - stored
+        if len(stored) + len(new) <= defaults.HTML_COMPARED_PHOTOS:
+            stored |= new
+        else:
+            bare.add(target)
+    return bare
+
+
+def _illustrated(
+    kept: set[str], outputs: Sequence[Output], pairing: Pairing, locate: Callable[[Photo], Photo]
+) -> list[Illustrated]:
+    targets = pairing.references.targets
+    sentences = [
+        {t: pairing.references.passage(story).written_sentences for t, story in o.stories.items()}
+        for o in outputs
+    ]
+    markers = [Marker((targets[t].album, told) for t, told in each.items()) for each in sentences]
+    stories = []
+    for target in filter(kept.__contains__, outputs[0].stories):
+        humans = targets[target].references * pairing.has_references
+        entities = entities_in(human.story.text for human in humans)
+        tellings = [
+            Telling(
+                output.name,
+                marker.marked(told[target], entities),
+                list(map(locate, output.stories[target].photos)),
+                {title(name): score for name, score in output.scores[target].items()},
+            )
+            for output, marker, told in zip(outputs, markers, sentences, strict=True)
+        ]
+        references = [
+            Telling("human", unmarked(h.written_sentences), h.story.photos) for h in humans
+        ]
+        stories.append(Illustrated(target, tellings, references))
+    return stories
+
+
+def _summary(layout: Layout, systems: list[str], ranking: str) -> Summary:
+    def row(system: SystemResult) -> SummaryRow:
+        cells = [layout.cell(system, name) for name in layout.names]
+        is_shown = not system.control and not system.quoted
+        return SummaryRow(
+            label(system),
+            [(cell.score, cell.after_score, cell.is_best) for cell in cells],
+            systems.index(system.name) if is_shown else None,
+        )
+
+    directions = layout.comparison.higher_is_better
+    return Summary(
+        systems=systems,
+        columns=[
+            Column(title(name), layout.heading(name), directions[name], name in _MINOR_SCORES)
+            for name in layout.names
+        ],
+        groups=[(heading, list(map(row, members))) for heading, members in layout.groups()],
+        notes=[*layout.notes(), layout.comparison.signature],
+        ranking=layout.names.index(ranking),
+    )

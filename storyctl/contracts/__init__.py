@@ -1,1 +1,0 @@
-"""Base classes of the plugin kinds that need no torch. The others are in `storyctl.nn`."""

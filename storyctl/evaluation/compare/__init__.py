@@ -1,1 +1,0 @@
-"""The parts of a comparison: its systems, rows, uncertainty and results."""

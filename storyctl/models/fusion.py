@@ -1,0 +1,68 @@
+"""The contract of a fusion mode, which pools a photo's regions into one context."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from storyctl.models.batch import Stream
+from storyctl.options import LISTED, Options, Plugin
+
+Memory = TypeVar("Memory")
+
+
+class FusionOptions(Options):
+    """The options that every fusion mode has.
+
+    `streams` defaults to whichever of `visual` and `language` the features have.
+    """
+
+    streams: Annotated[tuple[str, ...], LISTED] | None = Field(None, min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusionContext:
+    """The sizes to build a fusion with: the width of each stream and of the decoder's queries."""
+
+    streams: Mapping[str, int]
+    query_width: int
+
+
+class Fused(NamedTuple):
+    """The output of a fusion.
+
+    It holds `context` [N, W], and each region's share in it [N, R] if the fusion can tell.
+    """
+
+    context: Tensor
+    weights: Tensor | None = None
+
+
+class Fusion(Plugin, nn.Module, ABC, Generic[Memory]):
+    """The base class of modules that pool a photo's regions into one context vector.
+
+    Padded regions must change nothing, and a photo may have no region at all.
+
+    `storyctl.testing.check_fusion` tests the contract.
+    """
+
+    Options: ClassVar[type[Options]] = FusionOptions
+
+    width: int
+    """W, which `__init__` sets."""
+
+    def __init__(self, options: Any, context: FusionContext) -> None:
+        nn.Module.__init__(self)
+        Plugin.__init__(self, options)
+        self.streams = tuple(context.streams)
+
+    @abstractmethod
+    def prepare(self, streams: Mapping[str, Stream]) -> Memory:
+        """Do, once for P photos, all that needs no query. The streams have equal R."""
+
+    @abstractmethod
+    def forward(self, memory: Memory, photos: Tensor, query: Tensor) -> Fused:
+        """Pool the regions of the rows `photos` [N] of `memory`, each for its `query` [N, Q]."""

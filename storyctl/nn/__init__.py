@@ -1,1 +1,0 @@
-"""The contracts and layers that decoders and fusion modes share. Imports torch."""

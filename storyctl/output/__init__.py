@@ -1,0 +1,1 @@
+"""The terminal, tables in four formats, and page templates."""

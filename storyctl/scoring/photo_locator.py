@@ -1,0 +1,90 @@
+"""Finding the files of photos that predictions know only by id."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path, PurePath
+
+from storyctl.data.dataset import columns_of, dataset_at
+from storyctl.data.photo_search import photos_by_stem
+from storyctl.data.story_file import StoryFile
+from storyctl.errors import StoryctlError
+from storyctl.files.photos import PHOTO_SUFFIXES
+from storyctl.records import Photo, Story
+from storyctl.storage.runs import dataset_behind
+
+_Finder = Callable[[str], Path | None]
+
+
+class PhotoLocator:
+    """Finds the file of a photo from its id.
+
+    It looks in `data` if that is named. Otherwise it looks where the predictions were made, beside
+    the references, and in `./data`. Nothing is opened until a photo is asked for.
+    """
+
+    def __init__(
+        self, files: Sequence[StoryFile], data: str | Path | None, references: Sequence[object] = ()
+    ) -> None:
+        self._files, self._references = files, references
+        self._data = Path(data).expanduser() if data else None
+        if self._data and not self._data.exists():
+            raise StoryctlError(f"There is nothing at {self._data}.", hint="Check --data.")
+        self._stories_in = cache(self._read)
+        self._finder = cache(lambda path: _finder_for(path, self._stories_in(path)))
+
+    def __call__(self, photo: Photo) -> Photo:
+        found = (path for path in self._candidates(photo) if path and _is_file(path))
+        return Photo(photo.id, next(found, None))
+
+    @property
+    def stories(self) -> Sequence[Story]:
+        """The stories of `data`, or else of `./data`, if that is a dataset."""
+        return self._stories_in(self._data or Path("data"))
+
+    def _read(self, path: Path) -> Sequence[Story]:
+        own = (f.source for f in self._files if _is_same(dataset_behind(f.source), path))
+        dataset = dataset_at(path, columns_of(next(own, {})))
+        return dataset.stories if dataset else ()
+
+    def _candidates(self, photo: Photo) -> Iterator[Path | None]:
+        if self._data is None:
+            yield photo.path
+            for file in self._files:
+                if isinstance(named := file.source.get("files"), dict) and photo.id in named:
+                    yield Path(str(named[photo.id]))
+        places = (place for place in self._places if self._data or self._stories_in(place))
+        yield from (self._finder(place)(photo.id) for place in places)
+
+    @cached_property
+    def _places(self) -> list[Path]:
+        if self._data:
+            return [self._data]
+        named = [*(dataset_behind(file.source) for file in self._files), *self._references, "data"]
+        return list(dict.fromkeys(Path(name) for name in named if isinstance(name, str | Path)))
+
+
+def _is_same(recorded: str | Path | None, path: Path) -> bool:
+    return recorded is not None and Path(recorded).resolve() == path.resolve()
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        # Predictions from another account may name folders that this one cannot enter.
+        return False
+
+
+def _finder_for(path: Path, stories: Sequence[Story]) -> _Finder:
+    known = {photo.id: photo.path for story in stories for photo in story.photos}
+    below = cache(lambda: photos_by_stem(path))
+
+    def find(name: str) -> Path | None:
+        if name in known or not path.is_dir():
+            return known.get(name)
+        file = PurePath(name)
+        if not file.is_absolute() and ".." not in file.parts and _is_file(path / file):
+            return path / file
+        return below()(file.stem if file.suffix.lower() in PHOTO_SUFFIXES else file.name).path
+
+    return find

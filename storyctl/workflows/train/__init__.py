@@ -1,1 +1,0 @@
-"""The `train` command's plan, stages and run."""

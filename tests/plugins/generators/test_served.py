@@ -1,0 +1,141 @@
+import base64
+import io
+import json
+import time
+from collections import Counter
+
+import pytest
+from PIL import Image
+
+from storyctl.testing import check_generator
+from storyctl_plugins.generators.chat.served import ServedGenerator
+from support.described import change_lines
+from support.mock_server import completion, photos_of, text_of
+from support.toys import free_port
+
+KEY = "sk-test-0123456789"
+
+
+def test_it_keeps_the_contract(server):
+    assert check_generator(ServedGenerator, endpoint=server.url, mode="album") is None
+
+
+@pytest.mark.parametrize(
+    ("mode", "requests", "photos"),
+    [("photo", 30, {1}), ("album", 12, {2, 3}), ("describe", 12, {0})],
+)
+def test_each_mode_gives_a_sentence_for_each_photo(ask, server, mode, requests, photos):
+    outcome = ask("--mode", mode, "--json")
+    stories, source = outcome.json["stories"], outcome.json["source"]
+    assert all(len(story["sentences"]) == len(story["photos"]) for story in stories)
+    assert all(sentence[0] in "WS" for story in stories for sentence in story["sentences"])
+    assert "unaligned" not in source
+    assert len(server.bodies) == requests and source["options"]["model"] == "only-model"
+    assert {len(photos_of(body["messages"][-1])) for body in server.bodies} == photos
+    assert source["tokens"] == {"read": 10 * requests, "written": 3 * requests}
+    assert f"to {server.url}, on this machine" in outcome.stderr
+
+
+def test_requests_are_concurrent_up_to_the_limit(ask, server):
+    server.delay = 0.3
+    assert ask("--mode=describe", "--set=generator.concurrency=6").status == 0
+    assert 1 < server.most_at_once <= 6
+
+
+def test_the_server_describes_photos_that_have_no_description(ask, server):
+    [story] = ask("data/red.png", "data/blue.png", "--mode=describe", "--json").json["stories"]
+    assert [len(photos_of(body["messages"][-1])) for body in server.bodies] == [1, 1, 0]
+    assert story["descriptions"][1] in text_of(server.bodies[-1]["messages"][-1])
+
+
+def test_examples_come_from_the_training_split_and_templates_are_filled(ask, server, workspace):
+    change_lines(workspace, lambda r: r | {"photos": [f"{r['split']}/{p}" for p in r["photos"]]})
+    prompt = "{count} lines, as {count} numbered lines {of} JSON: {descriptions}"
+    source = ask("--mode=describe", "--examples=2", "--prompt", prompt, "--json").json["source"]
+    assert [int(name) // 2 % 5 < 3 for name in source["options"] and source["examples"]] == [
+        True
+    ] * 2
+    messages = server.bodies[0]["messages"]
+    assert [m["role"] for m in messages] == ["user", "assistant"] * 2 + ["user"]
+    assert "numbered lines {of} JSON: 1. It is" in messages[-1]["content"]
+    assert messages[1]["content"].startswith("1. ")
+
+
+def test_faults_are_retried_or_named_and_scoring_warns_of_them(ask, server, storyctl, workspace):
+    change_lines(
+        workspace, lambda r: r | {"descriptions": [f"Album {r['id']}."] * len(r["photos"])}
+    )
+    tries = Counter()
+
+    def answer(body):
+        name = text_of(body["messages"][-1]).split("Album ")[1].partition(".")[0]
+        tries[name] += 1
+        if name == "19":
+            time.sleep(8)
+        return {
+            "8": 429 if tries[name] < 3 else None,
+            "9": 500 if tries[name] < 2 else None,
+            "18": 500,
+            "28": completion(""),
+            "29": completion("I'm sorry, but I can't help with that."),
+            "38": completion(None, refusal="No."),
+            "39": completion("1. We came.\n2. We saw.\n3. We then", "length"),
+            "48": completion("It was all one long day."),
+        }.get(name)
+
+    server.answer = answer
+    flags = ["--mode=describe", "--output=out.json", "--set=generator.retries=2"]
+    outcome = ask(*flags, "--set=generator.timeout=4", "--json")
+    source = outcome.json["source"]
+    assert source["faults"].keys() == {"18", "19", "28", "29", "38"}
+    assert (source["cut_short"], source["unaligned"]) == (["39"], ["48"])
+    assert [tries[name] for name in ("8", "9", "18", "19")] == [3, 2, 3, 3]
+    for words in ("answered 500", "did not answer in 4 s: 19", "empty: 28", "refused: 29, 38"):
+        assert words in outcome.stderr
+    warnings = storyctl("score", "out.json", "--metric=bleu-1", "--protocol=vist-sequence").stderr
+    assert all(name in warnings for name in ("18", "19", "28", "29", "38", "39", "48"))
+
+    server.answer, server.bodies = lambda body: None, []
+    assert "faults" not in ask(*flags, "--json").json["source"]
+    assert len(server.bodies) == 5 and not list(workspace.glob("*.partial"))
+
+
+def test_the_key_goes_to_the_server_and_nowhere_else(ask, server, workspace, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.answer = lambda body: 400 if len(server.bodies) == 1 else None
+    outcomes = [ask("--mode=album", "--output=out.json", "--html=out.html", "--json")]
+    server.answer = lambda body: 401
+    outcomes.append(ask("--mode=photo"))
+    assert server.keys == {f"Bearer {KEY}"} and [o.status for o in outcomes] == [0, 1]
+    assert "Put the right key in the environment variable OPENAI_API_KEY" in outcomes[1].stderr
+    assert not any(KEY in outcome.stdout + outcome.stderr for outcome in outcomes)
+    assert not any(KEY.encode() in f.read_bytes() for f in workspace.rglob("*") if f.is_file())
+
+
+def test_a_photo_is_sent_small_and_without_its_metadata(ask, server, workspace):
+    (exif := Image.Exif())[0x010F] = "A private camera"
+    Image.new("RGB", (2000, 1000)).save(workspace / "big.jpg", exif=exif, comment="private")
+    assert ask("big.jpg", "--sentences=2").status == 0
+    sent = base64.b64decode(photos_of(server.bodies[0]["messages"][0])[0].partition(",")[2])
+    assert Image.open(io.BytesIO(sent)).size == (768, 384) and b"private" not in sent
+
+
+def test_samples_differ_and_search_settings_are_sent_or_refused(ask, server):
+    stories = ask("data/red.png", "data/blue.png", "--samples=3", "--top-p=0.9", "--json").json
+    assert len({json.dumps(story["sentences"]) for story in stories["stories"]}) == 3
+    assert {body["top_p"] for body in server.bodies} == {0.9}
+    assert "cannot honour search.beam" in ask("--beam=3").stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("localhost:8000", "must be a plain URL"),
+        ("http://me:secret@127.0.0.1/v1", "no key or password"),
+        ("http://127.0.0.1:{port}/v1", "could not be reached"),
+    ],
+)
+def test_a_bad_endpoint_is_a_short_error(storyctl, url, message):
+    flags = ["--model=m", "--set=generator.retries=0"]
+    outcome = storyctl("sample", "--endpoint", url.format(port=free_port()), *flags)
+    assert outcome.status == 1 and message in outcome.stderr and "secret" not in outcome.stderr

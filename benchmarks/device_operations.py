@@ -24,7 +24,7 @@ from storyctl import api
 from storyctl.models.fast import cross_entropy, cudnn
 from storyctl.models.vocabulary import Vocabulary
 from storyctl.search.beam import generate
-from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
+from storyctl.training.loop import OptimizerStep, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
 from storyctl_plugins.objectives.mle import MaximumLikelihood, MleOptions
 

@@ -24,7 +24,7 @@ from storyctl.data.dataset import open_dataset
 from storyctl.models.loading import FusionChoice
 from storyctl.models.vocabulary import Vocabulary
 from storyctl.text.vist import vist_tokens
-from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
+from storyctl.training.loop import OptimizerStep, make_accelerator
 from storyctl_plugins.decoders.hierarchical import Hierarchical, HierarchicalOptions
 from storyctl_plugins.objectives.mle import MaximumLikelihood, MleOptions
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from storyctl.api import Predictions, RewardContext, Story
-from storyctl.rewards.examples import Examples
 from storyctl.rewards.mix import choose_rewards
+from storyctl.rewards.reward import Examples
 
 SETTINGS = {"relevance": {"tagger": "textblob"}, "cider": {"level": "sentence"}}
 

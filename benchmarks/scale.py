@@ -19,7 +19,7 @@ PHOTOS, STORIES = 210_000, 50_000
 _FIRST_STEP = """
 import os
 from storyctl.commands.main import main
-from storyctl.training.optimizer_step import OptimizerStep
+from storyctl.training.loop import OptimizerStep
 step = OptimizerStep.step
 OptimizerStep.step = lambda *arguments: (step(*arguments), os._exit(0))
 main()

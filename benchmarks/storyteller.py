@@ -38,12 +38,12 @@ from storyctl.api import (
 from storyctl.data.jsonl import parse_story_lines
 from storyctl.files.text import read_json_lines
 from storyctl.models.vocabulary import Vocabulary
-from storyctl.rewards.examples import Examples
 from storyctl.rewards.mix import choose_rewards
+from storyctl.rewards.reward import Examples
 from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
 from storyctl.text.vist import vist_tokens
-from storyctl.training.optimizer_step import OptimizerStep, make_accelerator
+from storyctl.training.loop import OptimizerStep, make_accelerator
 from storyctl_plugins.decoders.manager_worker import ManagerWorker, ManagerWorkerOptions
 from storyctl_plugins.objectives.mle import MaximumLikelihood, MleOptions
 from storyctl_plugins.objectives.reinforce import Reinforce, ReinforceOptions

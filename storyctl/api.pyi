@@ -37,15 +37,24 @@ from .generation.generator import (
 from .generation.questions import Question as Question, Respondent as Respondent
 from .generation.storyteller import Storyteller as Storyteller, load as load
 from .hookspecs import PluginSpec as PluginSpec, hookimpl as hookimpl
-from .models.batch import Batch as Batch, Stream as Stream, story_means as story_means
+from .models.batch import (
+    Batch as Batch,
+    Sentences as Sentences,
+    Stream as Stream,
+    story_means as story_means,
+)
 from .models.decoder import (
+    PLAIN as PLAIN,
     Decoder as Decoder,
     DecoderContext as DecoderContext,
-    Sentences as Sentences,
+    Exportable as Exportable,
+    Exported as Exported,
+    Policy as Policy,
+    RowDecoder as RowDecoder,
+    RowState as RowState,
     TeacherForced as TeacherForced,
 )
 from .models.device import best_device as best_device
-from .models.exporting import Exportable as Exportable, Exported as Exported
 from .models.fast.cross_entropy import target_log_probs as target_log_probs
 from .models.fast.linear import (
     Affine as Affine,
@@ -59,18 +68,13 @@ from .models.fusion import (
     Fusion as Fusion,
     FusionContext as FusionContext,
     FusionOptions as FusionOptions,
-)
-from .models.learned_reward import LearnedReward as LearnedReward
-from .models.photo_cache import PhotoCache as PhotoCache
-from .models.policy import PLAIN as PLAIN, Policy as Policy
-from .models.pretrained import load_frozen as load_frozen, loading_model as loading_model
-from .models.projected_fusion import (
     ProjectedFusion as ProjectedFusion,
     ProjectedOptions as ProjectedOptions,
 )
-from .models.recurrent_decoder import RowDecoder as RowDecoder, RowState as RowState
-from .models.tokenizer import Tokenizer as Tokenizer
-from .models.vocabulary import VocabularyOptions as VocabularyOptions
+from .models.learned_reward import LearnedReward as LearnedReward
+from .models.photo_cache import PhotoCache as PhotoCache
+from .models.pretrained import load_frozen as load_frozen, loading_model as loading_model
+from .models.vocabulary import Tokenizer as Tokenizer, VocabularyOptions as VocabularyOptions
 from .options import Options as Options, added_option as added_option
 from .records import Floats as Floats, Photo as Photo, Story as Story
 from .reporting import note as note, progress as progress, warn as warn
@@ -108,13 +112,14 @@ from .text.preparation import sentences_of as sentences_of, tidy as tidy
 from .text.prose import as_prose as as_prose
 from .text.stop_words import STOP_WORDS as STOP_WORDS
 from .text.words import words_of as words_of
-from .training.fitting import fit_module as fit_module
-from .training.loss import (
+from .training.loop import fit_module as fit_module
+from .training.objective import (
     LossOutput as LossOutput,
     MeanStat as MeanStat,
+    Objective as Objective,
+    ObjectiveContext as ObjectiveContext,
     PreparedBatch as PreparedBatch,
 )
-from .training.objective import Objective as Objective, ObjectiveContext as ObjectiveContext
 from .training.rollouts import (
     Rollout as Rollout,
     Sampler as Sampler,

@@ -6,7 +6,7 @@ from statistics import fmean, harmonic_mean
 from typing import NamedTuple
 
 from storyctl.api import Corpus, Item, Metric, Options, Photo, progress, tally, tidy
-from storyctl.rewards.examples import photos_by_sentence
+from storyctl.rewards.reward import photos_by_sentence
 from storyctl_plugins.metrics.clip_model import ClipModel
 from storyctl_plugins.rewards.dual_encoder import CLIP, Vectors, unseen
 

@@ -29,7 +29,7 @@ from storyctl.api import (
     StoryctlError,
 )
 from storyctl.files.stamps import stamp_of
-from storyctl.rewards.examples import Examples
+from storyctl.rewards.reward import Examples
 from storyctl.training.rollouts import weighted_sum, without_dropout
 from storyctl_plugins.objectives.pairs import Pair, read_pairs, split_pairs
 

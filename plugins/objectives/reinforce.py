@@ -28,9 +28,9 @@ from storyctl.api import (
     TeacherForced,
 )
 from storyctl.models.device import upload
-from storyctl.rewards.examples import Examples
-from storyctl.training.collapse import text_stats
+from storyctl.rewards.reward import Examples
 from storyctl.training.rollouts import weighted_sum, without_dropout
+from storyctl.training.validation import text_stats
 from storyctl_plugins.objectives.mle import MaximumLikelihood
 
 

@@ -11,7 +11,7 @@ from storyctl.processes import current_group
 from storyctl.records import Story
 from storyctl.rewards.mix import choose_rewards
 from storyctl.rewards.reward import RewardContext
-from storyctl.training.optimizer_step import make_accelerator
+from storyctl.training.loop import make_accelerator
 from storyctl.training.settings import TrainOptions
 
 

@@ -9,9 +9,8 @@ from storyctl.errors import StoryctlError
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.records import Floats, Story
 from storyctl.reporting import warn
-from storyctl.rewards.examples import Examples, shortened
 from storyctl.rewards.mix import choose_rewards, standardised_sum
-from storyctl.rewards.reward import RewardContext
+from storyctl.rewards.reward import Examples, RewardContext, shortened
 from storyctl.search.settings import SearchOptions
 
 

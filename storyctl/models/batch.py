@@ -11,6 +11,9 @@ from storyctl.models.device import upload
 from storyctl.records import Photo, Story
 from storyctl.storage.encoder import Features
 
+Sentences = Sequence[Sequence[Sequence[int]]]
+"""Token ids by story and sentence. No sentence is empty: a whole one closes with the end token."""
+
 
 @dataclass(frozen=True)
 class Stream:

@@ -2,24 +2,55 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+import torch
 from torch import Tensor, nn
 
-from storyctl.models.batch import Batch
+from storyctl.models.batch import Batch, Sentences
+from storyctl.models.device import upload
+from storyctl.models.fast.cross_entropy import log_probs_of
 from storyctl.models.fusion import Fusion
-from storyctl.models.policy import PLAIN, Policy
-from storyctl.models.tokenizer import Tokenizer
-from storyctl.models.vocabulary import Vocabulary, VocabularyOptions
+from storyctl.models.vocabulary import Tokenizer, Vocabulary, VocabularyOptions
 from storyctl.options import Options, Plugin
 from storyctl.storage.encoder import StreamShape
 
 State = TypeVar("State")
+Rows = TypeVar("Rows", bound=tuple[Any, ...])
+Shared = TypeVar("Shared")
 
-Sentences = Sequence[Sequence[Sequence[int]]]
-"""Token ids by story and sentence. No sentence is empty: a whole one closes with the end token."""
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """The rules that turn logits into probabilities: a temperature, and the tokens ruled out.
+
+    `banned` tokens never come, nor does `end` before a sentence has `min_length` tokens.
+    """
+
+    temperature: float = 1.0
+    banned: tuple[int, ...] = ()
+    end: int = 0
+    min_length: int = 0
+
+    def log_probs(self, logits: Tensor, targets: Tensor, steps: Tensor) -> Tensor:
+        """The log-probabilities of `targets` [N] under `logits` [N, V].
+
+        `steps` [N] are the targets' places in their sentences.
+        """
+        return log_probs_of(logits, targets, steps, self)
+
+    def forbid(self, logits: Tensor, steps: Tensor) -> None:
+        """Set the logits of what may not come to -inf, in place."""
+        if self.banned:
+            logits.index_fill_(1, upload(self.banned, logits.device), -torch.inf)
+        if self.min_length:
+            logits[:, self.end].masked_fill_(steps < self.min_length, -torch.inf)
+
+
+PLAIN = Policy()
+"""The decoder's own softmax."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,3 +178,60 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     @abstractmethod
     def join(self, states: Sequence[State]) -> State:
         """Put together the rows of states that ended the same sentence at different steps."""
+
+
+@dataclass(frozen=True)
+class RowState(Generic[Rows, Shared]):
+    """A search state made of tensors with one row a story, beside whatever the rows share.
+
+    `rows` is a named tuple of tensors. `position` counts the sentences begun.
+    """
+
+    rows: Rows
+    shared: Shared
+    position: int = 0
+
+
+class RowDecoder(Decoder[RowState[Rows, Shared]]):
+    """The base of the built-in decoders, which do their teacher forcing in `forward`."""
+
+    @abstractmethod
+    def forward(
+        self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN
+    ) -> TeacherForced: ...
+
+    def log_probs(self, batch: Batch, sentences: Sentences, policy: Policy = PLAIN) -> Tensor:
+        return self.forward(batch, sentences, policy).log_probs
+
+    def select(self, state: RowState[Rows, Shared], rows: Tensor) -> RowState[Rows, Shared]:
+        kind: Any = type(state.rows)
+        return replace(state, rows=kind(*(part.index_select(0, rows) for part in state.rows)))
+
+    def join(self, states: Sequence[RowState[Rows, Shared]]) -> RowState[Rows, Shared]:
+        kind: Any = type(states[0].rows)
+        parts = zip(*(state.rows for state in states), strict=True)
+        return replace(states[0], rows=kind(*map(torch.cat, parts)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    """What the model card says of an export.
+
+    `kind` finishes "This folder holds …". `usage` is Python that uses the folder at `path`, and
+    `metadata` goes in the card's header, as the Hugging Face hub reads it.
+    """
+
+    kind: str
+    usage: str
+    metadata: Mapping[str, Any]
+
+
+class Exportable(ABC):
+    """A further base class for a decoder that `storyctl export` saves in another format too."""
+
+    @classmethod
+    @abstractmethod
+    def export(
+        cls, options: Any, weights: Mapping[str, Tensor], folder: Path, *, merge: bool
+    ) -> Exported:
+        """Write the trained `weights` into `folder`. With `merge`, write the whole model."""

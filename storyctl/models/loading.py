@@ -10,7 +10,7 @@ from storyctl.errors import StoryctlError
 from storyctl.models.checkpoints import load_checkpoint
 from storyctl.models.decoder import Decoder, DecoderContext
 from storyctl.models.fusion import Fusion, FusionContext
-from storyctl.models.tokenizer import Tokenizer
+from storyctl.models.vocabulary import Tokenizer
 from storyctl.options import Options, parse_options
 from storyctl.storage.encoder import DESCRIPTIONS, StreamShape
 from storyctl.storage.encoder_record import EncoderRecord

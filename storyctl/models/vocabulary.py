@@ -1,5 +1,6 @@
-"""A tokenizer of whole words in VIST's form, learnt from the training sentences."""
+"""The contract of a decoder's tokenizer, and one of whole words learnt from the training text."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,7 +10,6 @@ from pydantic import Field
 
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.manifest import Manifest
-from storyctl.models.tokenizer import Tokenizer
 from storyctl.options import Options
 from storyctl.reporting import note, warn
 from storyctl.text.preparation import tidy
@@ -19,6 +19,43 @@ _FILE = "vocabulary.json"
 _SPECIALS = ("<start>", "<end>", "<unk>")
 _USUAL_MIN_COUNT = 6
 _MOST_UNKNOWN = 0.1
+
+
+class Tokenizer(ABC):
+    """Turns one sentence into ids below `size`, and back."""
+
+    size: int
+
+    start: int
+    """Given to the first `step` of every sentence."""
+
+    end: int
+    """Ends a sentence."""
+
+    banned: frozenset[int] = frozenset()
+    """Never written, such as the unknown word."""
+
+    closers: frozenset[int] = frozenset()
+    """Marks such as the full stop, after which an over-long sentence is ended."""
+
+    def closes(self, tokens: Sequence[int]) -> bool:
+        """Whether these tokens, of which there is at least one, end in a sentence's last mark."""
+        return tokens[-1] in self.closers
+
+    def report_losses(self, sentences: Sequence[str]) -> None:  # noqa: B027
+        """Say how much of a new run's training text `encode` will cut or not know, if any."""
+
+    @abstractmethod
+    def encode(self, sentence: str) -> list[int]:
+        """The ids of a human sentence, without `start` or `end`."""
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of ids that hold neither `start` nor `end`."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what the decoder's `load_tokenizer` needs into `folder`, which exists."""
 
 
 class VocabularyOptions(Options):

@@ -1,7 +1,8 @@
-"""Several rewards, weighted and summed."""
+"""Several rewards, weighted and summed. Each reads VIST's tokens unless it asks for prose."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from storyctl import registry
 from storyctl.errors import StoryctlError
 from storyctl.options import parse_options
-from storyctl.records import Floats
+from storyctl.records import Floats, Story
 from storyctl.rewards.reward import CombinedReward, Example, Reward, RewardContext
-from storyctl.rewards.tokens import context_in_tokens, example_in_tokens, in_tokens
+from storyctl.text.words import words_of
 
 _LEAST_DEVIATION = 1e-4
 
@@ -101,3 +102,34 @@ def name_and_weight(typed: str) -> tuple[str, float]:
             f"Cannot read the reward {typed}.", hint="Write NAME or NAME=WEIGHT, as in cider=0.5."
         )
     return name.strip(), weight
+
+
+def in_tokens(sentences: Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(_sentence, sentences))
+
+
+# The samples of one story share its example.
+@lru_cache(maxsize=256)
+def example_in_tokens(example: Example) -> Example:
+    return replace(
+        example,
+        own=tuple(map(in_tokens, example.own)),
+        written_for=tuple(map(in_tokens, example.written_for)),
+        album=_stories(example.album),
+    )
+
+
+def context_in_tokens(context: RewardContext) -> RewardContext:
+    return replace(
+        context, stories=_stories(context.stories), validation=_stories(context.validation)
+    )
+
+
+def _stories(stories: Iterable[Story]) -> tuple[Story, ...]:
+    return tuple(replace(story, sentences=in_tokens(story.sentences)) for story in stories)
+
+
+# Large enough for all of VIST, whose sentences come round in every epoch.
+@lru_cache(maxsize=2**18)
+def _sentence(sentence: str) -> str:
+    return " ".join(words_of(sentence))

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Photo, Story, album_of, natural_key, sequence_of
-from storyctl.rewards.examples import Examples, photos_by_sentence
+from storyctl.rewards.reward import Examples, photos_by_sentence
 from storyctl.scoring.corpus import Corpus, Item, Passage
 from storyctl.scoring.protocols import Protocol
 from storyctl.text.preparation import TOKENISATIONS, sentences_of

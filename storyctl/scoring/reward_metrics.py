@@ -9,9 +9,8 @@ import numpy as np
 from storyctl import registry
 from storyctl.records import Floats, Story
 from storyctl.reporting import progress
-from storyctl.rewards.examples import example_for
 from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import Example, RewardContext
+from storyctl.rewards.reward import Example, RewardContext, example_for
 from storyctl.scoring.corpus import Corpus, Item, Passage
 from storyctl.scoring.metric import Metric
 

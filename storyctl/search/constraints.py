@@ -1,20 +1,42 @@
-"""Which tokens may come next. Every way of searching obeys the same rules."""
+"""A story as far as it has been written, and which tokens may come next in every kind of search."""
 
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from storyctl.models.device import upload
-from storyctl.models.tokenizer import Tokenizer
-from storyctl.search.hypothesis import Hypothesis
+from storyctl.models.vocabulary import Tokenizer
 from storyctl.search.settings import SearchOptions
 from storyctl.text.stop_words import STOP_WORDS
 
 # Counted over a long album, the penalty would drive out `the` and `we`, and grammar with them.
 _REMEMBERED_SENTENCES = 5
+
+
+class Hypothesis(NamedTuple):
+    """One candidate of the search.
+
+    `story` is its row in the batch. Sentences hold no end token.
+    `total` is the mean of the finished sentences' `scores` plus the log-probability of `current`.
+    """
+
+    story: int
+    sentences: tuple[tuple[int, ...], ...] = ()
+    scores: tuple[float, ...] = ()
+    current: tuple[int, ...] = ()
+    total: float = 0.0
+
+    def extended(self, token: int, total: float) -> "Hypothesis":
+        return Hypothesis(self.story, self.sentences, self.scores, (*self.current, token), total)
+
+    def ended(self, total: float, length_penalty: float) -> "Hypothesis":
+        scores = (*self.scores, total / (len(self.current) + 1) ** length_penalty)
+        sentences = (*self.sentences, self.current)
+        return Hypothesis(self.story, sentences, scores, (), sum(scores) / len(scores))
 
 
 class Constraints:

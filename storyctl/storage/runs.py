@@ -4,17 +4,20 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
+from storyctl.config import flattened
 from storyctl.errors import StoryctlError
 from storyctl.files.manifest import Manifest
 from storyctl.options import added_option
 from storyctl.processes import main_only
 from storyctl.reporting import warn
 from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.run_log import RunLog
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
@@ -240,3 +243,61 @@ def predictions_in(path: Path) -> Path:
             hint="Name a predictions file, or a run.",
         )
     return path / PREDICTIONS_FILE
+
+
+def summary_of(run: Run) -> dict[str, Any]:
+    """`best_value` is that of `measure` on validation, in the latest stage that is over.
+
+    `reached` is the stage and step that an unfinished run has last logged.
+    """
+    manifest = run.manifest
+    latest = next((stage for stage in reversed(manifest.stages) if stage.ending), None)
+    written = max(
+        file.stat().st_mtime for file in (run.manifest_file, run.log_file) if file.exists()
+    )
+    event = None if manifest.finished else RunLog(run.log_file).last_event()
+    return {
+        "path": str(run.path),
+        "finished": manifest.finished,
+        "reached": event and {"stage": event["stage"], "step": event["step"]},
+        "modified": datetime.fromtimestamp(written).astimezone().isoformat(timespec="seconds"),
+        "system": manifest.system,
+        "seed": manifest.seed,
+        "decoder": manifest.decoder,
+        "rewards": list(manifest.settings.get("reward", {})),
+        "measure": latest and latest.measure,
+        "best_value": latest and latest.best_value,
+        "stages": [stage.model_dump() for stage in manifest.stages],
+    }
+
+
+def settings_of(run: Run) -> dict[str, Any]:
+    """All that tells runs apart, under the dotted names that `--set` has, where it has one."""
+    manifest = run.manifest
+    stored, encoder, inputs = manifest.settings, manifest.encoder, manifest.inputs or Inputs()
+    sections = stored | {
+        "data": {
+            "stories": stored.get("data"),
+            "photos": inputs.photos,
+            "split": manifest.data.train_split,
+            "validation_split": manifest.data.validation_split,
+        },
+        "encoder": {"name": encoder.name, "fingerprint": encoder.fingerprint} | encoder.options,
+        "train": stored.get("train", {}) | {"seed": manifest.seed, "stages": stored.get("stages")},
+        "search": manifest.search,
+        "describer": manifest.describer,
+        "plugin": inputs.plugins,
+    }
+    limits = {key if "." in key else f"train.{key}": v for key, v in manifest.limits.items()}
+    dotted = dict(flattened(sections)) | limits
+    return {key: dotted[key] for key in sorted(dotted) if "." in key}
+
+
+def differences(first: Run, second: Run) -> dict[str, list[Any]]:
+    """The settings in which two runs differ. None stands for one that a run does not have."""
+    one, other = settings_of(first), settings_of(second)
+    return {
+        key: [one.get(key), other.get(key)]
+        for key in sorted(one.keys() | other.keys())
+        if one.get(key) != other.get(key)
+    }

@@ -11,12 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from storyctl.models.batch import Batch, Stream
+from storyctl.models.batch import Batch, Sentences, Stream
 from storyctl.models.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from storyctl.models.decoder import Decoder, DecoderContext, Sentences
+from storyctl.models.decoder import PLAIN, Decoder, DecoderContext, Policy
 from storyctl.models.fusion import Fusion, FusionContext
 from storyctl.models.loading import FusionChoice
-from storyctl.models.policy import PLAIN, Policy
 from storyctl.options import parse_options
 from storyctl.storage.encoder import DESCRIPTIONS
 from storyctl.testing.toys import FUSED, SHAPE, TEXTS, random_batch, require_close, with_files

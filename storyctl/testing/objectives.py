@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from storyctl.models.batch import Batch
-from storyctl.models.decoder import Decoder, DecoderContext, Sentences
-from storyctl.models.policy import PLAIN, Policy
+from storyctl.models.batch import Batch, Sentences
+from storyctl.models.decoder import PLAIN, Decoder, DecoderContext, Policy
 from storyctl.models.vocabulary import VocabularyOptions
 from storyctl.options import parse_options
 from storyctl.rewards.mix import WeightedReward

@@ -11,8 +11,7 @@ import torch
 
 from storyctl.options import parse_options
 from storyctl.records import Story
-from storyctl.rewards.examples import Examples
-from storyctl.rewards.reward import Reward, RewardContext
+from storyctl.rewards.reward import Examples, Reward, RewardContext
 from storyctl.testing.toys import drawn, require_close, toy_stories
 
 

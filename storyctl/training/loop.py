@@ -1,14 +1,25 @@
 """The one training loop. It runs a stage from its start, or from its last checkpoint."""
 
+import signal
+import threading
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-from math import isfinite
-from typing import Any
+from itertools import chain
+from math import ceil, inf, isfinite
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import set_seed
+from pydantic import BaseModel, Field
+from torch import Tensor, nn
 
 from storyctl.errors import StoryctlError, counted
 from storyctl.models.checkpoints import (
@@ -17,21 +28,218 @@ from storyctl.models.checkpoints import (
     read_checkpoint,
     save_checkpoint,
 )
+from storyctl.models.device import best_device, keep_freed_memory
+from storyctl.models.fast.linear import has_bf16
 from storyctl.processes import current_group, main_only
 from storyctl.reporting import note, progress, warn
 from storyctl.storage.run_log import Listener, RunLog
 from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
-from storyctl.training.data_order import DataOrder
-from storyctl.training.interrupts import deferring_interrupts
-from storyctl.training.loss import Means
-from storyctl.training.optimizer_step import OptimizerStep, Part, broadcast_weights
-from storyctl.training.schedule import Schedule
-from storyctl.training.settings import TrainOptions
-from storyctl.training.stage import Assessment, Stage, Values
+from storyctl.training.objective import Loss, LossOutput, Means, MeanStat, PreparedBatch
+from storyctl.training.settings import StageOptions, TrainOptions
+
+Values = Mapping[str, float]
+
+_SMALLEST_BATCH = 4
+_FEWEST_STEPS_AN_EPOCH = 16
+
+Part = tuple[Any, Sequence[Any]]
+"""Some of a step's items, after what was loaded for them."""
 
 _MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 _STEPS_BETWEEN_LOG_LINES = 10
 _MOST_COLLAPSES = 2
+
+# A scheduler signals both a process and its launcher, which at once passes the signal on.
+_ECHO_SECONDS = 1
+
+LossFunction = Callable[[Sequence[Any]], tuple[Tensor, Mapping[str, float]]]
+
+
+class Assessment(NamedTuple):
+    """Measures of what the decoder writes as it stands, and a few of those stories."""
+
+    values: Values
+    stories: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """An objective with its settings and its items. Subclasses load batches and judge the model.
+
+    `section` is where users find `options`, if not under `name`. `first_validation` stands in for
+    `validation` at step 0, where random weights do not deserve the whole split.
+    """
+
+    name: str
+    objective: Loss
+    options: StageOptions
+    training: Sequence[Any]
+    validation: Sequence[Any]
+    first_validation: Sequence[Any] | None = None
+    section: str | None = None
+
+    @property
+    def rate_setting(self) -> str:
+        return f"{self.section or self.name}.rate"
+
+    def load(self, items: Sequence[Any]) -> Any:
+        """The objective's batch for some of the items."""
+        return items
+
+    def assess(self) -> Assessment:
+        """What a validation measures beyond the objective's own stats."""
+        return Assessment({})
+
+    def signs_of_collapse(self, first: Values, now: Values) -> list[str]:
+        """How a validation's values have gone wrong since those of step 0."""
+        return []
+
+
+class Schedule(BaseModel):
+    """The learning rate and the counts that validations have led to.
+
+    Merits are validation values, signed so that higher is better. `first_values` are those of
+    step 0, and `collapses` counts collapsed validations in a row.
+    """
+
+    rate: float
+    previous_merit: float | None = None
+    best_merit: float | None = None
+    misses: int = 0
+    first_values: dict[str, float] = Field(default_factory=dict)
+    collapses: int = 0
+
+    def observe(self, merit: float, options: StageOptions, *, is_sound: bool = True) -> bool:
+        """Take in a validation, and return whether to go back to the best weights."""
+        is_worse = self.previous_merit is not None and merit <= self.previous_merit
+        self.previous_merit = merit
+        self.collapses = 0 if is_sound else self.collapses + 1
+        if self.best_merit is None or (is_sound and merit > self.best_merit):
+            self.best_merit, self.misses = merit, 0
+        else:
+            self.misses += 1
+        if options.decay_after:
+            is_worse = self.misses > 0 and self.misses % options.decay_after == 0
+        if is_worse:
+            self.rate *= options.decay
+        return is_worse and bool(options.decay_after)
+
+    def rate_at(self, step: int, limit: int, options: StageOptions) -> float:
+        warm = round(options.warm_up * limit)
+        if step < warm:
+            return self.rate * (step + 1) / warm
+        return self.rate * (limit - step) / max(1, limit - warm) if options.anneal else self.rate
+
+
+class DataOrder:
+    """The shuffled batches of a stage, and the seed of each step."""
+
+    def __init__(self, items: Sequence[Any], options: StageOptions, seed: int) -> None:
+        # A small dataset would otherwise be validated, and given up on, every few steps.
+        fitting = max(_SMALLEST_BATCH, len(items) // _FEWEST_STEPS_AN_EPOCH)
+        self.batch_size = options.batch_size or min(options.USUAL_BATCH, fitting)
+        self.steps_an_epoch = ceil(len(items) / self.batch_size)
+        self._items, self._seed = items, seed
+
+    def items_at(self, step: int) -> list[Any]:
+        epoch, offset = divmod(step, self.steps_an_epoch)
+        shuffled = np.random.default_rng([self._seed, 0, epoch]).permutation(len(self._items))
+        chosen = shuffled[offset * self.batch_size : (offset + 1) * self.batch_size]
+        return [self._items[index] for index in chosen]
+
+    def seed_at(self, step: int, rank: int = 0) -> int:
+        return int(np.random.default_rng([self._seed, 1 + rank, step]).integers(2**32))
+
+
+def make_accelerator(precision: str | None = None) -> Accelerator:
+    """`auto` is mixed precision on CUDA, and float32 elsewhere. None keeps the process's choice."""
+    kind = best_device().type
+    has_cuda = kind == "cuda"
+    if precision == "bf16" and kind == "cpu" and not has_bf16():
+        warn("This processor has no bf16 instructions, so fp32 would be several times faster.")
+    if precision is None:
+        precision = AcceleratorState().mixed_precision if is_initialized() else "auto"
+    if precision == "auto" and has_cuda:
+        precision = "bf16" if has_bf16() else "fp16"
+    if precision == "fp16" and not has_cuda:
+        raise StoryctlError("train.precision=fp16 needs CUDA.", hint="Use bf16, or leave it unset.")
+    mixed = precision if precision in ("bf16", "fp16") else "no"
+    if is_initialized() and AcceleratorState().mixed_precision != mixed:
+        # accelerate keeps one precision for the whole process, and has no public way to change it.
+        AcceleratorState._reset_state()
+    return Accelerator(cpu=kind == "cpu", mixed_precision=mixed)
+
+
+def broadcast_weights(module: nn.Module) -> None:
+    changing = (weight for weight in module.parameters() if weight.requires_grad)
+    current_group().broadcast_tensors([*changing, *module.buffers()])
+
+
+class OptimizerStep:
+    """The optimiser of one stage, which updates the weights from a batch in parts."""
+
+    def __init__(self, accelerator: Accelerator, objective: Loss, options: StageOptions) -> None:
+        self._accelerator, self._clip = accelerator, options.clip or inf
+        objective.to(accelerator.device)
+        broadcast_weights(objective)
+        if accelerator.device.type == "cpu":
+            keep_freed_memory()
+        self._parameters = [weight for weight in objective.parameters() if weight.requires_grad]
+        spared = objective.undecayed_parameters()
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in self._parameters if weight not in spared]},
+            {"params": [w for w in self._parameters if w in spared], "weight_decay": 0.0},
+        ]
+        optimizer = torch.optim.Adam(
+            groups,
+            decoupled_weight_decay=options.decoupled,
+            lr=options.rate,
+            weight_decay=options.weight_decay,
+            betas=options.betas,
+            amsgrad=options.amsgrad,
+            fused=True,
+        )
+        self._objective, self.optimizer = objective, accelerator.prepare(optimizer)
+
+    def step(self, parts: Sequence[Part], rate: float) -> Mapping[str, MeanStat]:
+        """`parts` are this process's, and may be none. The stats are the whole group's.
+
+        Raises `FloatingPointError` on a non-finite gradient, before it reaches the weights.
+        """
+        for parameters in self.optimizer.param_groups:
+            parameters["lr"] = rate
+        objective, means, group = self._objective.train(), Means(), current_group()
+        with self._accelerator.autocast(), torch.no_grad():
+            prepared_parts = [objective.prepare(*part) for part in parts]
+        counts: Counter[str] = Counter()
+        for own in chain(*group.gather([prepared.counts for prepared in prepared_parts])):
+            counts.update(own)
+        for _ in range(objective.passes):
+            total = 0.0
+            for part, prepared in zip(parts, prepared_parts, strict=True):
+                with self._accelerator.autocast():
+                    loss, stats = objective(*part, prepared._replace(counts=counts))
+                self._accelerator.backward(loss)
+                total += loss.item()
+                means.add(stats)
+            group.all_reduce_gradients(self._parameters)
+            self._update(total)
+        # Batch norm's running statistics have seen only this process's stories.
+        group.broadcast_tensors(objective.buffers())
+        return means.pooled().stats
+
+    @torch.no_grad()
+    def measure(self, part: Part) -> Mapping[str, MeanStat]:
+        with self._accelerator.autocast():
+            return self._objective.eval()(*part).stats
+
+    def _update(self, loss: float) -> None:
+        norm = float(self._accelerator.clip_grad_norm_(self._parameters, self._clip))
+        # Under fp16 an overflow is routine: the scaler skips that step and lowers its scale.
+        if not isfinite(sum(current_group().gather(loss)) if self._accelerator.scaler else norm):
+            raise FloatingPointError
+        self.optimizer.step()
+        self.optimizer.zero_grad()
 
 
 class DivergedError(StoryctlError):
@@ -281,3 +489,73 @@ def _describe(values: Values) -> str:
     return ", ".join(
         f"{name.removeprefix('reward:')} {value:.3f}" for name, value in values.items()
     )
+
+
+@contextmanager
+def deferring_interrupts() -> Iterator[threading.Event]:
+    """Yield an event that the first signal sets. A second signal interrupts at once."""
+    asked = threading.Event()
+    times: list[float] = []
+
+    def handle(*_: object) -> None:
+        times.append(time.monotonic())
+        if times[-1] - times[0] > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+        asked.set()
+
+    # Only the main thread may set handlers, and a signal that is ignored stays so.
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handle) for number in heeded}
+    try:
+        yield asked
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def fit_module(
+    module: nn.Module,
+    loss: LossFunction,
+    *,
+    training: Sequence[Any],
+    validation: Sequence[Any],
+    options: StageOptions,
+    folder: Path,
+    section: str,
+) -> float | None:
+    """Train `module`, leave its best weights loaded, and return their validation value.
+
+    `loss` gives the mean loss of some items, and any other means to report or to select by.
+    Training resumes from the checkpoints in `folder`. `section` is where users find the options.
+    """
+    stage = Stage(
+        name=section.rpartition(".")[2],
+        section=section,
+        objective=_FunctionLoss(module, loss),
+        options=options,
+        training=training,
+        validation=validation,
+    )
+    loop = StageLoop(stage, TrainingFolder(folder), make_accelerator(), TrainOptions())
+    return loop.run().best_value
+
+
+class _FunctionLoss(Loss):
+    """A plain function of some items, as the loop's loss."""
+
+    def __init__(self, module: nn.Module, function: LossFunction) -> None:
+        super().__init__()
+        # Checkpoints store the weights under this name.
+        self.classifier, self._function = module, function
+
+    @property
+    def model(self) -> nn.Module:
+        return self.classifier
+
+    def loss(self, batch: Any, items: Sequence[Any], prepared: PreparedBatch) -> LossOutput:
+        loss, means = self._function(items)
+        named = {"loss": loss.item(), **means}
+        stats = {name: MeanStat(mean * len(items), len(items)) for name, mean in named.items()}
+        return LossOutput(loss * (len(items) / prepared.counts["items"]), stats)

@@ -19,7 +19,8 @@ from storyctl.reporting import note, warn
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.runs import DataRecord, Invocation, Run, RunManifest, StageRecord
-from storyctl.training.identity import (
+from storyctl.training.method import TrainingSetup, choose_setup
+from storyctl.training.resume import (
     default_path,
     digest,
     inputs_of,
@@ -27,7 +28,6 @@ from storyctl.training.identity import (
     system_id,
 )
 from storyctl.training.settings import TrainOptions
-from storyctl.training.setup import TrainingSetup, choose_setup
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,15 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from storyctl.models.batch import Batch
-from storyctl.models.decoder import Decoder, Sentences, TeacherForced
-from storyctl.models.policy import Policy
+from storyctl.models.batch import Batch, Sentences
+from storyctl.models.decoder import Decoder, Policy, TeacherForced
 from storyctl.records import Floats
 from storyctl.rewards.mix import WeightedReward
 from storyctl.search.beam import generate
 from storyctl.search.constraints import Constraints
 from storyctl.search.settings import SearchOptions
-from storyctl.training.loss import MeanStat
+from storyctl.training.objective import MeanStat
 from storyctl.training.settings import RlOptions
 
 Result = TypeVar("Result")

@@ -4,8 +4,8 @@ import pytest
 
 from storyctl.commands.experiment.recipe import read_recipe
 from storyctl.config import RECIPE_PARTS, Config, read_toml
+from storyctl.training.method import choose_setup
 from storyctl.training.settings import TrainOptions
-from storyctl.training.setup import choose_setup
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "recipes").glob("*.toml"))
 # The others are plain settings, for --config.

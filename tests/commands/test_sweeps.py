@@ -10,7 +10,7 @@ from statistics import fmean
 import pytest
 
 from storyctl.commands.experiment.recipe import read_recipe
-from storyctl.training.optimizer_step import OptimizerStep
+from storyctl.training.loop import OptimizerStep
 from support.toys import log_events
 
 SHARED = """

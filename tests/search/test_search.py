@@ -6,8 +6,7 @@ import torch
 
 from storyctl.api import Decoder, StoryctlError
 from storyctl.models.vocabulary import Vocabulary
-from storyctl.search.beam import generate
-from storyctl.search.sampling import best_tokens
+from storyctl.search.beam import best_tokens, generate
 from storyctl.search.settings import SearchOptions, search_options
 from support.toys import context_of, random_batch, random_manager_worker, random_transformer
 

@@ -1,8 +1,8 @@
 """Small human stories, and rewards prepared on them."""
 
 from storyctl.api import Photo, RewardContext, Story
-from storyctl.rewards.examples import Examples
 from storyctl.rewards.mix import choose_rewards
+from storyctl.rewards.reward import Examples
 
 
 def story(name, *sentences, photos=None, album=None):

@@ -10,7 +10,7 @@ import torch
 from storyctl import registry
 from storyctl.commands.memory import out_of_memory
 from storyctl.storage.runs import Run, dataset_behind
-from storyctl.training.optimizer_step import OptimizerStep
+from storyctl.training.loop import OptimizerStep
 from support.toys import log_events
 
 SHORT = ["--set", "search.max_length=8", "--set", "rl.max_length=8"]

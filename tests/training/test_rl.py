@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from storyctl.training.collapse import signs_of_collapse, text_stats
+from storyctl.training.validation import signs_of_collapse, text_stats
 from support.toys import log_events
 
 pytestmark = pytest.mark.usefixtures("own_cache")

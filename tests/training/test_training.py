@@ -14,10 +14,7 @@ from safetensors.torch import load_file
 
 from storyctl.files.atomic import lock_folder
 from storyctl.models.checkpoints import read_checkpoint
-from storyctl.training.data_order import DataOrder
-from storyctl.training.loop import StageLoop
-from storyctl.training.optimizer_step import OptimizerStep
-from storyctl.training.schedule import Schedule
+from storyctl.training.loop import DataOrder, OptimizerStep, Schedule, StageLoop
 from storyctl.training.settings import StageOptions
 from support.toys import SENTENCES, log_events, write_workspace
 

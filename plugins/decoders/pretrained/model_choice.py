@@ -22,7 +22,7 @@ from storyctl.api import (
     loading_model,
 )
 from storyctl.files.stamps import stamp_of
-from storyctl.models.precision import has_bf16
+from storyctl.models.fast.linear import has_bf16
 from storyctl_plugins.decoders.pretrained.attention import use_plain_attention
 from storyctl_plugins.decoders.pretrained.memory import require_room_for_weights
 

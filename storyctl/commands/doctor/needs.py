@@ -17,8 +17,8 @@ from storyctl.rewards.reward import RewardContext
 from storyctl.scoring.metric_selection import choose_metrics
 from storyctl.storage.encoder import DESCRIPTIONS
 from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.training.method import choose_setup, decoder_name
 from storyctl.training.settings import TrainOptions
-from storyctl.training.setup import choose_setup, decoder_name
 
 # A reward may choose its model by whether there are enough stories to fit it on.
 _MANY_STORIES = [Story(id="", sentences=("We left.", "We came back."))] * 100_000

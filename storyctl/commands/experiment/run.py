@@ -21,9 +21,9 @@ from storyctl.scoring.protocols import protocol_named
 from storyctl.search.settings import SELECTION_KEYS
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.training.loop import DivergedError
+from storyctl.training.method import choose_setup
 from storyctl.training.plan import stores_for
 from storyctl.training.settings import TrainOptions
-from storyctl.training.setup import choose_setup
 from storyctl.training.train import run_training
 
 _Files = dict[str, list[Path]]

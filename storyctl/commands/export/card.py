@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from storyctl.storage.runs import Run, StageRecord
 
 if TYPE_CHECKING:
-    from storyctl.models.exporting import Exported
+    from storyctl.models.decoder import Exported
 
 _CARD = """\
 ---

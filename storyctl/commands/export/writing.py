@@ -39,7 +39,7 @@ def export(
         check_outputs(inputs=(), folders=[target])
 
         from storyctl.models.checkpoints import read_weights
-        from storyctl.models.exporting import Exportable
+        from storyctl.models.decoder import Exportable
         from storyctl.models.loading import choice_of_run
 
         choice = choice_of_run(source, {"trust_remote_code": trust_remote_code})

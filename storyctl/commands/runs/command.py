@@ -26,8 +26,7 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List the runs, latest first."""
-    from storyctl.storage.run_summary import summary_of
-    from storyctl.storage.runs import RUNS_FOLDER, Run
+    from storyctl.storage.runs import RUNS_FOLDER, Run, summary_of
 
     if folder and not folder.is_dir():
         raise StoryctlError(f"{folder} is not a folder.", hint="Name one that holds runs.")
@@ -49,8 +48,7 @@ def list_runs(
 def show_run(path: _RunPath, as_json: AsJson = False) -> None:
     """Show a run, and the command that reproduces it."""
     from storyctl.commands.runs.train_command import command_of
-    from storyctl.storage.run_summary import settings_of, summary_of
-    from storyctl.storage.runs import Run
+    from storyctl.storage.runs import Run, settings_of, summary_of
 
     run = Run.open(path)
     manifest, command = run.manifest, command_of(run)
@@ -69,8 +67,7 @@ def show_run(path: _RunPath, as_json: AsJson = False) -> None:
 @runs.command("diff")
 def diff_runs(first: _RunPath, second: _RunPath, as_json: AsJson = False) -> None:
     """Show the settings in which two runs differ."""
-    from storyctl.storage.run_summary import differences
-    from storyctl.storage.runs import Run
+    from storyctl.storage.runs import Run, differences
 
     one, other = Run.open(first), Run.open(second)
     found = differences(one, other)

@@ -7,8 +7,7 @@ from storyctl.config import TRAINING_SECTIONS, as_typed, flattened, load_config
 from storyctl.errors import name_some
 from storyctl.reporting import note, quietly, warn
 from storyctl.storage.features import store_path
-from storyctl.storage.run_summary import settings_of
-from storyctl.storage.runs import RUNS_FOLDER, Invocation, Run
+from storyctl.storage.runs import RUNS_FOLDER, Invocation, Run, settings_of
 
 _FLAGS = {
     "data.path": "--data",

@@ -1,19 +1,32 @@
 """The output layer, where most of a training step's time and memory go."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from storyctl.models.fast.linear import PackedMatmul, autocast_dtype
-from storyctl.models.policy import Policy
 
 _CACHED_NUMBERS = 7_500_000
 
 
+class Rules(Protocol):
+    """What the output layer needs of a `Policy`."""
+
+    @property
+    def temperature(self) -> float: ...
+
+    def forbid(self, logits: Tensor, steps: Tensor) -> None: ...
+
+
+def log_probs_of(logits: Tensor, targets: Tensor, steps: Tensor, policy: Rules) -> Tensor:
+    """The log-probability of each target token under `logits` [N, V]."""
+    return _LogProbs.apply(logits, targets, steps, policy)
+
+
 def target_log_probs(
-    states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Policy
+    states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Rules
 ) -> Tensor:
     """The log-probability of each target token under the output layer `weight`.
 
@@ -26,10 +39,32 @@ def target_log_probs(
     return _TargetLogProbs.apply(states, weight, targets, steps, policy)
 
 
+class _LogProbs(torch.autograd.Function):
+    """Autograd would fill a new table [N, V] for each of these operations, forward and back."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, steps: Tensor, policy: Rules) -> Tensor:
+        table = logits.to(torch.float32, copy=True)
+        if policy.temperature != 1:
+            table /= policy.temperature
+        policy.forbid(table, steps)
+        torch.log_softmax(table, dim=1, out=table)
+        ctx.save_for_backward(table, targets)
+        ctx.temperature = policy.temperature
+        return table.gather(1, targets[:, None]).squeeze(1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        table, targets = ctx.saved_tensors
+        scaled = gradient[:, None] / ctx.temperature
+        return table.exp().mul_(-scaled).scatter_add_(1, targets[:, None], scaled), None, None, None
+
+
 class _TargetLogProbs(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Policy
+        ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, steps: Tensor, policy: Rules
     ) -> Tensor:
         ctx.precision = autocast_dtype(states)
         ctx.rows = max(1, _CACHED_NUMBERS // weight.shape[1]) if states.is_cpu else len(states)

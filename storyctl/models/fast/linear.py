@@ -9,12 +9,21 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from storyctl.models.precision import has_bf16
+from storyctl.models.device import best_device
 
 _FEW_ROWS = 64
 _PACKED_MODEL_BYTES = 1.5e9
 # Packed tensors cannot be copied or saved, so they are kept outside their layers.
 _PACKED: WeakKeyDictionary[nn.Module, tuple[tuple[int, int], Tensor]] = WeakKeyDictionary()
+
+
+def has_bf16() -> bool:
+    """Whether the device has bfloat16 instructions. MPS is taken to have none."""
+    kind = best_device().type
+    if kind == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # The probe is not public, so it is looked for.
+    return kind == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)())
 
 
 def uses_onednn(tensor: Tensor) -> bool:

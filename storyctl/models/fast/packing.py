@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from storyctl.models.decoder import Sentences
+from storyctl.models.batch import Sentences
 from storyctl.models.device import upload
 
 

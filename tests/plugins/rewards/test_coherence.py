@@ -6,8 +6,8 @@ import torch
 import transformers
 
 from storyctl.api import RewardContext, Story, StoryctlError
-from storyctl.rewards.examples import Examples
 from storyctl.rewards.mix import choose_rewards
+from storyctl.rewards.reward import Examples
 from storyctl.testing import check_reward
 from storyctl_plugins.rewards import coherence
 from storyctl_plugins.rewards.next_sentence.classifier import PairClassifier

@@ -1,9 +1,9 @@
-"""The signs that reinforcement learning has found a way to earn reward with bad text."""
+"""What a validation measures, and the signs that RL is earning its reward with bad text."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from storyctl.training.loss import MeanStat
+from storyctl.training.objective import MeanStat
 
 _DANGLING = frozenset({"a", "an", "and", "at", "his", "my", "of", "our", "the", "their", "with"})
 _STOPS = frozenset(".!?,;")

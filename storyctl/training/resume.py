@@ -1,4 +1,4 @@
-"""Which run a command means: its folder and system id, and whether an earlier run is that one."""
+"""Which run a command means, and where that run goes on."""
 
 import hashlib
 import json
@@ -12,8 +12,8 @@ from storyctl.errors import StoryctlError, name_some
 from storyctl.features.loader import FeatureLoader
 from storyctl.records import Story
 from storyctl.reporting import note, warn
-from storyctl.storage.runs import RUNS_FOLDER, Inputs, Run, RunManifest
-from storyctl.training.setup import TrainingSetup
+from storyctl.storage.runs import RUNS_FOLDER, Inputs, Run, RunManifest, StageRecord
+from storyctl.training.method import TrainingSetup
 
 _PHOTOS = "the photos"
 # These only decide how much memory the same work takes, so a run that ran out may change them.
@@ -133,3 +133,54 @@ def _changes(old: Inputs | None, new: Inputs | None) -> list[str]:
 def _barring(earlier: RunManifest, inputs: Inputs | None) -> list[str]:
     """The changes that make it another run. An edit that mends a crash must not lose the work."""
     return [c for c in _changes(earlier.inputs, inputs) if earlier.finished or c == _PHOTOS]
+
+
+def is_finished(run: Run, wanted: RunManifest) -> bool:
+    """Other limits may let a run go on, and another search writes other stories."""
+    old = run.manifest
+    is_same = (old.limits, old.search) == (wanted.limits, wanted.search)
+    return old.finished and is_same and run.predictions_file.is_file()
+
+
+def stages_over(run: Run, wanted: RunManifest) -> int:
+    """How many of the first stages are not to be trained again.
+
+    A run that could only go on by training over its earlier work is refused.
+    """
+    stages = run.manifest.stages
+    begun = [n for n, stage in enumerate(stages) if stage.steps or _has_checkpoint(run, stage)]
+    # Once a stage has begun, other limits cannot reopen the one that it started from.
+    number = max(begun, default=0)
+    stage = stages[number]
+    last, best = (run.checkpoint(stage.name, which) for which in ("last", "best"))
+    if not begun or last.exists():
+        return number
+    if not best.exists():
+        raise StoryctlError(
+            f"{run.path} has lost the checkpoints of its {stage.name} stage.",
+            hint="Restore them, or train again in a new folder with --run.",
+        )
+    keys = ("steps", f"{stage.name}.steps", f"{stage.name}.epochs")
+    has_same_limits = all(run.manifest.limits.get(key) == wanted.limits.get(key) for key in keys)
+    if stage.ending in ("patience", "collapse") or (stage.ending and has_same_limits):
+        return number + 1
+    raise StoryctlError(
+        f"{run.path} cannot go on without {last}. Its best weights are left as they are.",
+        hint=f"Restore that file, or start from those weights with --from {run.path} and a new "
+        "--run.",
+    )
+
+
+def carried_over(old: RunManifest, wanted: RunManifest, over: int) -> RunManifest:
+    """The wanted manifest, with the earlier one's progress. A stage that reopens has no ending."""
+    reopened = [stage.model_copy(update={"ending": None}) for stage in old.stages[over:]]
+    kept = {
+        "stages": old.stages[:over] + reopened,
+        "rewards": old.rewards,
+        "wandb_id": old.wandb_id,
+    }
+    return wanted.model_copy(update=kept)
+
+
+def _has_checkpoint(run: Run, stage: StageRecord) -> bool:
+    return any(run.checkpoint(stage.name, which).exists() for which in ("last", "best"))

@@ -88,7 +88,7 @@ def _extract(config: Config) -> Extraction:
     note(f"Features: {path} ({record.description}).")
 
     with _writable_store(path, record, encoder) as store:
-        missing = [photo for photo in photos if store.locate(photo) is None]
+        missing = [photo for photo in photos if not store.is_current(photo)]
         reused = len(photos) - len(missing)
         if reused and missing:
             note(f"Resuming: {reused:,} of {counted(len(photos), 'photo')} are already stored.")

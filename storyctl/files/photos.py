@@ -1,10 +1,12 @@
-"""The one place where a photo file becomes upright RGB pixels."""
+"""The one place where a photo file becomes upright sRGB pixels, or its header is read."""
 
+import re
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -13,12 +15,14 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from storyctl.errors import BadPhotoError, first_line
+from storyctl.files.colour import Conversion, conversion_to_srgb
 from storyctl.records import Photo
 from storyctl.reporting import progress
 
+# In order of preference, for a photo that exists under several endings.
 PHOTO_SUFFIXES = (
-    *(".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".avif"),
-    *(".gif", ".bmp", ".tif", ".tiff", ".jfif", ".jpe"),
+    *(".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"),
+    *(".gif", ".bmp", ".tif", ".tiff", ".jfif", ".jpe", ".mpo"),
 )
 
 _PHOTOS_IN_FLIGHT = 256
@@ -39,16 +43,22 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_TAG = ExifTags.Base
+# `DateTime` is not among these, since it is when the file was last edited.
+_TIME_TAGS = (
+    (_TAG.DateTimeOriginal, _TAG.SubsecTimeOriginal, _TAG.OffsetTimeOriginal),
+    (_TAG.DateTimeDigitized, _TAG.SubsecTimeDigitized, _TAG.OffsetTimeDigitized),
+)
 
 
 def open_photo(path: Path | None, *, smallest_side: int | None = None) -> Image.Image:
-    """Decode the first frame, rotated as its EXIF says, with transparency on white.
+    """Decode the first frame in sRGB, rotated as its EXIF says, with transparency on white.
 
     A large JPEG is decoded at a reduced scale that keeps both sides at `smallest_side` or more,
     which is several times faster.
     """
     with _decoded(path, smallest_side) as image:
-        photo = _to_rgb(_upright(image))
+        photo = _to_rgb(_upright(image), conversion_to_srgb(image))
         if smallest_side and photo.width * photo.height > _HUGE_PIXELS:
             # Other formats have no reduced decoding, and callers hold several photos at once.
             return photo.reduce(max(1, min(photo.size) // smallest_side))
@@ -105,6 +115,31 @@ def faults_of(photos: Sequence[Photo]) -> dict[Photo, str]:
     return found
 
 
+def time_taken(path: Path) -> datetime | None:
+    """When the photo was taken by its EXIF, with the time zone if that is recorded too."""
+    tags = {}
+    # Damaged metadata raises nearly anything, and decoding says what is wrong with a bad photo.
+    with suppress(Exception), _opened(path) as image:
+        tags = {**image.getexif(), **image.getexif().get_ifd(ExifTags.IFD.Exif)}
+    for names in _TIME_TAGS:
+        clock, fraction, zone = (str(tags.get(name, "")).strip("\0 ") for name in names)
+        # Programs differ in the marks between the digits, and an unset clock writes zeros.
+        digits = re.sub("[^0-9]", "", clock)[:14]
+        fraction = fraction if fraction.isdecimal() else "0"
+        zone = zone if re.fullmatch("[+-][01][0-9]:[0-5][0-9]", zone) else ""
+        with suppress(ValueError):
+            return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]}.{fraction}{zone}")
+    return None
+
+
+def is_recoloured(path: Path | None) -> bool:
+    """Whether `open_photo` converts the photo's colours, which the first releases did not."""
+    if path and path.is_file():
+        with suppress(Exception), _opened(path) as image:
+            return conversion_to_srgb(image) is not None
+    return False
+
+
 def _opened(path: Path) -> Image.Image:
     try:
         return Image.open(path, formats=_supported_formats())
@@ -136,7 +171,7 @@ def _upright(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, to_srgb: Conversion | None) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow clips deep pixels at 255 instead of scaling them, which gives a white photo.
         pixels = np.asarray(image, dtype=np.float32)
@@ -145,6 +180,9 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray(scaled.round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if to_srgb:
+        image = to_srgb(image)
+        image.info.clear()
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from storyctl.errors import StoryctlError
 from storyctl.files.manifest import Manifest
+from storyctl.files.photos import is_recoloured
 from storyctl.files.stamps import Stamp, stamp_of_text
 from storyctl.processes import current_group, main_only
 from storyctl.records import Photo, natural_key
@@ -99,6 +100,17 @@ class FeatureStore:
             return locations[-1]
         return None
 
+    def is_current(self, photo: Photo) -> bool:
+        """Whether the store has the features that encoding the photo would give today.
+
+        Those of a photo whose colour profile was not applied can still be read, but are outdated.
+        """
+        if (location := self.locate(photo)) is None:
+            return False
+        has_no_pixels = self.encoder.imported or self.encoder.reads_descriptions
+        in_srgb = self._shards[location.shard].index.in_srgb
+        return has_no_pixels or in_srgb or not is_recoloured(photo.path)
+
     def versions_of(self, photo: Photo) -> int:
         """How many different files have been stored under the photo's id."""
         stamps = map(self.stamp_at, self._locations.get(photo.id, ()))
@@ -128,7 +140,7 @@ class FeatureStore:
         numbers = (shard.folder.name.partition("-")[0] for shard in shards)
         number = max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
         folder = self.path / "shards" / (f"{number:06d}" + (f"-{rank}" if rank else ""))
-        write_shard(folder, ShardIndex(ids=list(ids), stamps=list(stamps)), streams)
+        write_shard(folder, ShardIndex(ids=list(ids), stamps=list(stamps), in_srgb=True), streams)
         shards.append(Shard(folder, self.encoder.streams))
         _add_locations(locations, len(shards) - 1, ids)
 
@@ -157,7 +169,11 @@ class StoredFeatures:
         self._store = FeatureStore(path) if FeatureStore.exists(path) else None
 
     def get(self, photo: Photo, stream: str) -> Features | None:
-        if self._store and (location := self._store.locate(photo)):
+        if (
+            self._store
+            and self._store.is_current(photo)
+            and (location := self._store.locate(photo))
+        ):
             return self._store.read([location], [stream])[stream]
         return None
 

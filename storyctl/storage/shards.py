@@ -19,13 +19,17 @@ _INDEX = "photos.json"
 
 
 class ShardIndex(Manifest):
-    """The ids of a shard's photos and the stamps of their files, in the order of its rows."""
+    """The ids of a shard's photos and the stamps of their files, in the order of its rows.
+
+    `in_srgb` is false for the shards of releases that did not apply colour profiles.
+    """
 
     FORMAT: ClassVar[str] = "storyctl-shard"
     VERSION: ClassVar[int] = 1
 
     ids: list[str]
     stamps: list[Stamp | None]
+    in_srgb: bool = False
 
 
 def write_shard(folder: Path, index: ShardIndex, streams: Mapping[str, Features]) -> None:

@@ -5,29 +5,32 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from storyctl.data.photo_search import photos_in
+from storyctl.data.camera_roll import ORDERS, camera_roll
 from storyctl.errors import StoryctlError
 from storyctl.records import Photo, Story
 
 
-def sequences_from(paths: Sequence[Path]) -> list[Story]:
-    """Each folder is a sequence, in natural order. Loose photos are one, in the order given."""
-    sequences: list[tuple[str, list[Path]]] = []
-    loose: list[Path] = []
-    for path in dict.fromkeys(p for p in paths if p.is_dir()):
-        if not (photos := photos_in(path)):
-            raise StoryctlError(
-                f"There are no photos directly in {path}.",
-                hint="Name the folder that holds them. For a dataset, use --data.",
-            )
-        sequences.append((str(path), photos))
+def sequences_from(
+    paths: Sequence[Path], *, pick: int | None = None, order: str | None = None
+) -> list[Story]:
+    """Make one sequence of the loose photos, and one of each folder.
+
+    `order` is `time` or `name`. Without it, loose photos stay as given, and a folder goes by the
+    time taken if every photo has one. `pick` keeps that many photos of each sequence.
+    """
+    if order is not None and (order := order.lower()) not in ORDERS:
+        raise StoryctlError(f"--order cannot be {order}.", hint=f"Choose {' or '.join(ORDERS)}.")
+    if pick is not None and pick < 1:
+        raise StoryctlError(f"--pick cannot be {pick}.", hint="Give a number from 1 up.")
     for path in paths:
         if not path.exists():
             raise StoryctlError(f"There is no photo or folder at {path}.", hint="Check the path.")
-        if not path.is_dir():
-            loose.append(path)
-    if loose:
-        sequences.insert(0, (str(loose[0]), loose))
+    sequences = []
+    if loose := [path for path in paths if not path.is_dir()]:
+        photos = camera_roll(loose, pick=pick, order=order)
+        sequences.append((photos[0], photos))
+    for folder in dict.fromkeys(path for path in paths if path.is_dir()):
+        sequences.append((folder, camera_roll(folder, pick=pick, order=order)))
     files = {file for _, photos in sequences for file in photos}
     uses = Counter(file.name for file in files)
     return [

@@ -171,11 +171,11 @@ def _t_test(leads: list[float]) -> tuple[float | None, float | None]:
     """Student's paired t and its two-sided p, from each item's lead in votes."""
     from scipy.stats import ttest_1samp
 
-    if len(set(leads)) > 1:
-        found = ttest_1samp(leads, 0)
-        return float(found.statistic), float(found.pvalue)
-    # Without variance t is infinite, which JSON cannot hold, or else undefined.
-    return None, 0.0 if len(leads) > 1 and leads[0] else None
+    # The test divides by the variance, and equal leads are no evidence that there is none.
+    if len(set(leads)) < 2:
+        return None, None
+    found = ttest_1samp(leads, 0)
+    return float(found.statistic), float(found.pvalue)
 
 
 def _corrected(results: list[Result]) -> list[Result]:

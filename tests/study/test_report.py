@@ -182,3 +182,12 @@ def test_a_studys_ratings_feed_the_agreement_of_metrics(export, storyctl, report
     flags = ["--references", "data", "--metric", "rouge-l", "--resamples", 50, "--json"]
     found = storyctl("study", "agreement", "ratings.jsonl", *flags).json
     assert found["stories"] == 36 and found["correlations"][0]["by_story"] > 0.3
+
+
+def test_votes_without_variance_have_no_t_test(export, storyctl):
+    key = export("--items", 2, "--raters", 1, "--checks", 0)
+    write_answers(key, "rater-01")
+    for result in storyctl("study", "report", "answers", "--json").json["results"]:
+        assert result["scores"]["win"] == 100
+        assert (result["t_statistic"], result["t_test_p_value"]) == (None, None)
+    assert "<0.001" not in storyctl("study", "report", "answers").stdout

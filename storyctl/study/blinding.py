@@ -1,7 +1,7 @@
 """Stories as raters see them: all in one form, so that only what they say tells them apart."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from random import Random
 
@@ -35,9 +35,8 @@ _BARE = re.compile(
 _ANY_BARE = re.compile(
     r"(?<!\[)(?<!\[ )\b(?:(organization)|(?<!\bthe )(?<!\ba )(?<!\bthis )(?<!\bour )(location))\b"
 )
+_LOCATION_BEFORE_A_WORD = re.compile(r"(?<!\[ )\blocation(?= (\w+))")
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "…": "..."})
-_WORD = re.compile(r"(?<!\w)(?<!\w')\w+")
-_INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,] )\w+")
 _SMALL_I = re.compile(r"(?<= )i(?=[ '])")
 # `as_prose` leaves text with capitals alone, and that may be in tokens too.
 _LOOSE_SPACE = re.compile(
@@ -51,7 +50,7 @@ def blind_texts(
 ) -> dict[str, dict[str, str]]:
     """Each system's text for each item, from its sentences: prose, with names for placeholders.
 
-    Where one system writes no capitals, every story loses its own and gets them back by one rule.
+    Where one system writes no capitals, every story is shown in lower case.
     """
     if holders := [s for s in systems if any(map(_has_placeholder, systems[s].values()))]:
         note(f"Raters see names in place of placeholders such as [male], in {name_some(holders)}.")
@@ -59,34 +58,36 @@ def blind_texts(
         system: {item: _prose(told, system in holders) for item, told in stories.items()}
         for system, stories in systems.items()
     }
-    if lower_case:
+    uncased = [system for system in systems if _is_uncased(systems[system].values())]
+    if uncased and not lower_case:
+        note(f"There are no capitals in {name_some(uncased)}, so all is shown in lower case.")
+    if uncased or lower_case:
         return {s: {item: text.lower() for item, text in prose[s].items()} for s in systems}
-    if not (uncased := [system for system in systems if _is_uncased(systems[system].values())]):
-        return prose
-    if len(uncased) < len(systems):
-        note(
-            f"There are no capitals in {name_some(uncased)}, so one rule sets every story's. "
-            "--even-text shows all in lower case."
-        )
-    cased = (text for system in prose.keys() - uncased for text in prose[system].values())
-    spellings = {name.lower(): name for names in _NAMES.values() for name in names.split()}
-    spellings |= _usual_spellings(cased)
-    return {s: {item: _recased(text, spellings) for item, text in prose[s].items()} for s in prose}
+    return prose
 
 
 def _prose(sentences: Sequence[str], is_anonymised: bool) -> str:
     written = [text for sentence in sentences if (text := tidy(sentence).translate(_TYPOGRAPHY))]
     if len(written) > 1:
         written = [f"{text}." if text[-1].isalnum() else text for text in written]
-    marked = (_bracketed(text, is_anonymised) if _is_lower(text) else text for text in written)
+    is_marked = _has_placeholder(written)
+    marked = (_bracketed(t, is_anonymised) if is_marked or _is_lower(t) else t for t in written)
     joined = (_TOKEN_QUOTES.sub('"', _LOOSE_SPACE.sub("", as_prose(text))) for text in marked)
     parts = (_SMALL_I.sub("I", text) for text in joined)
     return _with_names(" ".join(part[:1].upper() + part[1:] for part in parts))
 
 
 def _bracketed(text: str, is_anonymised: bool) -> str:
-    text = _BARE.sub(r"[\1\2]", text)
+    """Put brackets round the bare placeholders."""
+    text = _LOCATION_BEFORE_A_WORD.sub(_bracketed_before_a_noun, _BARE.sub(r"[\1\2]", text))
     return _ANY_BARE.sub(r"[\1\2]", text) if is_anonymised else text
+
+
+def _bracketed_before_a_noun(found: re.Match[str]) -> str:
+    """The word stands for a name in `the location town`, and not in `the location was fine`."""
+    from textblob.en import lexicon
+
+    return "[location]" if lexicon.get(found[1], "NN").startswith(("NN", "JJ")) else found[0]
 
 
 def _has_placeholder(sentences: Sequence[str]) -> bool:
@@ -117,20 +118,3 @@ def _is_uncased(stories: Iterable[Sequence[str]]) -> bool:
 def _is_lower(text: str) -> bool:
     # Outputs in tokens may still hold `<UNK>`.
     return re.sub(r"<\w+>|\[\w+\]", "", text).islower()
-
-
-def _usual_spellings(texts: Iterable[str]) -> dict[str, str]:
-    """Each word's most common letter case inside a sentence. A tie goes to the fewer capitals."""
-    forms: dict[str, Counter[str]] = defaultdict(Counter)
-    for text in texts:
-        for word in _INSIDE_A_SENTENCE.findall(text):
-            forms[word.lower()][word] += 1
-    return {word: max(uses, key=lambda form: (uses[form], form)) for word, uses in forms.items()}
-
-
-def _recased(text: str, spellings: Mapping[str, str]) -> str:
-    def spelt(found: re.Match[str]) -> str:
-        usual = spellings.get(found[0].lower(), found[0])
-        return found[0] if usual.islower() else usual
-
-    return _WORD.sub(spelt, as_prose(text.lower()))

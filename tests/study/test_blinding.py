@@ -21,13 +21,20 @@ def blind(lower_case=False, **systems):
 def test_the_same_words_look_the_same_however_they_were_written(lower_case):
     texts = blind(
         lower_case,
-        tokens=["we ca n't see `` paris '' . i think it 's far from paris ."],
         prose=["We can't see “Paris”.", "I think it’s far from Paris."],
         cased=["We ca n't see `` Paris '' .", "I think it 's far from Paris ."],
         sloppy=['we can\'t see "Paris" .', "i think it's far from Paris"],
     )
     expected = "We can't see \"Paris\". I think it's far from Paris."
     assert set(texts.values()) == {expected.lower() if lower_case else expected}
+
+
+def test_beside_a_system_without_capitals_all_is_in_lower_case():
+    texts = blind(
+        tokens=["we ca n't see `` rose '' . i think it 's a rose ."],
+        prose=["We can't see “Rose”.", "I think it’s a rose."],
+    )
+    assert set(texts.values()) == {"we can't see \"rose\". i think it's a rose."}
 
 
 def test_prose_beside_prose_is_shown_as_written():
@@ -39,25 +46,31 @@ def test_prose_beside_prose_is_shown_as_written():
 def test_placeholders_become_names_that_hold_through_a_story(man):
     story = f"{man} met {man} in location location . {man} works at [organization] . <UNK> left ."
     found = re.fullmatch(
-        r"(\w+) met ([A-Z]\w+) in [A-Z]\w+\. (\w+) works at [A-Z]\w+\. <unk> left\.",
+        r"(\w+) met (\w+) in (?!location)\w+\. (\w+) works at (?!org)\w+\. <unk> left\.",
         blind(mine=[story])["mine"],
     )
     assert found[1] == found[3] != found[2]
 
 
 def test_a_word_that_only_looks_like_a_placeholder_stays():
-    assert blind(mine=["the location was fine ."]) == {"mine": "The location was fine."}
+    assert blind(mine=["the location was fine ."]) == {"mine": "the location was fine."}
+    assert blind(mine=["We had a location scout."]) == {"mine": "We had a location scout."}
+
+
+@pytest.mark.parametrize(
+    "text", ["we saw the location harbor .", "[male] saw the location harbor."]
+)
+@pytest.mark.parametrize("case", [str.lower, lambda text: text.replace("harbor", "Harbor")])
+def test_a_bare_placeholder_before_a_noun_gets_a_name(text, case):
+    shown = blind(mine=[case(text), "[female] left"])["mine"]
+    assert re.match(r"\w+ saw the (?!location)\w+ harbor\.", shown.lower())
 
 
 def test_in_anonymised_stories_a_bare_placeholder_gets_a_name_too():
     text = blind(human=["[male] saw an organization game .", "location was the location ."])[
         "human"
     ]
-    assert re.fullmatch(r"\w+ saw an [A-Z]\w+ game\. (?!Location)\w+ was the location\.", text)
-
-
-def test_a_capital_letter_elsewhere_does_not_reach_into_a_contraction():
-    assert blind(a=["We met M there."], b=["so i 'm here ."])["b"] == "So I'm here."
+    assert re.fullmatch(r"\w+ saw an (?!org)\w+ game\. (?!location)\w+ was the location\.", text)
 
 
 @pytest.fixture

@@ -65,3 +65,14 @@ def open_task(page, query=""):
     task = Path("study/mturk/task.html").absolute()
     task.write_text(re.sub(r"\$\{(.*?)\}", lambda name: cells[name[1]], template))
     page.goto(task.as_uri() + query)
+
+
+def chosen(page):
+    """The pressed button of each line, which must be what the form holds."""
+    pairs = page.locator(".criterion").evaluate_all(
+        """lines => lines.map(line => [
+            line.querySelector("[aria-pressed=true]")?.value, line.querySelector("input").value
+        ])"""
+    )
+    assert all((pressed or "") == held for pressed, held in pairs)
+    return [pressed for pressed, _ in pairs]

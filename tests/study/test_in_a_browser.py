@@ -4,16 +4,23 @@ from pathlib import Path
 
 import pytest
 
-from study.conftest import NASTY, open_task
+from study.conftest import NASTY, chosen, open_task
 
 
 def merits(page):
     """What a scripted rater thinks of each text on the page, from the text alone."""
     texts = page.locator("#texts p").all_inner_texts()
     return [
-        8 * t.startswith("This is a fine tale") + 3 * t.startswith("This is a dull tale")
+        8 * t.startswith("this is a fine tale") + 3 * t.startswith("this is a dull tale")
         for t in texts
     ]
+
+
+def type_each_line(page, keys):
+    for number, key in enumerate(keys):
+        if number:
+            page.keyboard.press("Tab")
+        page.keyboard.type(key)
 
 
 def rate(page, path, design):
@@ -25,9 +32,8 @@ def rate(page, path, design):
         assert page.locator("#place").inner_text() == f"Question {number + 1} of {count}"
         assert page.locator("#photos img").first.evaluate("photo => photo.naturalWidth") == 16
         found = merits(page)
-        page.keyboard.type(
-            str(found[0]) * 4 if design == "sliders" else "ab"[found[1] > found[0]] * 3
-        )
+        keys = str(found[0]) * 4 if design == "sliders" else "ab"[found[1] > found[0]] * 3
+        type_each_line(page, keys)
         page.keyboard.press("Enter")
     with page.expect_download() as saving:
         page.keyboard.press("Enter")
@@ -54,11 +60,11 @@ def test_a_scripted_preference_survives_a_reload_and_comes_back(export, page, st
 def test_the_mouse_works_and_a_half_answered_question_stays(export, page, storyctl):
     export("--checks", 0)
     page.goto(Path("study/rater-01.html").absolute().as_uri())
-    page.get_by_label("About equal").first.check()
+    page.get_by_role("button", name="About equal").first.click()
     page.get_by_role("button", name="Next").click()
     assert "Answer every line" in page.locator("#message").inner_text()
     page.reload()
-    assert page.get_by_label("About equal").first.is_checked()
+    assert chosen(page) == ["tie", None, None]
     with page.expect_download() as saving:
         page.get_by_role("button", name="Save answers").click()
     report = storyctl("study", "report", saving.value.path(), "--json").json
@@ -70,7 +76,7 @@ def test_a_story_stays_text_in_pages_and_spreadsheets(export, predictions, page)
     texts = dict.fromkeys(json.loads(Path(predictions[0]).read_text()), NASTY)
     Path(predictions[0]).write_text(json.dumps(texts))
     export("--checks", 0, "--criterion", "wit=<b>Which</b> is </script> wittier?")
-    shown = " ".join(NASTY.split())
+    shown = " ".join(NASTY.split()).lower()
     page.goto(Path("study/rater-01.html").absolute().as_uri())
     assert shown in page.locator("#texts p").all_inner_texts()
     assert "<b>Which</b> is </script>" in page.locator("#criteria").inner_text()
@@ -90,19 +96,19 @@ def test_on_a_low_screen_the_message_shows_and_scrolling_answers_nothing(export,
     page.goto(Path("study/rater-01.html").absolute().as_uri())
     for key in ("ArrowDown", "End", "Home"):
         page.keyboard.press(key)
-    assert not page.locator(":checked, [type=range]:not(.unset)").count()
+    assert not any(chosen(page))
     page.keyboard.press("Enter")
     box = page.get_by_text("Answer every line first.").bounding_box()
     assert 0 < box["y"] < 650 - box["height"]
 
 
-def test_an_empty_story_and_a_sliders_ends_are_labelled(export, predictions, page):
+def test_an_empty_story_and_a_scales_ends_are_labelled(export, predictions, page):
     for file in map(Path, predictions):
         file.write_text(json.dumps(dict.fromkeys(json.loads(file.read_text()), " ")))
     export("--design", "sliders", "--criterion", "wit")
     page.goto(Path("study/rater-01.html").absolute().as_uri())
     assert page.locator("#texts p").inner_text() == "(This story is empty.)"
-    assert page.locator(".slider span").all_inner_texts() == ["Very poor", "Excellent"]
+    assert page.locator(".ends span").all_inner_texts() == ["Very poor", "Excellent"]
 
 
 def test_the_last_save_counts_whatever_its_name(export, page, storyctl):

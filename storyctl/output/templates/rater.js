@@ -2,7 +2,6 @@ const byId = (id) => document.getElementById(id);
 const study = JSON.parse(byId("study").textContent);
 const storageKey = `storyctl/${study.study}/${study.rater}`;
 const isPairwise = study.design === "pairwise";
-const CHOICE_KEYS = { a: "A", 1: "A", t: "tie", 2: "tie", b: "B", 3: "B" };
 const state = { at: 0, answers: {}, ...stored() };
 
 function stored() {
@@ -34,33 +33,23 @@ function element(tag, properties, ...children) {
 const answersTo = (question) => study.criteria.map((_, n) => state.answers[question.id]?.[n] ?? null);
 const isAnswered = (question) => !answersTo(question).includes(null);
 const current = () => study.questions[state.at];
-const rows = [...document.querySelectorAll(".criterion")];
-const firstOpenRow = () => Math.max(0, answersTo(current()).indexOf(null));
 
-function record(number, value) {
-  (state.answers[current().id] ??= [])[number] = value;
+function record(line) {
+  const value = answerOf(line);
+  (state.answers[current().id] ??= [])[lines.indexOf(line)] = isPairwise ? value : value && Number(value);
   say("");
   remember();
-  showAnswers();
+  showProgress();
 }
 
-// Makes a criterion's row record its answers. Returns a function that shows one.
-function connect(row, number) {
-  if (!isPairwise) return ratingSlider(row.querySelector(".slider input"), (value) => record(number, value));
-  row.onchange = (event) => record(number, event.target.value);
-  return (value) => row.querySelectorAll("input").forEach((input) => { input.checked = input.value === value; });
-}
-
-function showAnswers() {
-  answersTo(current()).forEach((value, number) => showAnswer[number](value));
+function showProgress() {
   byId("progress").max = study.questions.length;
   byId("progress").value = study.questions.filter(isAnswered).length;
 }
 
-function focusRow(number) {
-  const row = rows[Math.min(number, rows.length - 1)];
-  (row.querySelector(":checked") ?? row.querySelector("input:not([type=hidden])")).focus({ preventScroll: true });
-  row.scrollIntoView({ block: "nearest" });
+function showAnswers() {
+  answersTo(current()).forEach((value, number) => showAnswer(lines[number], value));
+  showProgress();
 }
 
 function show() {
@@ -73,7 +62,6 @@ function show() {
     element("div", {}, element("h2", {}, isPairwise ? `Story ${"AB"[n]}` : "Text"), element("p", {}, text))));
   byId("back").disabled = state.at === 0;
   showAnswers();
-  // With the focus on an input, the keys that scroll would answer instead.
   byId("place").focus();
   scrollTo(0, 0);
 }
@@ -88,7 +76,7 @@ function go(place) {
 function next() {
   if (!isAnswered(current())) {
     say("Answer every line first.");
-    focusRow(firstOpenRow());
+    focusLine(firstOpenLine());
   } else if (state.at + 1 < study.questions.length) {
     go(state.at + 1);
   } else {
@@ -111,14 +99,10 @@ function save() {
 }
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (!isPlainKey(event)) return;
   const key = event.key.toLowerCase();
-  const focused = rows.findIndex((each) => each.contains(document.activeElement));
-  const row = focused < 0 ? firstOpenRow() : focused;
-  const value = isPairwise ? CHOICE_KEYS[key] : /^\d$/.test(key) ? 10 * key : undefined;
-  if (value !== undefined) {
-    record(row, value);
-    focusRow(row + 1);
+  if (event.repeat && ["enter", "backspace", "s"].includes(key)) {
+    // A key that is held down acts once.
   } else if (key === "enter" && event.target.tagName !== "BUTTON") {
     next();
   } else if (key === "backspace") {
@@ -131,7 +115,7 @@ function onKey(event) {
   event.preventDefault();
 }
 
-const showAnswer = rows.map(connect);
+listenForAnswers(record);
 byId("back").onclick = () => go(state.at - 1);
 byId("next").onclick = next;
 byId("save").onclick = save;

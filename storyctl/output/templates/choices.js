@@ -1,5 +1,6 @@
 // A criterion is a line of buttons. Only a click on one, or typing its value, answers it.
 // The focus rests on the line and never on a button, so every key that scrolls only scrolls.
+// Template literals would not survive here, since Mechanical Turk fills in their placeholders.
 const lines = [...document.querySelectorAll(".criterion")];
 const CHOICE_KEYS = { a: "A", 1: "A", t: "tie", 2: "tie", b: "B", 3: "B" };
 let digits = "";
@@ -15,7 +16,7 @@ function showAnswer(line, value) {
     button.setAttribute("aria-pressed", button.value === text);
   }
   // Progress that a browser kept from a page with sliders may lie between two buttons.
-  line.querySelector("output").value = text && !buttonFor(line, text) ? `You rated this ${text}.` : "";
+  line.querySelector("output").value = text && !buttonFor(line, text) ? "You rated this " + text + "." : "";
 }
 
 function focusLine(line) {
@@ -35,7 +36,7 @@ function listenForAnswers(onAnswer) {
     digits += digit;
     const typed = digits, button = buttonFor(line, String(typed.length > 1 ? Number(typed) : 10 * typed));
     answer(line, button?.value);
-    if (!button) line.querySelector("output").value = `There is no ${typed}. Type a multiple of ten.`;
+    if (!button) line.querySelector("output").value = "There is no " + typed + ". Type a multiple of ten.";
     if (!button || (typed.length > 1 && typed !== "10") || typed === "0") digits = "";
   }
 

@@ -45,7 +45,7 @@ def main() -> None:
             references=references,
             protocol="vist-album",
             metrics=["bertscore"],
-            options={"bertscore": {"model": given.model, "layer": given.layer}},
+            set={"metric": {"bertscore": {"model": given.model, "layer": given.layer}}},
             verbatim=True,
         )
         return [(system.scores["bertscore"] or 0) / 100 for system in found.systems]

@@ -1,8 +1,9 @@
+from .commands.compare import compare as compare
 from .commands.export.writing import Export as Export, export as export
 from .commands.extract_job import Extraction as Extraction, extract as extract
 from .commands.sample_job import sample as sample
-from .commands.train_job import train as train
-from .comparison.compare import compare as compare
+from .commands.score import score as score
+from .commands.train import train as train
 from .comparison.results import Comparison as Comparison
 from .data.fields import Fields as Fields
 from .data.jsonl import is_story_line as is_story_line, parse_story_lines as parse_story_lines
@@ -97,7 +98,7 @@ from .scoring.metric import (
     tally as tally,
 )
 from .scoring.ngrams import NgramTable as NgramTable, ngrams_of as ngrams_of
-from .scoring.score import ScoreResult as ScoreResult, score as score
+from .scoring.score import ScoreResult as ScoreResult
 from .search.settings import SearchOptions as SearchOptions
 from .storage.encoder import (
     BOXES as BOXES,

@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import date, time
 from enum import Enum
@@ -13,7 +13,7 @@ from storyctl.errors import StoryctlError
 from storyctl.files.text import read_text, split_lines
 from storyctl.options import OptionsT, parse_options
 from storyctl.reporting import note
-from storyctl.workspace import PathLike
+from storyctl.workspace import PathLike, keep_spelling, resolve
 
 WORKSPACE_FILE = Path("storyctl.toml")
 SECTIONS = (
@@ -37,11 +37,12 @@ class Source(Enum):
 
 
 class Config:
-    """Sections of settings, each validated by the code that uses it."""
+    """Sections of settings, each validated by the code that uses it, and the `files` read."""
 
     def __init__(self, sections: Mapping[str, Any] | None = None) -> None:
         self._sections: dict[str, dict[str, Any]] = deepcopy(dict(sections or {}))
         self._sources: dict[str, Source] = {}
+        self.files: list[Path] = []
 
     def section(self, name: str) -> dict[str, Any]:
         return deepcopy(self._sections.get(name, {}))
@@ -69,7 +70,7 @@ class Config:
     def over(self, defaults: Mapping[str, Any]) -> "Config":
         """These settings, with `defaults` wherever they are silent."""
         changed = Config(defaults).overlaid(self._sections)
-        changed._sources = dict(self._sources)
+        changed._sources, changed.files = dict(self._sources), self.files
         return changed
 
     def with_assignments(self, assignments: Sequence[str]) -> "Config":
@@ -88,13 +89,15 @@ def load_config(
     file: PathLike | None = None,
     assignments: Assignments = (),
     *,
-    ignoring: Sequence[str] = (),
+    skip: Collection[str] = (),
 ) -> Config:
     """Read the workspace's file if there is one, then `file`, then `--set`."""
     config = Config()
-    files = [(WORKSPACE_FILE, Source.WORKSPACE)] * WORKSPACE_FILE.is_file()
-    for path, source in files + ([(Path(file), Source.FILE)] if file else []):
-        found = {name: part for name, part in read_toml(path).items() if name not in ignoring}
+    own = resolve(WORKSPACE_FILE)
+    files = [(own, Source.WORKSPACE)] if own.is_file() else []
+    for path, source in files + ([(resolve(file), Source.FILE)] if file else []):
+        config.files.append(path)
+        found = {name: part for name, part in read_toml(path).items() if name not in skip}
         config = config.overlaid(checked_sections(found, str(path)), source)
         note(f"Settings: {path}.")
     if isinstance(assignments, Mapping):
@@ -103,6 +106,7 @@ def load_config(
     else:
         typed = [assignments] if isinstance(assignments, str) else assignments
         config = config.with_assignments(typed)
+    keep_spelling(config.dotted().values())
     return config
 
 
@@ -114,7 +118,7 @@ def settings_from(
     ignoring: Sequence[str] = (),
 ) -> Config:
     """The settings of one command: its files, then `--set`, then its other flags."""
-    config = load_config(file, assignments or (), ignoring=ignoring)
+    config = load_config(file, assignments or (), skip=ignoring)
     return config.with_flags(flags)
 
 

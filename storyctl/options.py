@@ -1,20 +1,51 @@
 """Typed options, for the core's settings and for every plugin."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+)
 
 from storyctl.errors import StoryctlError
+from storyctl.workspace import resolve, unresolve
 
 
 class Options(BaseModel):
-    """Immutable settings that refuse unknown keys."""
+    """Immutable settings that refuse unknown keys.
+
+    An option of type `Path` is resolved against the workspace, and is dumped as it was typed.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+    def model_post_init(self, context: Any, /) -> None:
+        vars(self).update(_with_paths(vars(self), resolve))
+
+    @model_serializer(mode="wrap")
+    def _dump_as_typed(self, dump: SerializerFunctionWrapHandler) -> Any:
+        typed = self.model_copy()
+        vars(typed).update(_with_paths(vars(self), lambda path: Path(unresolve(path))))
+        return dump(typed)
+
+
+def _with_paths(value: Any, change: Callable[[Path], Path]) -> Any:
+    """`value` with each path in it changed."""
+    if type(value) is dict:
+        return {key: _with_paths(part, change) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_with_paths(part, change) for part in value)
+    return change(value) if isinstance(value, Path) else value
 
 
 def _listed(value: Any) -> Any:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 
 from storyctl.scoped import holding
+from storyctl.workspace import unresolve
 
 _logger = logging.getLogger("storyctl")
 
@@ -58,12 +59,12 @@ def quietly() -> AbstractContextManager[None]:
 
 def note(message: str) -> None:
     """Tell the user of an inferred choice or a step taken."""
-    _current.get().note(message)
+    _current.get().note(unresolve(message))
 
 
 def warn(message: str) -> None:
     """Tell the user of something that may change how they read the result."""
-    _current.get().warn(message)
+    _current.get().warn(unresolve(message))
 
 
 def progress(

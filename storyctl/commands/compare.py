@@ -1,17 +1,22 @@
-"""The `storyctl compare` command."""
+"""The `compare` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from storyctl.commands import scoring_flags as scoring
-from storyctl.commands.flags import AsJson, Assignments, ConfigFile, Html, Photos
+from storyctl.commands import flags
+from storyctl.commands.score import as_document, raise_failures
+from storyctl.commands.wrapper import command
 from storyctl.comparison.tables import comparison_table, differences_table, items_table
 from storyctl.errors import StoryctlError
 from storyctl.output.console import show_json
 from storyctl.output.tables import DECIMALS, Format, chosen_format, show_tables
 from storyctl.scoring import defaults
+
+if TYPE_CHECKING:
+    from storyctl.comparison.results import Comparison
+    from storyctl.config import Config
 
 Files = Annotated[
     list[str],
@@ -72,15 +77,47 @@ HtmlStories = Annotated[
 ]
 
 
+def _check(
+    *, per_item: bool, differences: int | None, output_format: Format, as_json: bool
+) -> None:
+    if output_format is Format.CSV and not as_json and per_item and differences:
+        raise StoryctlError(
+            "CSV holds one table, and --per-item and --differences each make one.",
+            hint="Ask for one at a time.",
+        )
+
+
+def _show(
+    result: "Comparison",
+    *,
+    decimals: int,
+    per_item: flags.PerItem = False,
+    no_margins: NoMargins = False,
+    output_format: flags.OutputFormat = Format.RICH,
+    as_json: flags.AsJson = False,
+) -> None:
+    output_format = chosen_format(output_format, as_json=as_json)
+    if output_format is Format.JSON:
+        systems = [as_document(system, per_item=per_item) for system in result.systems]
+        show_json(vars(result) | {"systems": systems})
+    else:
+        items = items_table(result, output_format, decimals) if per_item else None
+        stories = differences_table(result, output_format, decimals) if result.differences else None
+        summary = comparison_table(result, output_format, decimals, margins=not no_margins)
+        show_tables(summary, items, output_format, stories)
+    raise_failures(result.failures)
+
+
+@command(_show, check=_check)
 def compare(
-    files: Files,
-    references: scoring.References = None,
-    protocol: scoring.Protocol = None,
-    metrics: scoring.Metrics = None,
-    verbatim: scoring.Verbatim = False,
-    clean: scoring.Clean = False,
-    subset: scoring.Subset = False,
-    per_item: scoring.PerItem = False,
+    systems: Files,
+    *,
+    references: flags.References = None,
+    protocol: flags.Protocol = None,
+    metrics: flags.Metrics = None,
+    verbatim: flags.Verbatim = False,
+    clean: flags.Clean = False,
+    subset: flags.Subset = False,
     differences: Differences = None,
     quoted: Quoted = None,
     controls: Controls = None,
@@ -90,35 +127,29 @@ def compare(
     confidence: Confidence = defaults.CONFIDENCE,
     correction: Correction = defaults.CORRECTION,
     seed: Seed = defaults.SEED,
-    split: scoring.Split = None,
-    template: scoring.Template = None,
-    data: Photos = None,
-    photos_from: scoring.PhotosFrom = None,
-    html: Html = None,
+    split: flags.Split = None,
+    template: flags.Template = None,
+    data: flags.Photos = None,
+    photos_from: flags.PhotosFrom = None,
+    html: flags.Html = None,
     html_stories: HtmlStories = None,
     plot: Plot = None,
     groups: Groups = None,
     decimals: Decimals = DECIMALS,
-    no_margins: NoMargins = False,
-    engine: scoring.Engine = defaults.ENGINE,
-    timeout: scoring.Timeout = defaults.TIMEOUT,
-    corenlp: scoring.CoreNlp = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    output_format: scoring.OutputFormat = Format.RICH,
-    as_json: AsJson = False,
-) -> None:
-    """Compare systems in one table, with confidence intervals and significance tests."""
+    engine: flags.Engine = defaults.ENGINE,
+    timeout: flags.Timeout = defaults.TIMEOUT,
+    corenlp: flags.CoreNlp = None,
+    settings: "Config",
+) -> "Comparison":
+    """Compare systems in one table, with confidence intervals and significance tests.
+
+    `systems` is a list of what `score` takes, baseline first, or a dictionary from names to
+    those. A list of them under one name holds that system's seeds.
+    """
     from storyctl.comparison.compare import compare as compare_systems
 
-    output_format = chosen_format(output_format, as_json=as_json)
-    if output_format is Format.CSV and per_item and differences:
-        raise StoryctlError(
-            "CSV holds one table, and --per-item and --differences each make one.",
-            hint="Ask for one at a time.",
-        )
-    result = compare_systems(
-        files,
+    return compare_systems(
+        systems,
         differences=differences,
         quoted=quoted,
         groups=groups or (),
@@ -134,7 +165,7 @@ def compare(
         references=references,
         protocol=protocol,
         metrics=metrics,
-        options=scoring.metric_options(config, assignments, corenlp),
+        options=settings.section("metric"),
         verbatim=verbatim,
         clean=clean,
         subset=subset,
@@ -147,12 +178,3 @@ def compare(
         engine=engine,
         timeout=timeout,
     )
-    if output_format is Format.JSON:
-        systems = [scoring.as_document(system, per_item=per_item) for system in result.systems]
-        show_json(vars(result) | {"systems": systems})
-    else:
-        items = items_table(result, output_format, decimals) if per_item else None
-        stories = differences_table(result, output_format, decimals) if result.differences else None
-        summary = comparison_table(result, output_format, decimals, margins=not no_margins)
-        show_tables(summary, items, output_format, stories)
-    scoring.raise_failures(result.failures)

@@ -21,7 +21,7 @@ from storyctl.reporting import note, warn
 from storyctl.storage.encoder import Encoder
 from storyctl.storage.encoder_record import EncoderRecord
 from storyctl.storage.features import FEATURES_FOLDER, FeatureStore, record_for_store, store_path
-from storyctl.workspace import PathLike, in_workspace
+from storyctl.workspace import PathLike, in_workspace, resolve
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +61,10 @@ def extract(
         "encoder.backbone": backbone,
         "encoder.weights": weights,
     }
-    with in_workspace(workspace) as root:
+    with in_workspace(workspace):
         # A recipe's shared settings name its encoder.
         result = _extract(settings_from(config, set, flags, ignoring=RECIPE_PARTS))
-    return replace(result, store=root / result.store)
+        return replace(result, store=resolve(result.store))
 
 
 def _extract(config: Config) -> Extraction:

@@ -32,16 +32,11 @@ from storyctl.output.console import TerminalReporter
 from storyctl.reporting import reporting_to
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(shared_by_processes(extract))
-app.command()(shared_by_processes(train))
-app.command()(shared_by_processes(sample))
-app.command()(score)
-app.command()(compare)
-app.command()(shared_by_processes(experiment))
-app.command()(shared_by_processes(fit))
-app.command()(export)
-app.command()(plugins)
-app.command()(doctor)
+for function in (extract, train, sample, score, compare, experiment, fit, export, plugins, doctor):
+    # A command that is a Python function too has another form for the command line.
+    entry = getattr(function, "command_line", function)
+    is_shared = function in (extract, train, sample, experiment, fit)
+    app.command(function.__name__)(shared_by_processes(entry) if is_shared else entry)
 app.add_typer(runs, name="runs")
 app.add_typer(study, name="study")
 

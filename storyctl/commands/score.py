@@ -1,57 +1,80 @@
-"""The `storyctl score` command."""
+"""The `score` command."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from storyctl.commands import scoring_flags as scoring
-from storyctl.commands.flags import AsJson, Assignments, ConfigFile, Photos
-from storyctl.errors import counted
+from storyctl.commands import flags
+from storyctl.commands.wrapper import command
+from storyctl.errors import StoryctlError, counted
 from storyctl.output.console import show_json
-from storyctl.output.tables import Format, Table, show_tables
+from storyctl.output.tables import Format, Table, chosen_format, show_tables
 from storyctl.scoring import defaults
 from storyctl.scoring.findings import summary_lines
 from storyctl.scoring.protocols import PROTOCOLS
 from storyctl.scoring.titles import title
 
 if TYPE_CHECKING:
+    from storyctl.config import Config
     from storyctl.scoring.score import ScoreResult
 
 
+def _show(
+    result: "ScoreResult",
+    *,
+    per_item: flags.PerItem = False,
+    output_format: flags.OutputFormat = Format.RICH,
+    as_json: flags.AsJson = False,
+) -> None:
+    output_format = chosen_format(output_format, as_json=as_json)
+    if output_format is Format.JSON:
+        show_json(as_document(result, per_item=per_item))
+    else:
+        is_csv = output_format is Format.CSV
+        items = _items_table(result, is_csv=is_csv) if per_item else None
+        show_tables(_scores_table(result, is_csv=is_csv), items, output_format)
+    raise_failures(result.failures)
+
+
+@command(_show)
 def score(
-    file: Annotated[
+    predictions: Annotated[
         Path,
         typer.Argument(metavar="FILE", help="Predictions (JSON, JSON Lines, CSV, TSV) or a run."),
     ],
-    references: scoring.References = None,
-    protocol: scoring.Protocol = None,
-    metrics: scoring.Metrics = None,
-    verbatim: scoring.Verbatim = False,
-    clean: scoring.Clean = False,
-    subset: scoring.Subset = False,
-    per_item: scoring.PerItem = False,
-    split: scoring.Split = None,
-    template: scoring.Template = None,
-    data: Photos = None,
-    photos_from: scoring.PhotosFrom = None,
-    engine: scoring.Engine = defaults.ENGINE,
-    timeout: scoring.Timeout = defaults.TIMEOUT,
-    corenlp: scoring.CoreNlp = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    output_format: scoring.OutputFormat = Format.RICH,
-    as_json: AsJson = False,
-) -> None:
-    """Score one system's stories against human ones."""
+    *,
+    references: flags.References = None,
+    protocol: flags.Protocol = None,
+    metrics: flags.Metrics = None,
+    verbatim: flags.Verbatim = False,
+    clean: flags.Clean = False,
+    subset: flags.Subset = False,
+    per_item: flags.PerItem = True,
+    split: flags.Split = None,
+    template: flags.Template = None,
+    data: flags.Photos = None,
+    photos_from: flags.PhotosFrom = None,
+    engine: flags.Engine = defaults.ENGINE,
+    timeout: flags.Timeout = defaults.TIMEOUT,
+    corenlp: flags.CoreNlp = None,
+    settings: "Config",
+) -> "ScoreResult":
+    """Score one system's stories against human ones.
+
+    `predictions` and `references` are each a path, `Story` records, or a dictionary from id to
+    text. `references` may also be a list of those. Raises `StoryctlError` for bad input, or when
+    every metric fails.
+    """
     from storyctl.scoring.score import score as score_predictions
 
-    result = score_predictions(
-        file,
+    return score_predictions(
+        predictions,
         references=references,
         protocol=protocol,
         metrics=metrics,
-        options=scoring.metric_options(config, assignments, corenlp),
+        options=settings.section("metric"),
         verbatim=verbatim,
         clean=clean,
         subset=subset,
@@ -63,13 +86,21 @@ def score(
         engine=engine,
         timeout=timeout,
     )
-    if as_json or output_format is Format.JSON:
-        show_json(scoring.as_document(result, per_item=per_item))
-    else:
-        is_csv = output_format is Format.CSV
-        items = _items_table(result, is_csv=is_csv) if per_item else None
-        show_tables(_scores_table(result, is_csv=is_csv), items, output_format)
-    scoring.raise_failures(result.failures)
+
+
+def as_document(result: object, *, per_item: bool) -> dict[str, Any]:
+    return {key: value for key, value in vars(result).items() if per_item or key != "per_item"}
+
+
+def raise_failures(failures: Mapping[str, str]) -> None:
+    """End with the reasons why metrics failed, once the other scores have been printed."""
+    by_reason: dict[str, list[str]] = {}
+    for metric, reason in failures.items():
+        by_reason.setdefault(reason, []).append(metric)
+    if by_reason:
+        raise StoryctlError(
+            "\n".join(f"No score for {', '.join(names)}. {why}" for why, names in by_reason.items())
+        )
 
 
 def _scores_table(result: "ScoreResult", *, is_csv: bool) -> Table:

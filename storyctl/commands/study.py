@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from storyctl.commands import scoring_flags as scoring
+from storyctl.commands import flags
 from storyctl.commands.flags import AsJson, Assignments, ConfigFile, Photos
+from storyctl.commands.score import raise_failures
 from storyctl.errors import counted
 from storyctl.output.console import plain, show, show_json
 from storyctl.output.tables import Format, chosen_format, show_table
@@ -69,10 +70,10 @@ def export(
     even_text: Annotated[
         bool, typer.Option("--even-text", help="Show all stories in lower case.")
     ] = False,
-    references: scoring.References = None,
-    photos_from: scoring.PhotosFrom = None,
-    subset: scoring.Subset = False,
-    clean: scoring.Clean = False,
+    references: flags.References = None,
+    photos_from: flags.PhotosFrom = None,
+    subset: flags.Subset = False,
+    clean: flags.Clean = False,
     photo_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where Mechanical Turk will find the photos.")
     ] = None,
@@ -134,7 +135,7 @@ def report(
     pairs: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the preferences for `train --pairs`.")
     ] = None,
-    output_format: scoring.OutputFormat = Format.RICH,
+    output_format: flags.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
     """Read the answers back: rates or means, with intervals, tests and the raters' agreement."""
@@ -160,9 +161,9 @@ def report(
 @study.command()
 def agreement(
     ratings: Annotated[Path, typer.Argument(metavar="RATINGS", help="Stories with their ratings.")],
-    references: scoring.References = None,
-    protocol: scoring.Protocol = None,
-    metrics: scoring.Metrics = None,
+    references: flags.References = None,
+    protocol: flags.Protocol = None,
+    metrics: flags.Metrics = None,
     mixes: Annotated[
         list[str] | None,
         _repeated("--mix", "Add the sum of these scores, each standardised.", "A,B,C"),
@@ -171,18 +172,19 @@ def agreement(
         list[str] | None, _repeated("--aspect", "A column or aspect to take. Default: all")
     ] = None,
     without: Annotated[list[str] | None, _repeated("--without", "Leave out this system.")] = None,
-    photos_from: scoring.PhotosFrom = None,
-    subset: scoring.Subset = False,
-    clean: scoring.Clean = False,
+    photos_from: flags.PhotosFrom = None,
+    subset: flags.Subset = False,
+    clean: flags.Clean = False,
     data: Photos = None,
     resamples: Annotated[int, _count("For the intervals.")] = 2000,
     seed: Annotated[int, _count("For the resampling.", 0)] = 0,
     config: ConfigFile = None,
     assignments: Assignments = None,
-    output_format: scoring.OutputFormat = Format.RICH,
+    output_format: flags.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
     """Correlate each metric with people's ratings, beside the raters' own agreement."""
+    from storyctl.config import load_config
     from storyctl.study.agreement import Selection, measure_agreement
     from storyctl.study.rated_pairing import Sources
 
@@ -201,7 +203,7 @@ def agreement(
         sources,
         metrics=metrics,
         mixes=mixes or (),
-        options=scoring.metric_options(config, assignments, None),
+        options=load_config(config, assignments or ()).section("metric"),
         resamples=resamples,
         seed=seed,
     )
@@ -214,4 +216,4 @@ def agreement(
         show_json(vars(found) | rows)
     else:
         show_table(agreement_table(found, output_format), output_format)
-    scoring.raise_failures(found.failures)
+    raise_failures(found.failures)

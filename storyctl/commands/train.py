@@ -1,25 +1,19 @@
-"""The `storyctl train` command."""
+"""The `train` command."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from storyctl.commands.flags import (
-    AsJson,
-    Assignments,
-    ConfigFile,
-    Data,
-    FeatureFolder,
-    Steps,
-    Trackers,
-    TrustRemoteCode,
-)
+from storyctl.commands import flags
+from storyctl.commands.flags import Setting
+from storyctl.commands.wrapper import command
 from storyctl.errors import counted
 from storyctl.output.console import plain, show, show_json
 from storyctl.output.stories import show_stories
+from storyctl.workspace import resolve
 
 if TYPE_CHECKING:
+    from storyctl.config import Config
     from storyctl.storage.runs import StageRecord
     from storyctl.training.train import Training
 
@@ -31,87 +25,6 @@ _ENDINGS = {
 }
 
 
-def train(
-    data: Data = None,
-    decoder: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A decoder plugin. Default: manager-worker")
-    ] = None,
-    fusion: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="How regions are pooled, such as late-attention or max."),
-    ] = None,
-    rewards: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--reward",
-            metavar="NAME",
-            help="Go on to reinforcement learning with this reward, or NAME=WEIGHT. "
-            "Repeat it for a mix. `none` turns off a decoder's own.",
-        ),
-    ] = None,
-    objective: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An objective plugin, such as grpo or dpo.")
-    ] = None,
-    pairs: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Chosen and rejected stories, for --objective dpo."),
-    ] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HUB_NAME", help="The pretrained model of `narrator`, `vlm` or `prefix-lm`."
-        ),
-    ] = None,
-    trust_remote_code: TrustRemoteCode = False,
-    features: FeatureFolder = None,
-    run: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The run's folder. Default: one under runs/"),
-    ] = None,
-    warm_start: Annotated[
-        Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
-    ] = None,
-    steps: Steps = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0")] = None,
-    track: Trackers = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
-) -> None:
-    """Train a decoder on stored features. Repeat the command to resume it."""
-    from storyctl.commands.train_job import train as train_run
-
-    result = train_run(
-        data=data,
-        decoder=decoder,
-        fusion=fusion,
-        reward=rewards,
-        objective=objective,
-        pairs=pairs,
-        model=model,
-        trust_remote_code=trust_remote_code,
-        features=features,
-        run=run,
-        from_=warm_start,
-        steps=steps,
-        seed=seed,
-        track=track,
-        config=config,
-        set=assignments,
-    )
-    if not as_json:
-        _show_result(result)
-        return
-    show_json(
-        {
-            "run": result.run,
-            "was_finished": result.was_finished,
-            "stages": [stage.model_dump() for stage in result.stages],
-            "predictions": result.predictions_file,
-        }
-    )
-
-
 def stage_line(stage: "StageRecord") -> str:
     if stage.ending is None:
         return f"{stage.name}: not finished."
@@ -121,7 +34,17 @@ def stage_line(stage: "StageRecord") -> str:
     )
 
 
-def _show_result(result: "Training") -> None:
+def _show(result: "Training", *, as_json: flags.AsJson = False) -> None:
+    if as_json:
+        show_json(
+            {
+                "run": result.run,
+                "was_finished": result.was_finished,
+                "stages": [stage.model_dump() for stage in result.stages],
+                "predictions": result.predictions_file,
+            }
+        )
+        return
     if result.was_finished:
         show(plain(f"{result.run} is already finished; there is nothing to train."))
     else:
@@ -130,3 +53,60 @@ def _show_result(result: "Training") -> None:
     for stage in result.stages:
         show(plain(f"{result.run}, {stage_line(stage)}"))
     show(plain(f"Score the validation stories with: storyctl score {result.predictions_file}"))
+
+
+@command(_show)
+def train(
+    *,
+    data: flags.Data = None,
+    decoder: Annotated[
+        str | None, Setting("decoder.name", "NAME", "A decoder plugin. Default: manager-worker")
+    ] = None,
+    fusion: Annotated[
+        str | None,
+        Setting("fusion.name", "NAME", "How regions are pooled, such as late-attention or max."),
+    ] = None,
+    reward: Annotated[
+        list[str] | None,
+        Setting(
+            "rl.rewards",
+            "NAME",
+            "Go on to reinforcement learning with this reward, or NAME=WEIGHT. "
+            "Repeat it for a mix. `none` turns off a decoder's own.",
+        ),
+    ] = None,
+    objective: Annotated[
+        str | None, Setting("train.objective", "NAME", "An objective plugin, such as grpo or dpo.")
+    ] = None,
+    pairs: Annotated[
+        Path | None,
+        Setting("rl.pairs", "FILE", "Chosen and rejected stories, for --objective dpo."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        Setting(
+            "decoder.model", "HUB_NAME", "The pretrained model of `narrator`, `vlm` or `prefix-lm`."
+        ),
+    ] = None,
+    trust_remote_code: flags.TrustRemoteCode = False,
+    features: flags.FeatureFolder = None,
+    from_: Annotated[
+        Path | None,
+        Setting("train.warm_start", "RUN", "Start from this run's weights.", flag="--from"),
+    ] = None,
+    steps: flags.Steps = None,
+    seed: Annotated[int | None, Setting("train.seed", "N", "Default: 0")] = None,
+    run: Annotated[
+        Path | None, Setting("train.run", "DIR", "The run's folder. Default: one under runs/")
+    ] = None,
+    track: flags.Trackers = None,
+    settings: "Config",
+) -> "Training":
+    """Train a decoder on stored features. Repeat the command to resume it."""
+    # A slip in the settings is reported before torch takes its seconds to load.
+    from storyctl.training.train import run_training
+
+    result = run_training(settings)
+    return replace(
+        result, run=resolve(result.run), predictions_file=resolve(result.predictions_file)
+    )

@@ -1,6 +1,5 @@
 """The settings of training as a whole (`train`) and of its stages (`mle`, `rl`)."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -95,8 +94,3 @@ class RlOptions(StageOptions):
 
 STAGE_OPTIONS: dict[str, type[StageOptions]] = {"mle": StageOptions, "rl": RlOptions}
 """The stages in their order, each with the base of its objectives' options."""
-
-
-def tracker_list(given: str | Sequence[str] | None) -> str | None:
-    """`train.track`, from a flag that may be repeated and may hold commas."""
-    return (given if isinstance(given, str) else ",".join(given or ())) or None

@@ -105,7 +105,7 @@ def test_cached_tensors_and_nouns_are_still_used(monkeypatch):
     )
     sentences = ("a red rose grew here .", "the grass was long .", "we swam in the sea .")
     stories, options = [Story(id="1", sentences=sentences)], {"relevance": {"tagger": "textblob"}}
-    result = score(stories, references=stories, metrics=["relevance"], options=options)
+    result = score(stories, references=stories, metrics=["relevance"], set={"metric": options})
     assert result.scores["relevance"] == pytest.approx(100)
 
 

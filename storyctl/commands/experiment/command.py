@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from storyctl.commands import scoring_flags as scoring
+from storyctl.commands import flags
 from storyctl.commands.flags import AsJson, Assignments, Data, FeatureFolder, Steps, Trackers
+from storyctl.commands.score import as_document, raise_failures
 from storyctl.comparison.tables import comparison_table
 from storyctl.output.console import plain, show, show_json
 from storyctl.output.tables import Format, chosen_format, show_tables
@@ -37,18 +38,17 @@ def experiment(
     steps: Steps = None,
     track: Trackers = None,
     assignments: Assignments = None,
-    output_format: scoring.OutputFormat = Format.RICH,
+    output_format: flags.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe's systems and compare them. Repeat the command to resume it."""
     from storyctl.commands.experiment.recipe import read_recipe
     from storyctl.config import Config, load_config
-    from storyctl.training.settings import tracker_list
 
     def with_flags(config: Config) -> Config:
-        flags = {"data.path": data, "train.features": features, "train.steps": steps}
-        tracked = {"train.track": tracker_list(track)}
-        return config.with_assignments(assignments or ()).with_flags(flags | tracked)
+        given = {"data.path": data, "train.features": features, "train.steps": steps}
+        tracked = {"train.track": ",".join(track) if track else None}
+        return config.with_assignments(assignments or ()).with_flags(given | tracked)
 
     output_format = chosen_format(output_format, as_json=as_json)
     # The experiment checks every system's settings, these among them.
@@ -63,7 +63,7 @@ def experiment(
         chosen, workspace, with_flags, systems=systems or (), seeds=seeds or (), split=split
     ):
         failures |= result.failures
-        rows = [scoring.as_document(system, per_item=False) for system in result.systems]
+        rows = [as_document(system, per_item=False) for system in result.systems]
         ranked = {"ranking": asdict(ranking)} if ranking else {}
         documents.append({"title": title, **vars(result), "systems": rows, **ranked})
         if not as_json:
@@ -74,4 +74,4 @@ def experiment(
             show_tables(replace(table, notes=notes), None, output_format)
     if as_json:
         show_json({"tables": documents})
-    scoring.raise_failures(failures)
+    raise_failures(failures)

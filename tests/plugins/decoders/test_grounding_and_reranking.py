@@ -74,7 +74,7 @@ def groundings(stories, clip, data):
     options = {"grounding": {"model": str(clip)}}
     files = (write_predictions({name: story}) for name, story in records.items())
     return [
-        score(f, metrics=["grounding"], options=options, data=data).scores["grounding"]
+        score(f, metrics=["grounding"], set={"metric": options}, data=data).scores["grounding"]
         for f in files
     ]
 

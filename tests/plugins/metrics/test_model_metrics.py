@@ -54,7 +54,7 @@ def roberta(tmp_path_factory):
 
 def bertscore(model, predictions=PREDICTIONS, references=REFERENCES, **options):
     given = {"bertscore": {"model": model, **options}}
-    return score(predictions, references=references, **BERTSCORE, options=given)
+    return score(predictions, references=references, **BERTSCORE, set={"metric": given})
 
 
 def per_item(result):
@@ -123,7 +123,7 @@ def test_comparing_encodes_each_text_once_and_gives_intervals(roberta, monkeypat
         {"ours": PREDICTIONS, "perfect": perfect},
         references=REFERENCES,
         **BERTSCORE,
-        options={"bertscore": {"model": roberta}},
+        set={"metric": {"bertscore": {"model": roberta}}},
         resamples=100,
     ).systems
     low, high = first.intervals["bertscore"]
@@ -178,7 +178,7 @@ def cosine(clip):
 def clip_scores(model, sentences, photos, references=None, metric="clipscore"):
     story = Story(id="1", sentences=sentences, photos=photos)
     options = {metric: {"model": str(model)}}
-    return score([story], references=references, metrics=[metric], options=options)
+    return score([story], references=references, metrics=[metric], set={"metric": options})
 
 
 @pytest.mark.usefixtures("own_cache")

@@ -18,7 +18,7 @@ def per_item(metric, text, reference="nothing like it.", **options):
         references={"a": reference, **OTHERS},
         protocol="paragraph",
         metrics=[metric],
-        options={metric: options},
+        set={"metric": {metric: options}},
     )
     return {name: scores[metric] for name, scores in found.per_item.items()}
 

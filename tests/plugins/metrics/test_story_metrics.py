@@ -17,7 +17,9 @@ SHOWN = (Photo("cat.jpg", PHOTOS / "cat.jpg"), Photo("coffee.jpg", PHOTOS / "cof
 
 def scored(metric, *sentences, references=None, **options):
     story = Story(id="1", sentences=sentences, photos=SHOWN)
-    return score([story], references=references, metrics=[metric], options={metric: options})
+    return score(
+        [story], references=references, metrics=[metric], set={"metric": {metric: options}}
+    )
 
 
 def scores(*given, **options):
@@ -70,7 +72,11 @@ def test_a_text_of_too_many_sentences_is_refused_by_name(metric, text):
     options = {"sentence-order": {"context": "all"}}
     with pytest.raises(StoryctlError, match=r"at most 2,000 sentences a text, 200 .*: long\."):
         score(
-            texts, references=references, protocol="vist-album", metrics=[metric], options=options
+            texts,
+            references=references,
+            protocol="vist-album",
+            metrics=[metric],
+            set={"metric": options},
         )
 
 

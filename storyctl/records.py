@@ -28,7 +28,8 @@ class Story:
     """A text about some photos, by a person or by a model.
 
     A story has one sentence a photo; a paragraph has one photo and several sentences. `photos`
-    is empty where a file does not name them.
+    is empty where a file does not name them. `about` is the owner's note on who, where and why, and
+    `tone` says how the story should sound.
     """
 
     id: str
@@ -36,6 +37,8 @@ class Story:
     photos: tuple[Photo, ...] = ()
     album: str | None = None
     split: str | None = None
+    about: str | None = None
+    tone: str | None = None
 
     @property
     def text(self) -> str:

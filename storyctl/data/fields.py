@@ -83,6 +83,9 @@ class Fields:
             raise self.fault(key, "text")
         return value
 
+    def optional_text(self, key: str) -> str | None:
+        return None if is_null(self.get(key)) else self.text(key).strip() or None
+
     def texts(self, key: str) -> list[str]:
         value = self.get(key)
         if not isinstance(value, list) or not all(isinstance(part, str) for part in value):

@@ -70,6 +70,8 @@ def _story(fields: Fields, photo: Callable[[str], Photo], may_be_untold: bool) -
         split=canonical_split(split) if split else None,
         photos=with_descriptions(tuple(photos), fields),
         sentences=tuple(sentences),
+        about=fields.optional_text("about"),
+        tone=fields.optional_text("tone"),
     )
 
 

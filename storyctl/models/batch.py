@@ -34,12 +34,15 @@ class Batch:
 
     Sentence s of story b is about row `photo_rows[b, s]` of `photos` and of every stream. All
     sentences of a paragraph are about one photo. `mask` [B, S] is true for real sentences.
+    `abouts` and `tones` hold each story's note and tone, or None.
     """
 
     photos: tuple[Photo, ...]
     streams: Mapping[str, Stream]
     photo_rows: Tensor
     mask: Tensor
+    abouts: tuple[str | None, ...]
+    tones: tuple[str | None, ...]
 
     def __len__(self) -> int:
         return len(self.photo_rows)
@@ -67,12 +70,20 @@ class Batch:
             streams=streams,
             photo_rows=upload(rows, device),
             mask=upload(torch.tensor(positions) < torch.tensor(counts)[:, None], device),
+            abouts=tuple(story.about for story in stories),
+            tones=tuple(story.tone for story in stories),
         )
 
     def take(self, rows: Sequence[int]) -> Self:
         """These stories, in this order. Repeating one copies no features."""
         index = upload(list(rows), self.mask.device, torch.long)
-        return replace(self, photo_rows=self.photo_rows[index], mask=self.mask[index])
+        return replace(
+            self,
+            photo_rows=self.photo_rows[index],
+            mask=self.mask[index],
+            abouts=tuple(self.abouts[row] for row in rows),
+            tones=tuple(self.tones[row] for row in rows),
+        )
 
 
 def story_means(batch: Batch, features: Tensor) -> Tensor:

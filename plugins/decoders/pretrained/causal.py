@@ -25,10 +25,16 @@ _CUES_AT_ONCE = 8
 
 
 class Cue(NamedTuple):
-    """The request for sentence `place` of a story, whose `photos` are rows of the batch's."""
+    """The request for sentence `place` of a story, whose `photos` are rows of the batch's.
+
+    `about` and `tone` are the story's own, and `told` holds the tokens of its earlier sentences.
+    """
 
     photos: tuple[int, ...]
     place: int
+    about: str | None = None
+    tone: str | None = None
+    told: tuple[int, ...] = ()
 
     @property
     def photo(self) -> int:
@@ -58,6 +64,9 @@ class _Row(NamedTuple):
 
     turns: Sequence[Cue]
     read: tuple[Hashable, ...] = ()
+
+    def cue(self, place: int) -> Cue:
+        return self.turns[place]._replace(told=tuple(t for t in self.read if isinstance(t, int)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,8 +106,10 @@ class CausalDecoder(Decoder[CausalState]):
         stories = turns_of(batch)
         for row, (turns, story) in enumerate(zip(stories, sentences, strict=True)):
             parts: list[Tensor] = []
+            told: tuple[int, ...] = ()
             for cue, sentence in zip(turns, story, strict=False):
-                parts.append(cues.embed(cue))
+                parts.append(cues.embed(cue._replace(told=told)))
+                told += tuple(sentence[:-1])
                 last, photo = sum(map(len, parts)) - 1, cue.photo
                 table += [(row, last + n, n, token, photo) for n, token in enumerate(sentence)]
                 parts.append(self.model.embed(sentence[:-1]))
@@ -203,7 +214,7 @@ class CausalDecoder(Decoder[CausalState]):
 
     def _cued(self, state: CausalState) -> CausalState:
         """Cues of like length are read together, since padding costs as much as tokens do."""
-        lengths = [len(state.cues.embed(row.turns[state.position])) for row in state.rows]
+        lengths = [len(state.cues.embed(row.cue(state.position))) for row in state.rows]
         if len(lengths) <= _CUES_AT_ONCE or len(set(lengths)) == 1 or not state.last.is_cpu:
             return self._cued_together(state)
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
@@ -212,7 +223,7 @@ class CausalDecoder(Decoder[CausalState]):
         return self._taken(cued, sorted(range(len(order)), key=order.__getitem__))
 
     def _cued_together(self, state: CausalState) -> CausalState:
-        cues = [state.cues.embed(row.turns[state.position]) for row in state.rows]
+        cues = [state.cues.embed(row.cue(state.position)) for row in state.rows]
         lengths = torch.tensor([len(cue) for cue in cues], device=state.attention_mask.device)
         if not lengths.any():
             return state
@@ -260,5 +271,9 @@ def _without_gaps(layers: KVCache, attention_mask: Tensor) -> tuple[KVCache, Ten
 
 
 def turns_of(batch: Batch) -> list[list[Cue]]:
-    stories = zip(batch.photo_rows.tolist(), batch.mask.sum(dim=1).tolist(), strict=True)
-    return [[Cue(tuple(rows[:count]), n) for n in range(count)] for rows, count in stories]
+    counts = batch.mask.sum(dim=1).tolist()
+    stories = zip(batch.photo_rows.tolist(), counts, batch.abouts, batch.tones, strict=True)
+    return [
+        [Cue(tuple(rows[:count]), place, about, tone) for place in range(count)]
+        for rows, count, about, tone in stories
+    ]

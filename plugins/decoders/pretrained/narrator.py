@@ -4,13 +4,14 @@ The model reads the whole album first. Each description then comes again just be
 which keeps a small model on the right photo however long the album is:
 
     Photos: A dog on a beach. A family at a table.
+    About: A day out with Rex and Ana.
     Tell the story of these photos.
-    [A dog on a beach.] We took the dog to the sea.
-    [Last: A family at a table.] Then we all had dinner.
+    [A dog on a beach. Names: Rex, Ana.] We took Rex to the sea.
+    [Last: A family at a table. Names: Ana.] Then we all had dinner with Ana.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -28,6 +29,7 @@ from storyctl.api import (
     Exported,
     Photo,
     Tokenizer,
+    added_option,
     tidy,
 )
 from storyctl.files.hub.models import TOKENIZER_FILES
@@ -45,6 +47,7 @@ from storyctl_plugins.decoders.pretrained.text_model import load_text_model, tex
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT = "Tell the story of these photos."
 _BRACKETS = str.maketrans("[]", "()")
+_WORD = re.compile(r"[^\W\d_]{2,}(?:-[^\W\d_]+)*")
 _EXAMPLE = ("A dog on a beach.", "A family at a table.")
 _USAGE = """tokenizer = getattr(processor, "tokenizer", processor)
 
@@ -66,7 +69,8 @@ class NarratorOptions(PretrainedOptions):
     `prompt` follows the album, and `next_prompt` each later photo. A description keeps
     `description_tokens`. With `prose`, human sentences in VIST's token form are learnt as ordinary
     prose. `copy_bonus` is added to the logits of the words in the present photo's description,
-    function words aside, which keeps the story close to the photos.
+    function words aside, which keeps the story close to the photos. With `remind_names`, each
+    photo comes with the names that the story has yet to use.
     """
 
     prompt: str | None = None
@@ -76,6 +80,7 @@ class NarratorOptions(PretrainedOptions):
     prose: bool = True
     copy_bonus: float = Field(0.0, ge=0)
     banned_words: Annotated[tuple[str, ...], LISTED] = ()
+    remind_names: bool = added_option(False)
 
 
 class Narrator(CausalDecoder, Exportable):
@@ -152,10 +157,30 @@ class Narrator(CausalDecoder, Exportable):
 
         @cache
         def embed(cue: Cue) -> Tensor:
-            tokens = self.tokenizer.ids_of(_cue_text(self.options, cue, descriptions))
+            names = self._unused_names(cue, descriptions[cue.photo])
+            tokens = self.tokenizer.ids_of(_cue_text(self.options, cue, descriptions, names))
             return self.model.embed(tokens if cue.place else self._opening + tokens)
 
         return PromptEmbeddings(embed, biases=self._biases(descriptions, batch.mask.device))
+
+    def _unused_names(self, cue: Cue, description: str) -> list[str]:
+        """The names of the note and of this photo's description that no sentence has had."""
+        if not self.options.remind_names:
+            return []
+        told = set(_WORD.findall(self.tokenizer.decode(cue.told).casefold()))
+        names = [*self._names_in(cue.about or ""), *self._names_in(description)]
+        return [name for name in dict.fromkeys(names) if name.casefold() not in told]
+
+    def _names_in(self, text: str) -> Iterator[str]:
+        """The words with a capital, but for an everyday word that only opens a sentence."""
+        for found in _WORD.finditer(text):
+            word, before, after = found[0], text[: found.start()].rstrip(), text[found.end() :]
+            if not word[0].isupper() or word.lower() in STOP_WORDS:
+                continue
+            opens = not before or before.endswith((".", "!", "?"))
+            is_everyday = len(self.tokenizer.ids_of(f" {word.lower()}")) == 1
+            if not (opens and is_everyday) or after.startswith(("'s", "’s")):
+                yield word
 
     def _biases(self, descriptions: Sequence[str], device: torch.device) -> Tensor | None:
         if not self.options.copy_bonus:
@@ -178,12 +203,17 @@ class Narrator(CausalDecoder, Exportable):
         return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "!", "?")))
 
 
-def _cue_text(options: NarratorOptions, cue: Cue, descriptions: Sequence[str]) -> str:
-    tone = f" Make it {tidy(options.tone).rstrip('.')}." if options.tone else ""
-    last = "Last: " * (0 < cue.place == len(cue.photos) - 1)
+def _cue_text(
+    options: NarratorOptions, cue: Cue, descriptions: Sequence[str], names: Sequence[str] = ()
+) -> str:
+    wanted = options.tone or cue.tone
+    tone = f" Make it {tidy(wanted).rstrip('.')}." if wanted else ""
+    last = "Last: " if 0 < cue.place == len(cue.photos) - 1 else ""
     request = f" {tidy(options.next_prompt)}" if options.next_prompt and cue.place else ""
-    line = f"\n[{last}{descriptions[cue.photo]}{request}{tone}]"
+    reminder = f" Names: {', '.join(names)}." if names else ""
+    line = f"\n[{last}{descriptions[cue.photo]}{request}{reminder}{tone}]"
     if cue.place:
         return line
     album = " ".join(descriptions[photo] for photo in dict.fromkeys(cue.photos))
-    return f"Photos: {album}\n{tidy(options.prompt or _PROMPT)}{tone}{line}"
+    about = f"About: {tidy(cue.about).translate(_BRACKETS).rstrip('.')}.\n" if cue.about else ""
+    return f"Photos: {album}\n{about}{tidy(options.prompt or _PROMPT)}{tone}{line}"

@@ -1,6 +1,9 @@
+import gc
 import json
 import os
 import shutil
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 from storyctl import registry
-from storyctl.api import StoryctlError
+from storyctl.api import StoryctlError, cache_folder
 from storyctl.commands.main import run
 
 pytest_plugins = [
@@ -17,6 +20,28 @@ pytest_plugins = [
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# As in the `storyctl` command: imports make millions of objects, which need no frequent scans.
+gc.set_threshold(50_000)
+
+NEEDING_MORE_THAN_PYTHON = {"browser", "hub_model", "real_data", "real_java"}
+MODULE_COUNT = pytest.StashKey[int]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is slow if it uses a browser, a model from the hub, real data or Java."""
+    for item in items:
+        if NEEDING_MORE_THAN_PYTHON.intersection(item.fixturenames):
+            item.add_marker("slow")
+
+
+def pytest_runtest_setup(item):
+    """Hide what was just imported from the collector, which each stage of training calls."""
+    if len(sys.modules) > item.config.stash.get(MODULE_COUNT, 0):
+        item.config.stash[MODULE_COUNT] = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,9 +62,14 @@ def no_plugin_files_left():
 
 
 @pytest.fixture
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("STORYCTL_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+def own_cache(tmp_path_factory, monkeypatch):
+    """A cache that is empty but for METEOR's code and tables, which take long to make."""
+    cache, usual = tmp_path_factory.mktemp("cache"), cache_folder().absolute() / "meteor"
+    with suppress(OSError):
+        usual.mkdir(parents=True, exist_ok=True)
+        (cache / "meteor").symlink_to(usual, target_is_directory=True)
+    monkeypatch.setenv("STORYCTL_CACHE", str(cache))
+    return cache
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +79,12 @@ def real_data():
     if not folder:
         pytest.skip("set STORYCTL_TEST_DATA to the folder of real datasets")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_java():
+    if not shutil.which("java"):
+        pytest.skip("install Java to compare with the reference scorers")
 
 
 @pytest.fixture(scope="session")

@@ -121,8 +121,7 @@ def test_flags_reach_the_search_and_are_recorded(trained, storyctl):
         (["--output", "data"], "Cannot write data"),
     ],
 )
-def test_bad_requests_get_a_short_message(workspace, storyctl, arguments, message):
-    storyctl("train", "--steps", 0, "--set", "search.max_length=2")
+def test_bad_requests_get_a_short_message(trained, storyctl, arguments, message):
     outcome = storyctl("sample", *arguments)
     assert outcome.status == 1 and message in outcome.stderr and not outcome.stdout
 

@@ -41,6 +41,7 @@ def logged(run, kind, stage="mle"):
     return [(e["step"], e["loss"]) for e in log_events(run, kind) if e["stage"] == stage]
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_one_table_ranked_on_validation(workspace, storyctl):
     pytest.importorskip("tensorboard")
     Path("grid.toml").write_text(SHARED + GRID)
@@ -148,6 +149,7 @@ def test_tensorboard_has_each_point_once_and_changes_no_run(workspace, storyctl)
     assert curve(run, "rl/validation/loss") == logged(run, "validation", "rl")
 
 
+@pytest.mark.slow
 def test_wandb_gets_one_run_across_a_resume(workspace, storyctl, monkeypatch, tmp_path):
     wandb = pytest.importorskip("wandb")
     monkeypatch.setenv("WANDB_MODE", "offline")

@@ -6,6 +6,7 @@ from scoring_false_alarms import false_alarm_rates
 PAIRS = 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["randomisation", "bootstrap"])
 def test_one_systems_outputs_raise_about_five_percent_false_alarms(make_albums, test):
     albums = make_albums(150)

@@ -43,7 +43,7 @@ def test_the_scores_are_those_on_the_page(follow):
     assert printed == shown
 
 
-def test_two_runs_are_trained_and_compared(follow, hub_model):
+def test_two_runs_are_trained_and_compared(follow, hub_model, real_curves):
     hub_model("timm/resnet18.a1_in1k")
     *_, table = map(follow, TRAIN_AND_COMPARE)
     assert all(word in table for word in ("mle", "rl", "shuffled", "±"))

@@ -69,6 +69,7 @@ def under_two_gigabytes(*arguments, words=("score",), kind=resource.RLIMIT_AS):
     return done
 
 
+@pytest.mark.slow
 def test_texts_at_the_limit_are_scored_in_two_gigabytes(write):
     longest = " ".join(f"w{number}" for number in range(5000))[:MAX_TEXT_CHARACTERS]
     texts = {"1": longest, "2": "a dog ."}
@@ -100,6 +101,7 @@ def that_unpacks_past_the_limit(path):
         archive.infolist()[0].file_size = MAX_FILE_BYTES + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [at_the_size_limit, of_many_rows, of_one_text_many_times, that_unpacks_past_the_limit]
 )
@@ -110,6 +112,7 @@ def test_a_file_that_cannot_fit_in_two_gigabytes_is_refused_by_name(tmp_path, ma
     assert f"too little memory to read {path}" in done.stderr or "1,024 MiB" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [

@@ -50,6 +50,7 @@ def run_without_kernels(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_texts_at_every_limit_stay_in_bounds_and_the_fallback_agrees(run_without_kernels):
     numbers = [f"w{number}" for number in range(MAX_WORDS)]
     pairs = [

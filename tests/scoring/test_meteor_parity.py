@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import subprocess
 
 import numpy as np
@@ -63,9 +62,7 @@ class Jar:
 
 
 @pytest.fixture(scope="module", params=[DEFAULT, HTER], ids=lambda settings: settings.name)
-def jar(request):
-    if not shutil.which("java"):
-        pytest.skip("the judge is a Java program, and java is not on the PATH")
+def jar(request, real_java):
     judge = Jar(request.param)
     with judge.process:
         yield judge

@@ -38,7 +38,7 @@ def test_the_rules_are_those_before_snowball_3(word, expected):
 
 
 @pytest.mark.skipif(not shutil.which("javac"), reason="calling the jar's stemmer needs a JDK")
-def test_listed_and_generated_words_get_the_jars_stems():
+def test_listed_and_generated_words_get_the_jars_stems(real_java):
     jar = packaged(METEOR_JAR)
     with zipfile.ZipFile(jar) as archive:
         listed = archive.read("synonym/english.synsets").decode().splitlines()[::2]

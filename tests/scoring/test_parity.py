@@ -99,7 +99,7 @@ def test_generated_texts_agree_item_by_item(seed):
 
 
 @pytest.mark.parametrize("protocol", ["vist-challenge", "per-photo"])
-def test_the_reference_engine_agrees_with_ours(needs_java, albums, protocol):
+def test_the_reference_engine_agrees_with_ours(real_java, albums, protocol):
     stories = albums.humans[::3]
     rng = random.Random(0)
     predictions = {

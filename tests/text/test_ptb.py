@@ -1,6 +1,5 @@
 import json
 import random
-import shutil
 import zipfile
 
 import pytest
@@ -9,7 +8,7 @@ from storyctl.scoring.reference import java_ptb
 from storyctl.scoring.reference.installation import SPICE_JAR, packaged
 from storyctl.text.ptb import LONGEST_TOKEN, ptb_tokens
 
-needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
+needs_java = pytest.mark.usefixtures("real_java")
 
 TEXTS_AND_TOKENS = {
     "": "",

@@ -3,10 +3,10 @@
 import errno
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -25,19 +25,27 @@ def results():
     return files, [event | {"time": 0} for event in log_events("run")]
 
 
+def kind_of(path):
+    """What is being written, without its stage or a temporary file's number. Folders are alike."""
+    found = re.search(r"([a-z]+)\.(?:json|npy|png|safetensors)", path.name)
+    return found and found[1]
+
+
 def start_again():
     for folder in ("features", "run"):
         shutil.rmtree(folder)
     Path("preds.json").unlink()
 
 
-def test_every_write_may_be_the_one_that_fails(tmp_path, toy_plugins, storyctl, monkeypatch):
+@pytest.mark.parametrize("which", ["each kind", pytest.param("all", marks=pytest.mark.slow)])
+def test_every_write_may_be_the_one_that_fails(tmp_path, toy_plugins, storyctl, monkeypatch, which):
     write_workspace(tmp_path)
     monkeypatch.setattr(train, "plot_curves", lambda _, path: atomic.write_text(path, "curves"))
-    sync, calls, failing = atomic._sync, count(), set()
+    sync, synced, failing = atomic._sync, [], set()
 
     def sync_or_fail(path):
-        if next(calls) in failing:
+        synced.append(path)
+        if len(synced) - 1 in failing:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         sync(path)
 
@@ -52,16 +60,18 @@ def test_every_write_may_be_the_one_that_fails(tmp_path, toy_plugins, storyctl, 
 
     monkeypatch.setattr(atomic, "_sync", sync_or_fail)
     complete()
-    expected, writes = results(), next(calls)
-    assert writes > 30
-    # Every write fails once, and a later one fails during the recovery.
-    for place in range(writes):
+    expected, writes = results(), len(synced)
+    last_of_each_kind = {kind_of(path): place for place, path in enumerate(synced)}
+    assert writes > 30 and len(last_of_each_kind) > 4
+    # A write fails once, and a later one fails during the recovery.
+    for place in range(writes) if which == "all" else last_of_each_kind.values():
         start_again()
-        calls, failing = count(), {place, place + random.Random(place).randrange(1, writes)}
+        synced, failing = [], {place, place + random.Random(place).randrange(1, writes)}
         assert complete() >= 1
         assert results() == expected, place
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 def test_a_write_that_the_kernel_cuts_short_loses_nothing(workspace, storyctl):
     import resource

@@ -104,8 +104,8 @@ def test_lost_best_weights_are_told_of(workspace, storyctl):
     ],
     ids=["cut", "torn", "empty", "overwritten"],
 )
-def test_a_damaged_log_does_not_stop_a_resume(workspace, storyctl, damage):
-    storyctl(*TRAIN, "--steps", 5)
+def test_a_damaged_log_does_not_stop_a_resume(toy_workspace, storyctl, damage):
+    toy_workspace(f"{' '.join(TRAIN)} --steps 5")
     log = Path("runs/a/log.jsonl")
     log.write_bytes(damage(log.read_bytes()))
     outcome = storyctl(*TRAIN, "--steps", 6)

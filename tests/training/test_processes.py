@@ -96,6 +96,7 @@ def test_two_processes_learn_the_weights_of_one_and_predict_each_story_once(work
     assert json.loads(Path("shared.json").read_text()) == json.loads(stdout)
 
 
+@pytest.mark.slow
 def test_rl_on_two_processes_follows_one(trained, storyctl):
     flags = f"train --from {trained} --reward cider --steps 4 {PLAIN} --set rl.max_length=9"
     storyctl(*flags.split(), "--run", "one")
@@ -105,6 +106,7 @@ def test_rl_on_two_processes_follows_one(trained, storyctl):
     assert next(rewards) == pytest.approx(next(rewards))
 
 
+@pytest.mark.slow
 def test_rl_resumes_exactly_after_a_signal_to_one_process_and_the_death_of_another(workspace):
     # AREL has dropout, batch norm, and a reward that takes turns with the decoder.
     flags = "train --decoder arel --set mle.steps=5 --set rl.steps=40 --set rl.turn=3 "
@@ -131,6 +133,7 @@ def test_rl_resumes_exactly_after_a_signal_to_one_process_and_the_death_of_anoth
     assert largest_gap("whole", "broken", "rl") == 0
 
 
+@pytest.mark.slow
 def test_two_processes_store_each_photo_once(workspace, storyctl):
     for number in range(40):
         shutil.copy(f"data/{('red', 'blue', 'green')[number % 3]}.png", f"{number}.png")
@@ -154,6 +157,7 @@ def test_two_processes_store_each_photo_once(workspace, storyctl):
     assert storyctl("extract", "--data", "many.jsonl", "--json").json["reused"] == 39
 
 
+@pytest.mark.slow
 def test_a_second_job_is_refused_on_every_process(workspace):
     with lock_folder(Path("run")), two_machines("train --run run") as processes:
         leader, other = (process.communicate(timeout=120)[1] for process in processes)
@@ -161,6 +165,7 @@ def test_a_second_job_is_refused_on_every_process(workspace):
     assert "Another storyctl process" in leader and "Traceback" not in leader + other
 
 
+@pytest.mark.slow
 def test_a_recipe_fits_coherence_once_and_prints_its_table_once(workspace, tiny_berts, own_cache):
     Path("recipe.toml").write_text(
         f"[reward.coherence]\nmodel = '{tiny_berts / 'headed'}'\nfit = 'always'\n"
@@ -180,6 +185,7 @@ def test_a_launcher_that_would_split_the_model_is_refused(storyctl, monkeypatch)
     assert outcome.status == 1 and "does not split a model" in outcome.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 def test_two_gpus_learn_the_weights_of_one(workspace):
     flags = f"train --steps 10 {PLAIN} --set train.precision=fp32"
@@ -188,6 +194,7 @@ def test_two_gpus_learn_the_weights_of_one(workspace):
     assert largest_gap("one", "two", "mle") < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_mixed_precision_on_cuda_runs_both_stages(workspace, precision):

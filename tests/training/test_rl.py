@@ -20,13 +20,13 @@ def same_weights(first, second, name="rl-last"):
 
 
 @pytest.fixture
-def started(workspace, storyctl):
+def started(toy_workspace):
     """A run that has begun to learn, so that a reward has room to rise."""
-    assert storyctl("train", "--run", "start", "--steps", 12, *SHORT).status == 0
+    toy_workspace(f"train --run start --steps 12 {' '.join(SHORT)}")
     return "start"
 
 
-def test_a_reward_adds_rl_after_mle_and_leaves_its_log_and_curves(workspace, storyctl):
+def test_a_reward_adds_rl_after_mle_and_leaves_its_log_and_curves(workspace, storyctl, real_curves):
     rewards = ["--reward", "relevance", "--reward", "expressiveness=0.5"]
     outcome = storyctl("train", "--run", "run", *rewards, "--steps", 5, *SHORT, "--json")
     assert [stage["name"] for stage in outcome.json["stages"]] == ["mle", "rl"]

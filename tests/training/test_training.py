@@ -110,6 +110,7 @@ def test_ctrl_c_finishes_the_step_and_saves_it(workspace, storyctl, monkeypatch,
     assert same_tensors("whole", "stopped")
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes_to_the_same_weights(workspace, storyctl):
     arguments = ["train", "--steps", "150", "--set", "mle.patience=99", "--run"]
     process = subprocess.Popen([*COMMAND, *arguments, "killed"], stderr=subprocess.DEVNULL)
@@ -123,9 +124,9 @@ def test_a_killed_process_resumes_to_the_same_weights(workspace, storyctl):
     assert same_tensors("whole", "killed")
 
 
-def test_bf16_trains_through_accelerate(workspace):
-    arguments = ["train", "--steps", "10", "--run", "run", "--set", "train.precision=bf16"]
-    done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, check=True)
+def test_bf16_trains_through_accelerate(workspace, storyctl):
+    done = storyctl("train", "--steps", 10, "--run", "run", "--set", "train.precision=bf16")
+    assert done.status == 0, done.stderr
     losses = [event["loss"] for event in log_events("run", "validation")]
     assert "in bf16" in done.stderr and losses[-1] < losses[0]
 
@@ -270,9 +271,9 @@ def test_stories_with_a_bad_photo_are_left_out_of_the_loss_but_not_the_predictio
     ],
 )
 def test_bad_requests_are_refused_before_anything_is_written(
-    workspace, storyctl, arguments, message
+    toy_workspace, storyctl, arguments, message
 ):
-    storyctl("train", "--run", "runs/old", "--steps", 0)
+    workspace = toy_workspace("train --run runs/old --steps 0")
     before = {file: file.read_bytes() for file in workspace.rglob("[!.]*") if file.is_file()}
     outcome = storyctl("train", *arguments)
     assert outcome.status == 1 and message in outcome.stderr
@@ -286,6 +287,7 @@ def test_training_needs_features_of_these_very_photos(workspace, storyctl):
     assert "storyctl extract" in storyctl("train").stderr
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused(workspace):
     with lock_folder(Path("run")):
         second = subprocess.run([*COMMAND, "train", "--run", "run"], capture_output=True, text=True)

@@ -112,11 +112,9 @@ def test_cuda_agrees_with_the_cpu(resnet18, photos, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_published_weights_give_eager_torchvisions_features(photos, name):
-    try:
-        weights = get_weights(f"timm/{name}.a1_in1k", None)
-    except StoryctlError as error:
-        pytest.skip(error.message)
+def test_published_weights_give_eager_torchvisions_features(photos, hub_model, name):
+    hub_model(f"timm/{name}.a1_in1k")
+    weights = get_weights(f"timm/{name}.a1_in1k", None)
     model = torchvision.models.get_model(name).eval()
     model.load_state_dict(weights.tensors)
     model.fc = nn.Identity()

@@ -36,6 +36,7 @@ def url(tiny_vlm, tmp_path):
             job.kill()
 
 
+@pytest.mark.slow
 def test_every_mode_writes_what_the_same_model_writes_here(storyctl, url, tiny_vlm):
     for mode in ("photo", "album", "describe"):
         flags = [*PHOTOS, "--model", tiny_vlm, "--mode", mode, "--max-length=5", "--json"]

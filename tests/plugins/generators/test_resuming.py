@@ -13,6 +13,7 @@ from support.described import change_lines
 STORIES, AT_ONCE = 300, 4
 
 
+@pytest.mark.slow
 def test_five_kills_give_the_unbroken_file_and_only_lose_what_was_under_way(server, workspace):
     records = [
         {"id": n, "split": "test", "photos": [f"{n}a", f"{n}b"], "descriptions": [f"A {n}.", "B."]}

@@ -25,8 +25,8 @@ class Blue(Reward):
 
 
 @pytest.fixture
-def warm(workspace, storyctl):
-    assert storyctl("train", "--run", "warm", "--steps", 15).status == 0
+def warm(toy_workspace):
+    workspace = toy_workspace("train --run warm --steps 15")
     lines = (workspace / "data" / "stories.jsonl").read_text().splitlines()
     return list(map(json.loads, lines))
 

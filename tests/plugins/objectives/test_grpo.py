@@ -68,8 +68,8 @@ def test_the_loss_is_the_clipped_objective_plus_kl_to_the_starting_policy():
     assert stats["clipped"].total > 0 and stats["kl"].total > 0
 
 
-def test_grpo_raises_the_reward_and_resumes_exactly(workspace, storyctl):
-    assert storyctl("train", "--run", "warm", "--steps", 15).status == 0
+def test_grpo_raises_the_reward_and_resumes_exactly(toy_workspace, storyctl):
+    toy_workspace("train --run warm --steps 15")
     flags = (
         "--from warm --reward bleu --objective grpo --set rl.rate=0.003 --set rl.validate_every=10"
     )

@@ -1,13 +1,6 @@
-import shutil
 import sys
 
 import pytest
-
-
-@pytest.fixture
-def real_java():
-    if not shutil.which("java"):
-        pytest.skip("Java is not installed")
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import numpy as np
 from bert_score import BERTScorer
 
 from storyctl.api import compare, find_model
-from storyctl.files.hub.fetch import quiet_transformers
+from storyctl.files.hub import quiet_transformers
 
 SYSTEMS = 5
 

@@ -18,7 +18,7 @@ from storyctl.api import RewardContext
 from storyctl.data.jsonl import parse_story_lines
 from storyctl.files.text import read_json_lines
 from storyctl_plugins.rewards.coherence import BERT, Coherence, CoherenceOptions
-from storyctl_plugins.rewards.next_sentence.pairs import FOLLOWS, balanced_pairs
+from storyctl_plugins.rewards.next_sentence import FOLLOWS, balanced_pairs
 
 # An RL step scores 16 stories, 5 samples and 5 sentences.
 PAIRS_A_STEP = 400

@@ -30,9 +30,9 @@ from storyctl.api import Encoder, Photo, open_photo
 from storyctl.data.photo_search import photos_in
 from storyctl.features.encoding import build_encoder, encode_into
 from storyctl.models.device import best_device
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.features import FeatureStore
-from storyctl_plugins.encoders.weights import get_weights
+from storyctl_plugins.encoders.network import get_weights
 
 EXAMPLE_PHOTOS = Path(__file__).parents[1] / "examples" / "workspace" / "data" / "photos"
 DEVICE = best_device()

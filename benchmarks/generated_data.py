@@ -7,7 +7,7 @@ import numpy as np
 
 from storyctl.api import Features, Photo, Story, StreamShape
 from storyctl.files.stamps import stamp_of
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.features import FeatureStore
 
 _EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "workspace" / "data"

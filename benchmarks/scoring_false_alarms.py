@@ -15,8 +15,7 @@ import numpy as np
 
 from storyctl.comparison.significance import TESTS, Plan, estimate
 from storyctl.scoring.inputs import Source, open_predictions
-from storyctl.scoring.measurement import Measurement
-from storyctl.scoring.metric_selection import MetricChoice
+from storyctl.scoring.measurement import Measurement, MetricChoice
 from storyctl.scoring.pairing import pair
 from storyctl.scoring.scorer import Scorer
 

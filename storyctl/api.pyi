@@ -17,7 +17,7 @@ from .errors import (
 )
 from .files.atomic import atomic_path as atomic_path
 from .files.cache import cache_folder as cache_folder
-from .files.hub.models import ModelSource as ModelSource, find_model as find_model
+from .files.hub import ModelSource as ModelSource, find_model as find_model
 from .files.journal import Journal as Journal, current_journal as current_journal
 from .files.photos import open_photo as open_photo
 from .files.text import (
@@ -87,17 +87,23 @@ from .rewards.reward import (
     RewardContext as RewardContext,
     RewardOptions as RewardOptions,
 )
-from .scoring.bleu import bleu_scores as bleu_scores
-from .scoring.cider import cider_scores as cider_scores, require_documents as require_documents
-from .scoring.corpus import Corpus as Corpus, Item as Item, Passage as Passage
-from .scoring.documents import ReferenceDocuments as ReferenceDocuments
 from .scoring.meteor import meteor_scorer as meteor_scorer
 from .scoring.metric import (
+    Corpus as Corpus,
+    Item as Item,
     Metric as Metric,
+    Passage as Passage,
     UndefinedScoreError as UndefinedScoreError,
     tally as tally,
 )
-from .scoring.ngrams import NgramTable as NgramTable, ngrams_of as ngrams_of
+from .scoring.ngrams import (
+    NgramTable as NgramTable,
+    bleu_scores as bleu_scores,
+    cider_scores as cider_scores,
+    ngrams_of as ngrams_of,
+    require_documents as require_documents,
+)
+from .scoring.reference_set import ReferenceDocuments as ReferenceDocuments
 from .scoring.score import ScoreResult as ScoreResult
 from .search.settings import SearchOptions as SearchOptions
 from .storage.encoder import (
@@ -109,10 +115,9 @@ from .storage.encoder import (
     unknown_recipe as unknown_recipe,
 )
 from .storage.predictions import Predictions as Predictions
-from .text.preparation import sentences_of as sentences_of, tidy as tidy
-from .text.prose import as_prose as as_prose
-from .text.stop_words import STOP_WORDS as STOP_WORDS
-from .text.words import words_of as words_of
+from .text.preparation import sentences_of as sentences_of, tidy as tidy, words_of as words_of
+from .text.sentences import STOP_WORDS as STOP_WORDS
+from .text.vist import as_prose as as_prose
 from .training.loop import fit_module as fit_module
 from .training.objective import (
     LossOutput as LossOutput,

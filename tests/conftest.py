@@ -90,7 +90,7 @@ def real_java():
 @pytest.fixture(scope="session")
 def hub_model():
     """Download a real model, or skip the test where the hub cannot be reached."""
-    from storyctl.files.hub.fetch import hub_file
+    from storyctl.files.hub import hub_file
 
     def fetch(name):
         try:

@@ -10,11 +10,11 @@ _ENCODERS = (
         "One pooled vector a photo, from a torchvision ResNet or a timm or transformers model",
         "backbone:BackboneEncoder",
     ),
-    ("grid", "The cells of any backbone's last feature map, as regions", "grid:GridEncoder"),
+    ("grid", "The cells of any backbone's last feature map, as regions", "backbone:GridEncoder"),
     (
         "regions",
         "A detector's regions with visual and language features; a substitute for DenseCap",
-        "regions.detected:RegionsEncoder",
+        "regions:RegionsEncoder",
     ),
     (
         "descriptions",
@@ -22,8 +22,8 @@ _ENCODERS = (
         "descriptions:DescriptionsEncoder",
     ),
     ("arel", "Imports AREL's .npy features, one file a photo", "arel:ArelImporter"),
-    ("densecap", "Imports DenseCap's HDF5 and results.json", "regions.densecap:DenseCapImporter"),
-    ("bottom-up", "Imports bottom-up TSV or NPZ features", "regions.bottom_up:BottomUpImporter"),
+    ("densecap", "Imports DenseCap's HDF5 and results.json", "densecap:DenseCapImporter"),
+    ("bottom-up", "Imports bottom-up TSV or NPZ features", "bottom_up:BottomUpImporter"),
 )
 
 

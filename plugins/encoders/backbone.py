@@ -1,7 +1,9 @@
-"""The `backbone` encoder: one pooled vector a photo, from a pretrained network."""
+"""The `backbone` and `grid` encoders: a pretrained network's pooled vector, or its map's cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from math import isqrt
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -10,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from storyctl.api import (
+    BOXES,
     Encoder,
     Features,
     Options,
@@ -26,9 +29,7 @@ from storyctl.api import (
     read_json,
 )
 from storyctl.errors import counted, first_line
-from storyctl.files.hub.fetch import hub_file, optional_hub_file, revision_of
-from storyctl.files.hub.models import is_local
-from storyctl_plugins.encoders.cpu_workers import PHOTOS_A_WORKER, map_photos, worker_count
+from storyctl.files.hub import hub_file, is_local, optional_hub_file, revision_of
 from storyctl_plugins.encoders.network import Network, half_on_cuda
 from storyctl_plugins.encoders.resnet import RESNETS, load_resnet
 from storyctl_plugins.encoders.timm_network import load_timm
@@ -36,6 +37,10 @@ from storyctl_plugins.encoders.transformers_network import load_transformers
 
 _GPU_BATCH_SIZE = 64
 _CONFIG = "config.json"
+
+PHOTOS_A_WORKER = 16
+# Each worker holds its own activations, so further cores join these workers' teams instead.
+_MOST_WORKERS = 16
 
 
 class BackboneOptions(Options):
@@ -225,3 +230,71 @@ def _read_config(file: Path) -> dict[str, Any]:
 
 def _is_folder(name: str) -> bool:
     return name not in RESNETS and Path(name).expanduser().is_dir()
+
+
+class GridOptions(BackboneOptions):
+    """The options of the `grid` encoder.
+
+    A map with more than `side` cells a side is averaged down to that.
+    """
+
+    side: int = Field(7, ge=1, le=64)
+
+
+class GridEncoder(BackboneEncoder):
+    """An encoder whose regions are the cells of a backbone's last feature map."""
+
+    Options = GridOptions
+    options: GridOptions
+
+    @property
+    def streams(self) -> dict[str, StreamShape]:
+        return super().streams | {BOXES: StreamShape(self._shape.regions, 4)}
+
+    def recipe(self) -> dict[str, Any]:
+        return super().recipe() | {"pooling": f"grid of {self._shape.regions}"}
+
+    def encode(self, loaded: Sequence[Square]) -> dict[str, Features]:
+        side = isqrt(self._shape.regions)
+        top, left = np.divmod(np.arange(side * side), side)
+        cells = np.column_stack([left, top, left + 1, top + 1]) / side
+        frames = np.stack([square.frame for square in loaded])[:, None]
+        origins, sizes = np.tile(frames[..., :2], 2), np.tile(frames[..., 2:] - frames[..., :2], 2)
+        return super().encode(loaded) | {BOXES: Features(origins + cells * sizes)}
+
+    def _regions(self, pixels: Tensor) -> Tensor:
+        states = self._network.last_states(pixels)
+        if states.ndim == 3:
+            # Class and register tokens come before the patches.
+            side = isqrt(states.shape[1])
+            states = states[:, -side * side :].mT.unflatten(2, (side, side))
+        side = min(self.options.side, *states.shape[2:])
+        return nn.functional.adaptive_avg_pool2d(states, side).flatten(2).mT
+
+
+def worker_count() -> int:
+    return min(torch.get_num_threads(), _MOST_WORKERS)
+
+
+def map_photos(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    """Compute `function(batch)` in parallel, for a function that treats each photo by itself.
+
+    torch's own threads meet after each of hundreds of layers. That scales poorly, and collapses
+    when another job takes one of the cores. Workers that each take some photos meet once a batch.
+    """
+    parts = batch.tensor_split(min(worker_count(), len(batch)))
+    if len(parts) == 1:
+        return function(batch)
+    threads = torch.get_num_threads()
+
+    def work(part: Tensor) -> Tensor:
+        # A thread's first query resets its count to the process's, so it has to come first.
+        torch.get_num_threads()
+        torch.set_num_threads(threads // len(parts))
+        return function(part)
+
+    try:
+        with ThreadPoolExecutor(len(parts)) as pool:
+            return torch.cat(list(pool.map(work, parts)))
+    finally:
+        torch.set_num_threads(threads)

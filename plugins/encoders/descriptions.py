@@ -1,20 +1,77 @@
-"""Photos' descriptions as features: a text encoder's mean hidden state over each."""
+"""Language features: a text encoder's mean hidden state over a phrase or a photo's description."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
 from storyctl.api import (
     BadPhotoError,
     Encoder,
     Features,
+    ModelSource,
     Options,
     Photo,
     StreamShape,
+    best_device,
     find_model,
+    load_frozen,
+    loading_model,
     tidy,
 )
-from storyctl_plugins.encoders.text_encoder import TextEncoder
+from storyctl.files.hub import TOKENIZER_FILES
+from storyctl_plugins.encoders.network import weights_digest
+
+_MOST_PIECES = 64
+_REMEMBERED = 20_000
+_GPU_BATCH_SIZE = 256
+
+
+class TextEncoder:
+    """A pretrained text model that turns each phrase into its mean hidden state."""
+
+    def __init__(self, source: ModelSource) -> None:
+        from transformers import AutoModel, AutoTokenizer
+
+        folder = source.fetched(TOKENIZER_FILES)
+        with loading_model(
+            source.name, "a text encoder", hint="Name a BERT-like encoder.text_encoder."
+        ):
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self._model = load_frozen(AutoModel, source)
+            weights = self._model.state_dict()
+            self.digest = weights_digest({k: v for k, v in weights.items() if "pooler." not in k})
+            self._model.to(best_device())
+            self.width = len(self._encode(["a photo"])[0])
+        # On a CPU, encoding each phrase by itself keeps its bits independent of any batch.
+        self._batch_size = 1 if best_device().type == "cpu" else _GPU_BATCH_SIZE
+        self._known: dict[str, NDArray[np.float32]] = {}
+
+    def __call__(self, phrases: Sequence[str]) -> NDArray[np.float32]:
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        new = [phrase for phrase in dict.fromkeys(phrases) if phrase not in self._known]
+        for start in range(0, len(new), self._batch_size):
+            batch = new[start : start + self._batch_size]
+            self._known.update(zip(batch, self._encode(batch), strict=True))
+        return np.array([self._known[phrase] for phrase in phrases]).reshape(-1, self.width)
+
+    @torch.inference_mode()
+    def _encode(self, phrases: list[str]) -> list[NDArray[np.float32]]:
+        pieces = self._tokenizer(
+            phrases,
+            padding=len(phrases) > 1,
+            truncation=True,
+            max_length=_MOST_PIECES,
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+        is_real = pieces["attention_mask"].bool()
+        states = self._model(**pieces.to(self._model.device)).last_hidden_state.cpu()
+        return [row[real].mean(dim=0).numpy() for row, real in zip(states, is_real, strict=True)]
 
 
 class DescriptionsOptions(Options):

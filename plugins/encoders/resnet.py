@@ -1,20 +1,30 @@
-"""torchvision's ResNets and their weights."""
+"""torchvision's ResNets and their weights, rebuilt to make far fewer passes over memory."""
 
 import socket
 import sys
 from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchvision
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torchvision.models import ResNet
 
 from storyctl.api import StoryctlError, name_some, note
 from storyctl.errors import first_line
-from storyctl.files.hub.downloads import before_downloading
-from storyctl_plugins.encoders.folded_resnet import FoldedResNet
-from storyctl_plugins.encoders.network import Network
-from storyctl_plugins.encoders.weights import Weights, does_not_fit, get_weights, weights_digest
+from storyctl.files.hub import before_downloading
+from storyctl.models.fast.linear import uses_onednn
+from storyctl_plugins.encoders.network import (
+    Network,
+    Weights,
+    does_not_fit,
+    get_weights,
+    weights_digest,
+)
 
 RESNETS = frozenset(name for name in torchvision.models.resnet.__all__ if name.islower())
 _HUB_WEIGHTS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
@@ -82,3 +92,135 @@ def _torchvision_weights(name: str) -> Weights:
     finally:
         socket.setdefaulttimeout(patience)
     return Weights(dict(tensors), str(release))
+
+
+class FoldedResNet(nn.Module):
+    """A ResNet for inference only, which gives pooled features or its last feature map.
+
+    Batch norm is folded into the convolutions, and tensors are channels-last.
+    """
+
+    def __init__(self, model: Any) -> None:
+        """`model` has the layers of torchvision's ResNet, under their names."""
+        super().__init__()
+        stem = _FoldedConvolution(model.conv1, model.bn1, relu=True)
+        self.early = nn.Sequential(stem, model.maxpool, *map(_Block, model.layer1 + model.layer2))
+        self.late = nn.Sequential(*map(_Block, model.layer3 + model.layer4))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.feature_map(pixels).mean(dim=(2, 3))
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
+        # Early maps are large, and only one photo's fit in a CPU's cache. Late on the weights are
+        # large instead, and are best read once for many photos.
+        parts = pixels.split(1) if pixels.is_cpu else [pixels]
+        return self.late(torch.cat([self.early(part) for part in parts]))
+
+
+class _Block(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        parts = dict(block.named_children())
+        *inner, self.last = (
+            _FoldedConvolution(parts[f"conv{number}"], parts[f"bn{number}"], relu=True)
+            for number in (1, 2, 3)
+            if f"conv{number}" in parts
+        )
+        self.inner = nn.Sequential(*inner)
+        self.shortcut: nn.Module = nn.Identity()
+        if "downsample" in parts:
+            convolution, norm = parts["downsample"].children()
+            self.shortcut = _FoldedConvolution(convolution, norm, relu=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.last(self.inner(inputs), self.shortcut(inputs))
+
+
+class _FoldedConvolution(nn.Module):
+    """Convolution, batch norm, the residual sum and ReLU. On a CPU they are one oneDNN call."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, convolution: Any, norm: Any, *, relu: bool) -> None:
+        super().__init__()
+        weight, bias = fuse_conv_bn_weights(
+            convolution.weight,
+            None,
+            norm.running_mean,
+            norm.running_var,
+            # DETR's frozen norm has the usual value, but no attribute for it.
+            getattr(norm, "eps", 1e-5),
+            norm.weight,
+            norm.bias,
+        )
+        self.register_buffer("weight", weight.data.contiguous(memory_format=torch.channels_last))
+        self.register_buffer("bias", bias.data)
+        self._padding = [int(side) for side in convolution.padding]
+        self._stride, self._dilation = list(convolution.stride), list(convolution.dilation)
+        self._groups, self._relu = convolution.groups, relu
+        self._packed: tuple[list[int], Tensor] | None = None
+
+    def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
+        """Convolve `inputs` and add `residual`, which may be overwritten."""
+        if uses_onednn(inputs) and _fused_convolution_works():
+            return self._fused(inputs, residual)
+        geometry = (self._stride, self._padding, self._dilation, self._groups)
+        outputs = functional.conv2d(inputs, self.weight, self.bias, *geometry)
+        if residual is not None:
+            outputs += residual
+        return outputs.relu_() if self._relu else outputs
+
+    def _fused(self, inputs: Tensor, residual: Tensor | None) -> Tensor:
+        geometry = (self._padding, self._stride, self._dilation, self._groups)
+        shape, packed = list(inputs.shape), self._packed
+        # oneDNN's best layout for the weights depends on the size of the input.
+        if packed is None or packed[0] != shape:
+            packed = self._packed = shape, _pack_weight(self.weight, geometry, shape)
+        return _fused_convolution(inputs, (packed[1], self.bias, *geometry), residual, self._relu)
+
+
+def _pack_weight(weight: Tensor, geometry: tuple[Any, ...], shape: list[int]) -> Tensor:
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
+
+
+def _fused_convolution(
+    inputs: Tensor, parameters: tuple[Any, ...], residual: Tensor | None, relu: bool
+) -> Tensor:
+    """`parameters` are the packed weight, the bias, padding, stride, dilation and groups."""
+    onednn, activation = torch.ops.mkldnn, "relu" if relu else "none"
+    if residual is None:
+        return onednn._convolution_pointwise(inputs, *parameters, activation, [], "")
+    return onednn._convolution_pointwise_.binary(
+        residual, inputs, *parameters, "add", 1.0, "relu", [], ""
+    )
+
+
+@cache
+@torch.autocast("cpu", enabled=False)
+def _fused_convolution_works() -> bool:
+    """Try oneDNN's private operators once against plain torch: any release may change them."""
+    # Fixed numbers leave the random generator alone.
+    numbers = torch.arange(100, dtype=torch.float32, device="cpu").sin()
+    inputs, weight = (
+        values.contiguous(memory_format=torch.channels_last)
+        for values in (numbers.view(1, 4, 5, 5), numbers[:72].view(2, 4, 3, 3))
+    )
+    bias, geometry = numbers[1:3], ([1, 1], [2, 2], [1, 1], 1)
+    plain = functional.conv2d(inputs, weight, bias, stride=2, padding=1)
+    residual = plain.cos().contiguous(memory_format=torch.channels_last)
+    cases = (
+        (None, False, plain),
+        (None, True, plain.relu()),
+        (residual, True, (plain + residual).relu()),
+    )
+    try:
+        parameters = (_pack_weight(weight, geometry, list(inputs.shape)), bias, *geometry)
+        for added, relu, expected in cases:
+            found = _fused_convolution(inputs, parameters, added, relu)
+            if found.shape != expected.shape or not torch.allclose(found, expected, atol=1e-4):
+                return False
+    except Exception:
+        return False
+    return True

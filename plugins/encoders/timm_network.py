@@ -11,8 +11,8 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from storyctl.api import StoryctlError
 from storyctl.errors import first_line
-from storyctl_plugins.encoders.network import Network
-from storyctl_plugins.encoders.weights import (
+from storyctl_plugins.encoders.network import (
+    Network,
     Weights,
     does_not_fit,
     get_weights,

@@ -13,11 +13,15 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError, note
 from storyctl.errors import first_line
-from storyctl.files.hub.fetch import quiet_transformers, require_hub
-from storyctl.files.hub.models import is_local
+from storyctl.files.hub import is_local, quiet_transformers, require_hub
 from storyctl.models.fast.linear import speed_up_linears
-from storyctl_plugins.encoders.network import Network
-from storyctl_plugins.encoders.weights import does_not_fit, get_weights, require_fit, weights_digest
+from storyctl_plugins.encoders.network import (
+    Network,
+    does_not_fit,
+    get_weights,
+    require_fit,
+    weights_digest,
+)
 
 
 def load_transformers(name: str, weights_name: str | None, revision: str | None) -> Network:

@@ -3,11 +3,11 @@
 from storyctl.api import PluginSpec, hookimpl
 
 _METRICS = (
-    ("bleu", "BLEU-1 to BLEU-4", "overlap:Bleu"),
-    ("meteor", "METEOR 1.5, with the protocol's settings", "meteor:Meteor"),
-    ("rouge-l", "ROUGE-L", "overlap:RougeL"),
+    ("bleu", "BLEU-1 to BLEU-4", "standard:Bleu"),
+    ("meteor", "METEOR 1.5, with the protocol's settings", "standard:Meteor"),
+    ("rouge-l", "ROUGE-L", "standard:RougeL"),
     ("cider", "CIDEr-D", "cider:Cider"),
-    ("spice", "SPICE 1.0; needs Java and CoreNLP", "spice:Spice"),
+    ("spice", "SPICE 1.0; needs Java and CoreNLP", "standard:Spice"),
     ("wmd", "Word mover's similarity, exp(-distance)", "wmd:WordMovers"),
     ("bertscore", "BERTScore's F1, with the best reference", "bertscore:BertScore"),
     ("clipscore", "CLIPScore: how well texts match their photos", "clipscore:ClipScore"),

@@ -20,7 +20,7 @@ from storyctl.api import (
     cider_scores,
     require_documents,
 )
-from storyctl.scoring.bleu import bleu_statistics
+from storyctl.scoring.ngrams import bleu_statistics
 from storyctl_plugins.metrics.story_measure import refuse_endless
 
 _Paragraphs = Sequence[Sequence[str]]

@@ -24,7 +24,7 @@ from storyctl.api import (
     tally,
 )
 from storyctl.errors import counted
-from storyctl.scoring.other_system import OtherSystem
+from storyctl.scoring.matching import OtherSystem
 from storyctl.text.markup import without_markup
 from storyctl_plugins.metrics import rubric, verdicts
 from storyctl_plugins.metrics.story_measure import references_alike

@@ -8,7 +8,7 @@ from typing import Literal
 from storyctl.api import Corpus, Options, Passage, RewardContext, Story, note, progress
 from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences, refuse_endless
 from storyctl_plugins.rewards.coherence import Coherence, CoherenceOptions
-from storyctl_plugins.rewards.next_sentence.pairs import Pair, as_pair_text
+from storyctl_plugins.rewards.next_sentence import Pair, as_pair_text
 
 _PAIRS_AT_ONCE = 400
 _MOST_PIECES = 256

@@ -1,6 +1,7 @@
 """Noun-phrase grounding, after GROOViST (Surikuchi et al. 2023), on other weights than its own."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import tanh
 from pathlib import Path
@@ -8,18 +9,65 @@ from statistics import fmean
 from typing import Literal
 
 import numpy as np
+import torch
 from pydantic import Field
 
-from storyctl.api import Corpus, Options, Passage, Photo, Story, StoryctlError, progress
+from storyctl.api import (
+    Corpus,
+    Options,
+    Passage,
+    Photo,
+    PhotoCache,
+    Story,
+    StoryctlError,
+    find_model,
+    open_photo,
+    progress,
+    read_text,
+    words_of,
+)
+from storyctl.data.columns import plain_name
+from storyctl.data.csv_tables import cell_number, parse_table
 from storyctl.files.stamps import stamp_of
-from storyctl_plugins.metrics.noun_phrases import noun_phrases, read_concreteness
-from storyctl_plugins.metrics.region_vectors import RegionVectors
+from storyctl_plugins.encoders.regions import Detector, crops_of
 from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
 from storyctl_plugins.rewards.dual_encoder import CLIP, SIGLIP, DualEncoder, Vectors, unseen
+from storyctl_plugins.rewards.taggers import PRONOUNS, penn_tags
 
 _SCALE = 2.5
 # The mean score of VIST's human phrases: the paper's figure, and the one in docs/metrics.md.
 _THRESHOLDS = {CLIP: 0.616, SIGLIP: 0.150}
+
+_KINDS = {"DT": "d", "PRP$": "d", "CD": "a", "JJ": "a", "JJR": "a", "JJS": "a"}
+_RATINGS = ("concm", "concreteness", "rating")
+
+
+class RegionVectors:
+    """Embeds the regions of photos with a CLIP-like model."""
+
+    def __init__(self, model: DualEncoder, detector: str, count: int, size: int | None) -> None:
+        self._model, self._count, self.identity = model, count, "whole"
+        if count:
+            self._detector = Detector(find_model(detector), size)
+            self.identity = f"{count}x{detector}@{self._detector.digest[:8]}" + f"/{size}" * bool(
+                size
+            )
+            self._cache = PhotoCache({"model": model.identity, "regions": self.identity})
+
+    def of(self, photos: Sequence[Photo]) -> list[Vectors]:
+        """The vectors [region, width] of each photo that can be used."""
+        if not self._count:
+            return [vector[None] for vector in self._model.photos(photos).values()]
+        return list(self._model.for_usable(photos, self._regions).values())
+
+    def _regions(self, photo: Photo) -> Vectors:
+        if (cached := self._cache.get(photo)) is not None:
+            return cached.numpy()
+        image = open_photo(photo.path, smallest_side=max(self._detector.size.values()))
+        [found] = self._detector([self._detector.pixels(image)], [image.size])
+        vectors = self._model.images(crops_of(image, found.boxes[: self._count]))
+        self._cache.put(photo, torch.from_numpy(vectors))
+        return vectors
 
 
 class PhraseGroundingOptions(Options):
@@ -115,3 +163,39 @@ class PhraseGrounding(StoryMeasure):
         if not (usable := self._regions.of(photos)):
             raise unseen(photos)
         return np.concatenate(usable)
+
+
+def noun_phrases(sentences: Iterable[str]) -> list[str]:
+    """The distinct runs of a determiner, adjectives and nouns. Pronouns are left out."""
+    found = []
+    for sentence in sentences:
+        # VIST's placeholders, such as [male], stand for nouns.
+        tokens = words_of(sentence)
+        words = [token.strip("[]") or token for token in tokens]
+        tagged = zip(tokens, penn_tags(words), strict=True)
+        kinds = "".join(_kind(*pair) if pair[0] == token else "n" for token, pair in tagged)
+        found += [" ".join(words[m.start() : m.end()]) for m in re.finditer("d?a*n+", kinds)]
+    return list(dict.fromkeys(found))
+
+
+def _kind(word: str, tag: str) -> str:
+    is_noun = tag.startswith("NN") and word[0].isalpha() and word not in PRONOUNS
+    return "n" if is_noun else _KINDS.get(tag, "-")
+
+
+def read_concreteness(path: Path) -> dict[str, float]:
+    """A table with the columns `Word` and `Conc.M`, as Brysbaert et al. 2014 published theirs."""
+    table = parse_table(
+        read_text(path), path, is_header=lambda cells: "word" in map(plain_name, cells)
+    )
+    names = list(map(plain_name, table.header or ("word", "rating")))
+    if not (rated := [name for name in _RATINGS if name in names]):
+        raise StoryctlError(f"{path} has no column of ratings.", hint='Name it "concreteness".')
+    word, rating, found = names.index("word"), names.index(rated[0]), {}
+    for line, cells in table.rows:
+        if len(cells) <= max(word, rating) or (value := cell_number(cells[rating])) is None:
+            raise StoryctlError(f"{path}, line {line}: there is no rating.", hint="Write a number.")
+        found[cells[word].strip().lower()] = value
+    if not any(found):
+        raise StoryctlError(f"{path} rates no words.", hint="Give a word and its rating a line.")
+    return found

@@ -10,7 +10,7 @@ from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer
 from nltk.tokenize.punkt import PunktParameters
 
 from storyctl.api import Corpus, Options, Passage, tidy
-from storyctl.text.abbreviations import is_abbreviation
+from storyctl.text.sentences import is_abbreviation
 from storyctl_plugins.metrics.story_measure import StoryMeasure
 
 _CHUNK = 4

@@ -18,7 +18,7 @@ from storyctl.api import (
     words_of,
 )
 from storyctl.errors import first_line
-from storyctl.files.hub.models import TOKENIZER_FILES, WEIGHTS_FILE
+from storyctl.files.hub import TOKENIZER_FILES, WEIGHTS_FILE
 from storyctl.files.stamps import stamp_of
 from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
 

@@ -4,9 +4,9 @@ from storyctl.api import PluginSpec, hookimpl
 
 _REWARDS = (
     ("reco", "Relevance, coherence and expressiveness (Hu et al. 2020)", "reco:Reco"),
-    ("relevance", "Overlap with a photo's sentences, weighted to its nouns", "relevance:Relevance"),
+    ("relevance", "Overlap with a photo's sentences, weighted to its nouns", "reco:Relevance"),
     ("coherence", "The chance that a sentence follows the one before", "coherence:Coherence"),
-    ("expressiveness", "1 - BLEU against the earlier sentences", "expressiveness:Expressiveness"),
+    ("expressiveness", "1 - BLEU against the earlier sentences", "reco:Expressiveness"),
     ("grounding", "Agreement of sentence and photo under a CLIP-like model", "grounding:Grounding"),
     ("bleu", "Smoothed sentence BLEU against the story's own sentence", "bleu:Bleu"),
     ("cider", "CIDEr-D with the training data's frequencies", "cider:Cider"),

@@ -16,7 +16,7 @@ from storyctl.api import (
     words_of,
 )
 from storyctl.rewards.reward import Examples
-from storyctl_plugins.rewards.overlap import REMEMBERED, Words, ngram_counts
+from storyctl_plugins.rewards.bleu import REMEMBERED, Words, ngram_counts
 
 _ORDERS = (1, 2, 3, 4)
 _END = "<end of sentence>"

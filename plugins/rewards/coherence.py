@@ -16,13 +16,18 @@ from storyctl.api import (
     note,
 )
 from storyctl.errors import counted
-from storyctl.files.hub.models import TOKENIZER_FILES
-from storyctl_plugins.rewards.next_sentence.classifier import (
+from storyctl.files.hub import TOKENIZER_FILES
+from storyctl_plugins.rewards.next_sentence import (
+    FOLLOWS,
+    RECORD,
+    FitOptions,
+    Fitted,
+    Pair,
     PairClassifier,
+    as_pair_text,
+    fit,
     weights_digest,
 )
-from storyctl_plugins.rewards.next_sentence.fitting import RECORD, FitOptions, Fitted, fit
-from storyctl_plugins.rewards.next_sentence.pairs import FOLLOWS, Pair, as_pair_text
 
 BERT = "google-bert/bert-base-uncased"
 FAST = "sentence-transformers/all-MiniLM-L6-v2"

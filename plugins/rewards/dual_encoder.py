@@ -21,7 +21,7 @@ from storyctl.api import (
     tally,
     warn,
 )
-from storyctl.files.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
+from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl.storage.features import StoredFeatures
 from storyctl_plugins.encoders.backbone import BackboneEncoder, BackboneOptions
 

@@ -8,7 +8,6 @@ import typer
 from storyctl.commands import flags
 from storyctl.commands.score import as_document, raise_failures
 from storyctl.commands.wrapper import command
-from storyctl.comparison.tables import comparison_table, differences_table, items_table
 from storyctl.errors import StoryctlError
 from storyctl.output.console import show_json
 from storyctl.output.tables import DECIMALS, Format, chosen_format, show_tables
@@ -96,6 +95,8 @@ def _show(
     output_format: flags.OutputFormat = Format.RICH,
     as_json: flags.AsJson = False,
 ) -> None:
+    from storyctl.comparison.tables import comparison_table, differences_table, items_table
+
     output_format = chosen_format(output_format, as_json=as_json)
     if output_format is Format.JSON:
         systems = [as_document(system, per_item=per_item) for system in result.systems]

@@ -18,8 +18,7 @@ from storyctl.generation.describer import Describer
 from storyctl.processes import current_group
 from storyctl.records import Photo
 from storyctl.reporting import note, warn
-from storyctl.storage.encoder import Encoder
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import Encoder, EncoderRecord
 from storyctl.storage.features import FEATURES_FOLDER, FeatureStore, record_for_store, store_path
 from storyctl.workspace import PathLike, in_workspace, resolve
 

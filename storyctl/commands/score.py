@@ -12,9 +12,7 @@ from storyctl.errors import StoryctlError, counted
 from storyctl.output.console import show_json
 from storyctl.output.tables import Format, Table, chosen_format, show_tables
 from storyctl.scoring import defaults
-from storyctl.scoring.findings import summary_lines
-from storyctl.scoring.protocols import PROTOCOLS
-from storyctl.scoring.titles import title
+from storyctl.scoring.protocols import PROTOCOLS, title
 
 if TYPE_CHECKING:
     from storyctl.config import Config
@@ -104,6 +102,8 @@ def raise_failures(failures: Mapping[str, str]) -> None:
 
 
 def _scores_table(result: "ScoreResult", *, is_csv: bool) -> Table:
+    from storyctl.scoring.checks import summary_lines
+
     items = counted(result.items, PROTOCOLS[result.protocol].item_noun)
     names = result.scores if is_csv else map(title, result.scores)
     return Table(

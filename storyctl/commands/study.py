@@ -13,8 +13,6 @@ from storyctl.commands.score import raise_failures
 from storyctl.errors import counted
 from storyctl.output.console import plain, show, show_json
 from storyctl.output.tables import Format, chosen_format, show_table
-from storyctl.study.agreement_table import agreement_table
-from storyctl.study.tables import report_tables
 
 study = typer.Typer(
     no_args_is_help=True,
@@ -81,8 +79,7 @@ def export(
 ) -> None:
     """Write a blind study: a page for each rater, which needs no server, and the key."""
     from storyctl.study.design import Plan, chosen_criteria
-    from storyctl.study.export import export_study
-    from storyctl.study.material import Material
+    from storyctl.study.export import Material, export_study
 
     kind: Any = design.value
     plan = Plan(
@@ -140,6 +137,7 @@ def report(
 ) -> None:
     """Read the answers back: rates or means, with intervals, tests and the raters' agreement."""
     from storyctl.study.report import report_study
+    from storyctl.study.tables import report_tables
 
     output_format = chosen_format(output_format, as_json=as_json)
     found = report_study(
@@ -185,8 +183,8 @@ def agreement(
 ) -> None:
     """Correlate each metric with people's ratings, beside the raters' own agreement."""
     from storyctl.config import load_config
-    from storyctl.study.agreement import Selection, measure_agreement
-    from storyctl.study.rated_pairing import Sources
+    from storyctl.study.agreement import Selection, Sources, measure_agreement
+    from storyctl.study.tables import agreement_table
 
     output_format = chosen_format(output_format, as_json=as_json)
     sources = Sources(

@@ -1,15 +1,12 @@
 """Comparing systems: scores with intervals, paired tests against the first, and controls."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from storyctl.comparison import uncertainty
-from storyctl.comparison.differences import largest_differences, output_of, ranking_score
-from storyctl.comparison.groups import Groups, group_of_each_row
+from storyctl.comparison.controls import Entry, chosen_controls, control_entries
 from storyctl.comparison.html_report import illustrate_comparison
-from storyctl.comparison.layout import Layout
 from storyctl.comparison.plot import plot_format, save_plot
 from storyctl.comparison.quoted import named_apart, quoted_results, read_quoted
 from storyctl.comparison.results import (
@@ -17,22 +14,64 @@ from storyctl.comparison.results import (
     SystemResult,
     columns_of,
     directions,
+    largest_differences,
+    output_of,
+    ranking_score,
     system_result,
 )
-from storyctl.comparison.rows import Entry, chosen_controls, control_entries
-from storyctl.comparison.significance import Plan, check_range
+from storyctl.comparison.significance import (
+    Plan,
+    check_range,
+    corrected_p_values,
+    estimates,
+    mention_limits,
+)
 from storyctl.comparison.systems import Systems, open_systems
-from storyctl.errors import StoryctlError
+from storyctl.comparison.tables import Layout
+from storyctl.errors import StoryctlError, name_some
 from storyctl.files.outputs import check_outputs
 from storyctl.output.tables import DECIMALS
 from storyctl.reporting import progress, warn
 from storyctl.scoring import defaults
-from storyctl.scoring.findings import Finding
+from storyctl.scoring.checks import Finding
 from storyctl.scoring.inputs import References
-from storyctl.scoring.metric_selection import MetricChoice, MetricOptions
+from storyctl.scoring.measurement import MetricChoice, MetricOptions
 from storyctl.scoring.pairing import pair
 from storyctl.scoring.scorer import Scored, Scorer
 from storyctl.workspace import PathLike, as_paths, in_workspace
+
+Groups = Sequence[str] | Mapping[str, Sequence[str]]
+"""`HEADING=NAME,NAME` for each group, or a dictionary from each heading to its rows' names."""
+
+
+def group_of_each_row(groups: Groups, names: Collection[str]) -> dict[str, str]:
+    """The heading of each row that has one, checked against the rows' `names`."""
+    if isinstance(groups, Mapping):
+        typed = list(groups.items())
+    else:
+        typed = list(map(_parsed, [groups] if isinstance(groups, str) else groups))
+    headings: dict[str, str] = {}
+    for heading, members in typed:
+        if isinstance(members, str):
+            members = [members] if members in names else list(map(str.strip, members.split(",")))
+        for name in members:
+            if name not in names:
+                raise StoryctlError(
+                    f"The group {heading} lists {name!r}, and no row has that name.",
+                    hint=f"The rows are: {name_some(names, most=20)}.",
+                )
+            if headings.setdefault(name, heading) != heading:
+                raise StoryctlError(
+                    f"{name} is in both {headings[name]} and {heading}.", hint="Keep it in one."
+                )
+    return headings
+
+
+def _parsed(group: str) -> tuple[str, str]:
+    heading, _, members = map(str.strip, group.partition("="))
+    if not heading or not members:
+        raise StoryctlError(f"Cannot read --group {group}.", hint="Write HEADING=NAME,NAME.")
+    return heading, members
 
 
 def compare(
@@ -117,7 +156,7 @@ def compare(
         scores = list(columns.scores())
         rows = _measured_rows(entries, scored, scores, plan) + quoted_results(copied, columns)
         albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
-        uncertainty.mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
+        mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
         comparison = Comparison(
             protocol=pairing.references.protocol.name,
             items=columns.items,
@@ -180,9 +219,9 @@ def _require_rivals(rows: int, flag: str | None = None) -> None:
 def _measured_rows(
     entries: list[Entry], scored: list[list[Scored]], names: list[str], plan: Plan
 ) -> list[SystemResult]:
-    estimates = uncertainty.estimates(entries, scored, plan)
-    corrected = uncertainty.corrected_p_values(entries, estimates, plan)
-    first, *others = zip(entries, scored, estimates, corrected, strict=True)
+    found = estimates(entries, scored, plan)
+    corrected = corrected_p_values(entries, found, plan)
+    first, *others = zip(entries, scored, found, corrected, strict=True)
     baseline = system_result(*first, names=names, baseline=None)
     return [baseline, *(system_result(*row, names=names, baseline=baseline) for row in others)]
 

@@ -6,8 +6,6 @@ from functools import cache
 from itertools import combinations, islice, product, zip_longest
 from pathlib import Path
 
-from storyctl.comparison.differences import Output
-from storyctl.comparison.layout import Layout, label
 from storyctl.comparison.marks import Marker, entities_in, unmarked
 from storyctl.comparison.page import (
     STORIES_AT_ONCE,
@@ -18,14 +16,15 @@ from storyctl.comparison.page import (
     Telling,
     write_page,
 )
-from storyctl.comparison.results import SystemResult, gap
+from storyctl.comparison.results import Output, SystemResult, gap
+from storyctl.comparison.tables import Layout, label
 from storyctl.data.story_file import StoryFile
 from storyctl.records import Photo, Story, album_of, sequence_of
 from storyctl.reporting import note, warn
 from storyctl.scoring import defaults
 from storyctl.scoring.pairing import Pairing
 from storyctl.scoring.photo_locator import PhotoLocator
-from storyctl.scoring.titles import title
+from storyctl.scoring.protocols import title
 from storyctl.storage.predictions import Predictions, StoredStory
 
 _MINOR_SCORES = ("bleu-1", "bleu-2", "bleu-3")

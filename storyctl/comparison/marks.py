@@ -6,9 +6,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from storyctl.text.preparation import tidy
-from storyctl.text.stop_words import STOP_WORDS
-from storyctl.text.words import words_of
+from storyctl.text.preparation import tidy, words_of
+from storyctl.text.sentences import STOP_WORDS
 
 # VIST's placeholders, such as [female], are one word.
 _WORD = re.compile(r"(\[\w+\]|\w+)")

@@ -4,8 +4,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from storyctl.comparison.layout import Layout
 from storyctl.comparison.results import SystemResult
+from storyctl.comparison.tables import Layout
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import atomic_path
 from storyctl.reporting import note, warn

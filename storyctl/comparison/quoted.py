@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storyctl import registry
-from storyctl.comparison.layout import quoted_mark
 from storyctl.comparison.results import ByScore, SystemResult
+from storyctl.comparison.tables import quoted_mark
 from storyctl.data.columns import plain_name
 from storyctl.data.csv_tables import Table, cell_number
 from storyctl.data.documents import JsonLines, ParquetRows, TextLines, read_document

@@ -1,21 +1,25 @@
-"""The results that `compare` returns."""
+"""The results that `compare` returns: each row's scores, and the stories that differ most."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from storyctl.comparison.rows import Entry
+from storyctl.comparison.controls import Entry
 from storyctl.comparison.significance import Estimate
-from storyctl.records import Floats
-from storyctl.scoring.findings import Finding
+from storyctl.records import Floats, Story
+from storyctl.reporting import warn
+from storyctl.scoring.checks import Finding
 from storyctl.scoring.measurement import number
+from storyctl.scoring.pairing import Pairing
 from storyctl.scoring.scorer import Scored
 
 ByScore = dict[str, float | None]
 Intervals = dict[str, tuple[float, float] | None]
+
+_USUAL_SCORE = "meteor"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,3 +171,64 @@ def mean(values: list[float | None]) -> float | None:
 def _deviation(values: list[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return stdev(known) if len(known) > 1 else None
+
+
+class Output(NamedTuple):
+    """One system's stories and their scores, both by target. Of several seeds, it is the first."""
+
+    name: str
+    stories: Mapping[str, Story]
+    scores: Mapping[str, ByScore]
+
+
+def output_of(entry: Entry, seeds: Sequence[Scored], names: Sequence[str]) -> Output:
+    """Under `per-photo`, a story's score is the mean of its sentences'."""
+    stories = entry.seeds[0]
+    parts: dict[str, list[ByScore]] = {target: [] for target in stories}
+    for item, scores in seeds[0].per_item().items():
+        parts[item if item in parts else item.rpartition("/")[0]].append(scores)
+    by_target = {
+        target: {name: mean([scores.get(name) for scores in items]) for name in names}
+        for target, items in parts.items()
+    }
+    return Output(entry.name, stories, by_target)
+
+
+def ranking_score(output: Output, metrics: Sequence[str] | str | None) -> str | None:
+    """The score that stories are ranked by: the first one asked for, or else METEOR.
+
+    BLEU comes first among the default metrics, and says little about a single story.
+    """
+    by_story = list(output.scores.values())
+    names = [name for name in by_story[0] if any(s[name] is not None for s in by_story)]
+    first = metrics if isinstance(metrics, str) else next(iter(metrics or ()), "default")
+    is_usual = first.startswith("default") and _USUAL_SCORE in names
+    return _USUAL_SCORE if is_usual else next(iter(names), None)
+
+
+def largest_differences(
+    first: Output, second: Output, pairing: Pairing, by: str | None, count: int
+) -> list[Difference]:
+    """The `count` targets with the widest gaps, in either direction."""
+    if by is None:
+        warn("--differences needs a metric that scores single stories, such as meteor.")
+        return []
+    found = []
+    for target, story in second.stories.items():
+        one, other = first.scores[target][by], second.scores[target].get(by)
+        if one is None or other is None:
+            continue
+        references = pairing.references.targets[target].references * pairing.has_references
+        found.append(
+            Difference(
+                id=target,
+                metric=by,
+                gap=other - one,
+                scores={first.name: one, second.name: other},
+                stories={first.name: first.stories[target].text, second.name: story.text},
+                references=[passage.story.text for passage in references],
+            )
+        )
+    # Among equal gaps, other words are more of a difference than the same ones.
+    found.sort(key=lambda item: (-abs(item["gap"]), -len(set(item["stories"].values()))))
+    return found[:count]

@@ -1,22 +1,101 @@
-"""Intervals and p-values for systems scored on the same albums, each with one or more seeds."""
+"""Bootstrap intervals, paired tests and the correction of their p-values.
 
-from collections.abc import Mapping, Sequence
+Albums are resampled whole, since their items are alike. The arithmetic works on a system's
+*totals* [A, K]: its statistics summed within each album.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from storyctl.comparison import resampling
+from storyctl.comparison.controls import Entry
 from storyctl.errors import StoryctlError
 from storyctl.records import Floats
-from storyctl.scoring.choices import one_of
-from storyctl.scoring.measurement import Measurement
+from storyctl.reporting import warn
+from storyctl.scoring.measurement import Measurement, number
+from storyctl.scoring.protocols import one_of
+from storyctl.scoring.scorer import Scored
+
+Statistic = Callable[[Floats], Floats]
+"""From summed statistics [..., K] to scores [..., M]."""
+
+_WEIGHTS_AT_ONCE = 2**20
+# Sums of the same numbers in another order differ in their last bits, and must count as ties.
+_TIE = 1e-9
 
 TESTS = ("randomisation", "bootstrap")
 CORRECTIONS = ("holm", "holm-all", "none")
 
 Seeds = Sequence[Mapping[str, Measurement]]
 """One system's measurements by metric, for each of its seeds."""
+
+_FEW_ALBUMS = 30
+
+
+def bootstrap_sums(totals: Floats, resamples: int, rng: np.random.Generator) -> Floats:
+    """[resamples, K] sums over albums drawn with replacement (Koehn 2004)."""
+    albums = len(totals)
+    sums = []
+    for size in _chunks(resamples, albums):
+        drawn = rng.integers(albums, size=(size, albums)) + albums * np.arange(size)[:, None]
+        times = np.bincount(drawn.ravel(), minlength=size * albums).reshape(size, albums)
+        sums.append(times.astype(np.float64) @ totals)
+    return np.concatenate(sums)
+
+
+def interval(samples: Floats, confidence: float) -> Floats:
+    """The percentile interval [2, M] of scores [resamples, M]."""
+    tail = (1 - confidence) / 2
+    return np.quantile(samples, [tail, 1 - tail], axis=0)
+
+
+def bootstrap_p(differences: Floats, observed: Floats) -> Floats:
+    """The two-sided p-value of the paired bootstrap.
+
+    It is how often a resampled difference strays from the observed one by that one's size.
+    """
+    return _share_as_extreme(differences - observed, observed)
+
+
+def randomisation_p(
+    first: Floats, second: Floats, statistic: Statistic, resamples: int, rng: np.random.Generator
+) -> Floats:
+    """The two-sided p-value of approximate randomisation (Riezler and Maxwell 2005).
+
+    Each album's two outputs are swapped at random.
+    """
+    one, other, gap = first.sum(axis=0), second.sum(axis=0), second - first
+    moved = np.concatenate(
+        [
+            rng.integers(2, size=(size, len(gap)), dtype=bool).astype(np.float64) @ gap
+            for size in _chunks(resamples, len(gap))
+        ]
+    )
+    differences = statistic(other - moved) - statistic(one + moved)
+    return _share_as_extreme(differences, statistic(other) - statistic(one))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down correction, which bounds the chance of any false alarm in the family."""
+    corrected = [1.0] * len(p_values)
+    floor = 0.0
+    for rank, index in enumerate(np.argsort(p_values)):
+        floor = corrected[index] = min(1.0, max(floor, (len(p_values) - rank) * p_values[index]))
+    return corrected
+
+
+def _share_as_extreme(differences: Floats, observed: Floats) -> Floats:
+    # A resample with no score counts against significance, and so does the observed sample.
+    milder = np.abs(differences) < np.abs(observed) - _TIE
+    share = (1 + (~milder).sum(axis=0)) / (1 + len(differences))
+    return np.where(np.isfinite(observed), share, np.nan)
+
+
+def _chunks(resamples: int, albums: int) -> Iterator[int]:
+    size = max(1, _WEIGHTS_AT_ONCE // albums)
+    return (min(size, resamples - done) for done in range(0, resamples, size))
 
 
 class Plan(NamedTuple):
@@ -72,21 +151,19 @@ def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
     layout = _Layout(systems[0][0], albums)
     totals = [[layout.totals(seed) for seed in seeds] for seeds in systems]
     stacked = [seed for seeds in totals for seed in seeds]
-    sums = resampling.bootstrap_sums(np.hstack(stacked), plan.resamples, plan.rng())
+    sums = bootstrap_sums(np.hstack(stacked), plan.resamples, plan.rng())
     resampled = iter(np.hsplit(sums, len(stacked)))
     samples = [np.mean([layout.scores(next(resampled)) for _ in seeds], axis=0) for seeds in totals]
     observed = [np.mean([layout.scores(s.sum(axis=0)) for s in seeds], axis=0) for seeds in totals]
 
     def p_values(index: int) -> Floats:
         if plan.test == "bootstrap":
-            return resampling.bootstrap_p(
-                samples[index] - samples[0], observed[index] - observed[0]
-            )
+            return bootstrap_p(samples[index] - samples[0], observed[index] - observed[0])
         first, second = np.mean(totals[0], axis=0), np.mean(totals[index], axis=0)
-        return resampling.randomisation_p(first, second, layout.scores, plan.resamples, plan.rng())
+        return randomisation_p(first, second, layout.scores, plan.resamples, plan.rng())
 
     def intervals(scores: Floats) -> dict[str, Floats]:
-        return dict(zip(layout.names, resampling.interval(scores, plan.confidence).T, strict=True))
+        return dict(zip(layout.names, interval(scores, plan.confidence).T, strict=True))
 
     return [Estimate(intervals=intervals(samples[0]))] + [
         Estimate(
@@ -124,3 +201,68 @@ def _rows(measurement: Measurement) -> Floats:
     if measurement.rows is None:
         raise ValueError(f"{measurement.chosen.name} cannot be resampled")
     return measurement.rows
+
+
+def estimates(entries: Sequence[Entry], scored: list[list[Scored]], plan: Plan) -> list[Estimate]:
+    # The human control has fewer references, so it is not paired with the others.
+    rows = list(zip(entries, scored, strict=True))
+    paired = iter(_paired([seeds for entry, seeds in rows if not entry.references], plan))
+    return [
+        _paired([seeds], plan)[0] if entry.references else next(paired) for entry, seeds in rows
+    ]
+
+
+def corrected_p_values(
+    entries: Sequence[Entry], found: Sequence[Estimate], plan: Plan
+) -> list[dict[str, float]]:
+    """Correct each row's p-values for multiple comparisons.
+
+    Controls form families of their own, so that asking for them moves no system's p-value.
+    """
+    corrected = [dict(each.p_values) for each in found]
+    families: dict[tuple[bool, str], list[tuple[dict[str, float], str]]] = {}
+    for entry, p_values in zip(entries, corrected, strict=True):
+        for score, p in p_values.items():
+            if plan.correction != "none" and number(p) is not None:
+                family = (entry.control is None, score if plan.correction == "holm" else "")
+                families.setdefault(family, []).append((p_values, score))
+    for members in families.values():
+        adjusted = holm([p_values[score] for p_values, score in members])
+        for (p_values, score), p in zip(members, adjusted, strict=True):
+            p_values[score] = p
+    return corrected
+
+
+def mention_limits(albums: int, plan: Plan, *, is_reference_engine: bool) -> None:
+    if is_reference_engine:
+        warn("pycocoevalcap's scores cannot be resampled. The native engine gives intervals.")
+    elif albums < 2:
+        warn("Intervals and tests need at least two albums.")
+    elif albums < _FEW_ALBUMS:
+        figures = "intervals and p-values" if plan.test == "bootstrap" else "intervals"
+        warn(f"With only {albums} albums, the bootstrap's {figures} are too confident.")
+
+
+def _paired(systems: list[list[Scored]], plan: Plan) -> list[Estimate]:
+    """Resample each metric for the rows that have it, so that no row costs another its interval."""
+    metrics_of: dict[tuple[int, ...], list[str]] = {}
+    for name in systems[0][0].measurements:
+        if rows := tuple(n for n, seeds in enumerate(systems) if _can_resample(seeds, name)):
+            metrics_of.setdefault(rows, []).append(name)
+    merged = [Estimate() for _ in systems]
+    for rows, names in metrics_of.items():
+        measurements = [
+            [{name: m for name in names if (m := seed.measurements[name])} for seed in systems[row]]
+            for row in rows
+        ]
+        for row, found in zip(rows, estimate(measurements, plan), strict=True):
+            merged[row].intervals.update(found.intervals)
+            # Gaps are measured from the first of the rows, which may not be the baseline.
+            if rows[0] == 0:
+                merged[row].gap_intervals.update(found.gap_intervals)
+                merged[row].p_values.update(found.p_values)
+    return merged
+
+
+def _can_resample(seeds: list[Scored], name: str) -> bool:
+    return all((found := seed.measurements[name]) and found.rows is not None for seed in seeds)

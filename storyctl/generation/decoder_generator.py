@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from storyctl.features.loader import FeatureLoader
-from storyctl.features.on_demand import loader_for
-from storyctl.features.store_selection import candidate_stores
+from storyctl.features.loader import FeatureLoader, candidate_stores, loader_for
 from storyctl.generation.describer import without_trust
 from storyctl.generation.generator import Generation, Request, Review, StepwiseGenerator
 from storyctl.models.batch import Batch

@@ -12,8 +12,7 @@ from storyctl.models.decoder import Decoder, DecoderContext
 from storyctl.models.fusion import Fusion, FusionContext
 from storyctl.models.vocabulary import Tokenizer
 from storyctl.options import Options, parse_options
-from storyctl.storage.encoder import DESCRIPTIONS, StreamShape
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import DESCRIPTIONS, EncoderRecord, StreamShape
 from storyctl.storage.runs import Run
 
 _USUALLY_FUSED = ("visual", "language")

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from storyctl.errors import StoryctlError, first_line, name_some
-from storyctl.files.hub.fetch import quiet_transformers
-from storyctl.files.hub.models import ModelSource
+from storyctl.files.hub import ModelSource, quiet_transformers
 from storyctl.models.fast.linear import speed_up_linears
 
 

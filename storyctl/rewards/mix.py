@@ -12,7 +12,7 @@ from storyctl.errors import StoryctlError
 from storyctl.options import parse_options
 from storyctl.records import Floats, Story
 from storyctl.rewards.reward import CombinedReward, Example, Reward, RewardContext
-from storyctl.text.words import words_of
+from storyctl.text.preparation import words_of
 
 _LEAST_DEVIATION = 1e-4
 

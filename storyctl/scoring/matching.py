@@ -4,12 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from storyctl.data.photo_search import photo_stem
 from storyctl.data.story_file import StoryFile, sequence_id
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story, natural_key, sequence_of
+from storyctl.scoring.inputs import open_predictions
+from storyctl.scoring.metric import Corpus
+from storyctl.scoring.protocols import PROTOCOLS
 from storyctl.scoring.reference_set import ReferenceSet
 
 
@@ -206,3 +210,60 @@ def _refuse_repeats(file: StoryFile) -> None:
             f"{file.name} has {counted(len(repeated), 'duplicate id')}: {name_some(repeated)}.",
             hint='Keep one prediction for each id. If each row is a sentence, add a "position".',
         )
+
+
+class StatedPhotos:
+    """The photo sequences in the files of `--photos-from`, by story id and by album.
+
+    A record that has a text speaks only for the story with that text.
+    """
+
+    def __init__(self, files: Sequence[StoryFile]) -> None:
+        self._records: dict[str, list[Story]] = {}
+        for file in files:
+            if not (stories := [story for story in file.stories if story.photos]):
+                raise StoryctlError(
+                    f"{file.name} names no photos.",
+                    hint='--photos-from needs an "album_id" or "id", and "photos", in each record.',
+                )
+            for story in stories:
+                for name in {story.id, story.album or story.id}:
+                    self._records.setdefault(name, []).append(story)
+
+    def __call__(self, story: Story) -> Story:
+        """The story with its photos, if it had none and exactly one sequence is stated for it."""
+        if story.photos or not self._records:
+            return story
+        records = self._records.get(story.id) or self._records.get(story.album or "", [])
+        found = {record.photos for record in records if _words(record) == _words(story)}
+        found = found or {record.photos for record in records if not _words(record)}
+        return replace(story, photos=found.pop()) if len(found) == 1 else story
+
+
+def _words(story: Story) -> str:
+    return "".join(filter(str.isalnum, story.text.casefold()))
+
+
+class OtherSystem:
+    """The predictions in any file that `score` takes. The file is read at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = open_predictions(path)
+
+    def beside(self, corpus: Corpus) -> list[Story]:
+        """Its story for each item of a corpus of whole stories, chosen as `score` would choose."""
+        humans = dict.fromkeys(p.story for item in corpus.items for p in item.references)
+        references = ReferenceSet(humans, PROTOCOLS[corpus.protocol], verbatim=corpus.verbatim)
+        matched = match(self._file, references, lambda story: story).stories
+        by_human = {
+            passage.story: story
+            for name, story in matched.items()
+            for passage in references.targets[name].references
+        }
+        if absent := [item.id for item in corpus.items if item.references[0].story not in by_human]:
+            raise StoryctlError(
+                f"{self._file.name} has no story for {counted(len(absent), 'item')}: "
+                f"{name_some(absent)}.",
+                hint="Name a system that tells all the stories that are scored.",
+            )
+        return [by_human[item.references[0].story] for item in corpus.items]

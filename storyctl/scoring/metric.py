@@ -1,23 +1,111 @@
-"""The contract of a metric."""
+"""The contract of a metric, and its input: predictions beside their references."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 
 from numpy.typing import ArrayLike
 
-from storyctl.errors import StoryctlError, counted
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.options import Plugin
-from storyctl.records import Floats
+from storyctl.records import Floats, Photo, Story
 from storyctl.reporting import warn
 from storyctl.scoped import holding
-from storyctl.scoring.corpus import Corpus
+
+HOW_TO_STATE_PHOTOS = (
+    'Give each story a "story_id" or "photos", or add --photos-from FILE, '
+    "naming a table or JSON file with each album's photos."
+)
 
 _counts: ContextVar[Counter[tuple[str, str, str]] | None] = ContextVar("tallies", default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Passage:
+    """One text. `story` is what the file held; the rest is worked out on first use."""
+
+    story: Story
+    _prepare: Callable[[str], str] = field(repr=False)
+    _split: Callable[[str], list[str]] = field(repr=False)
+
+    @cached_property
+    def text(self) -> str:
+        """The protocol's tokens, joined by spaces."""
+        return self._prepare(self.story.text)
+
+    @property
+    def tokens(self) -> list[str]:
+        return self.text.split()
+
+    @cached_property
+    def written_sentences(self) -> tuple[str, ...]:
+        """The story's own list of sentences, or else its text cut after `.`, `!` and `?`."""
+        if len(self.story.sentences) > 1:
+            return self.story.sentences
+        return tuple(self._split(self.story.text))
+
+    @cached_property
+    def sentences(self) -> tuple[str, ...]:
+        """`written_sentences`, each in the protocol's tokens."""
+        return tuple(map(self._prepare, self.written_sentences))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """One prediction and the references that it is scored against.
+
+    `prediction.story.photos` is empty where the files do not say which photos it is about.
+    """
+
+    id: str
+    prediction: Passage
+    references: tuple[Passage, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Corpus:
+    """One system's items, in the order of their ids."""
+
+    items: Sequence[Item]
+    protocol: str
+    verbatim: bool
+    _by_photo: Callable[[], Mapping[str, tuple[Passage, ...]]] = field(repr=False)
+    _texts_by_photo: Callable[[], Mapping[str, Sequence[str]]] = field(repr=False)
+    _locate: Callable[[Photo], Photo] = field(default=lambda photo: photo, repr=False)
+
+    def located(self, photo: Photo) -> Photo:
+        """The photo with its file, if that can be found."""
+        return self._locate(photo)
+
+    def require_photos(self) -> None:
+        """Raise `StoryctlError` unless every prediction's photos are known. None is guessed."""
+        if unknown := [item.id for item in self.items if not item.prediction.story.photos]:
+            raise StoryctlError(
+                f"It needs photos, and the files do not say which photos are told by "
+                f"{counted(len(unknown), 'story')}: {name_some(unknown, most=3)}.",
+                hint=HOW_TO_STATE_PHOTOS,
+            )
+
+    @cached_property
+    def predictions(self) -> list[str]:
+        return [item.prediction.text for item in self.items]
+
+    @cached_property
+    def references(self) -> list[list[str]]:
+        return [[passage.text for passage in item.references] for item in self.items]
+
+    def written_for(self, photo_id: str) -> tuple[Passage, ...]:
+        """Every reference sentence about a photo; none where the references name no photos."""
+        return self._by_photo().get(photo_id, ())
+
+    def texts_for(self, photo_id: str) -> Sequence[str]:
+        """The sentences of `written_for` as they were written, without the protocol's tokens."""
+        return self._texts_by_photo().get(photo_id, ())
 
 
 class UndefinedScoreError(StoryctlError):

@@ -5,14 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from storyctl.data.fields import canonical_split
-from storyctl.data.story_file import StoryFile, sequence_id
+from storyctl.data.story_file import COCO_FORMAT, StoryFile, sequence_id
 from storyctl.data.vist_template import read_template
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story, natural_key
 from storyctl.reporting import note, warn
-from storyctl.scoring import id_checks, text_checks
-from storyctl.scoring.corpus import HOW_TO_STATE_PHOTOS
-from storyctl.scoring.findings import Finding, Findings
+from storyctl.scoring.checks import (
+    Finding,
+    Findings,
+    check_ids,
+    check_matches,
+    check_sides,
+    check_source,
+    check_texts,
+    cleaned,
+)
 from storyctl.scoring.inputs import (
     NO_REFERENCES,
     References,
@@ -24,13 +31,12 @@ from storyctl.scoring.inputs import (
     open_stated_photos,
     sources_in,
 )
-from storyctl.scoring.matching import Matching, match, matched_references
+from storyctl.scoring.matching import Matching, StatedPhotos, match, matched_references
+from storyctl.scoring.metric import HOW_TO_STATE_PHOTOS
 from storyctl.scoring.photo_locator import PhotoLocator
-from storyctl.scoring.protocol_detection import infer_protocol
-from storyctl.scoring.protocols import Protocol, protocol_named
+from storyctl.scoring.protocols import PROTOCOLS, Protocol, protocol_named
 from storyctl.scoring.reference_set import ReferenceSet
-from storyctl.scoring.source_checks import check_source
-from storyctl.scoring.stated_photos import StatedPhotos
+from storyctl.text.preparation import sentences_of
 from storyctl.workspace import PathLike, as_paths
 
 
@@ -92,8 +98,8 @@ def pair(
     humans, findings = _chosen_split(humans, files, split), Findings()
     has_references = humans.format != NO_REFERENCES
     if clean:
-        files = [text_checks.cleaned(file, findings) for file in files]
-        humans = text_checks.cleaned(humans, findings)
+        files = [cleaned(file, findings) for file in files]
+        humans = cleaned(humans, findings)
     chosen = named or _implied(files, humans, template)
     _check_references_suit(chosen, humans)
     _check_same_references(sources, chosen, verbatim)
@@ -106,21 +112,19 @@ def pair(
     for file, matching in zip(files, matchings, strict=True):
         if template:
             matching = _within_template(file, matching, required)
-        is_subset |= id_checks.check_ids(
-            file, matching, required, humans, chosen, findings, subset=subset
-        )
-        id_checks.check_matches(file, matching, chosen, findings)
+        is_subset |= check_ids(file, matching, required, humans, chosen, findings, subset=subset)
+        check_matches(file, matching, chosen, findings)
     names = _shared_targets(matchings, required, chosen)
     systems = [{name: matching.stories[name] for name in names} for matching in matchings]
     for file, stories in zip(files, systems, strict=True):
         passages = list(map(reference_set.passage, stories.values()))
-        text_checks.check_texts(file.name, "prediction", passages, reference_set, findings)
+        check_texts(file.name, "prediction", passages, reference_set, findings)
         check_source(file, stories.values(), findings)
         if given:
-            text_checks.check_sides(file, humans, findings)
+            check_sides(file, humans, findings)
     if has_references:
         passages = [p for name in names for p in reference_set.targets[name].references]
-        text_checks.check_texts(humans.name, "reference", passages, reference_set, findings)
+        check_texts(humans.name, "reference", passages, reference_set, findings)
     read = [path for file in (*files, *sources, *stating) for path in file.files]
     return Pairing(
         references=reference_set,
@@ -269,3 +273,44 @@ def _within_template(file: StoryFile, matching: Matching, required: list[str]) -
     if extra := len(matching.stories.keys() - set(required)) + len(matching.unknown):
         note(f"{file.name}: passed over {counted(extra, 'story')} outside the template.")
     return replace(matching, unknown=[])
+
+
+def infer_protocol(predictions: StoryFile, references: StoryFile) -> tuple[str, str]:
+    """The protocol's name, and the reason for it."""
+    stories = references.stories
+    has_photos = all(story.photos for story in stories)
+    if predictions.protocol == "vist-challenge" and not has_photos:
+        return "vist-album", "the references name no photo sequences"
+    # COCO's results format is also used for paragraphs, so there the references decide.
+    if predictions.protocol and not (predictions.format == COCO_FORMAT and references.protocol):
+        return predictions.protocol, f"implied by {predictions.name}"
+    if references.protocol:
+        return references.protocol, f"implied by {references.name}"
+    if has_photos and all(len(story.photos) == 1 for story in stories):
+        return _for_single_photos(stories)
+    if all(story.album for story in stories):
+        return "vist-album", "the references are stories in albums"
+    if has_photos:
+        return "vist-sequence", "the references are stories without albums"
+    if _in_vist_tokens(stories):
+        return "vist-album", "the references are in VIST's tokens"
+    raise StoryctlError(
+        f"Neither {predictions.name} nor {references.name} shows which protocol applies.",
+        hint="Add --protocol vist-album for stories, coco for captions, or paragraph.",
+    )
+
+
+def _for_single_photos(stories: Sequence[Story]) -> tuple[str, str]:
+    counts = [len(s.sentences if len(s.sentences) > 1 else sentences_of(s.text)) for s in stories]
+    if 2 * sum(count > 1 for count in counts) < len(counts):
+        return "coco", "the references are single sentences about one photo"
+    reason = "the references are paragraphs about one photo"
+    if max(counts) > (most := PROTOCOLS["paragraph"].reference_sentences or 0):
+        return "paragraph-uncut", f"{reason}, and `paragraph` would cut some to {most} sentences"
+    return "paragraph", reason
+
+
+def _in_vist_tokens(stories: Sequence[Story]) -> bool:
+    texts = (story.text.strip() for story in stories)
+    alike = sum(text == text.lower() and text.endswith((" .", " !", " ?")) for text in texts)
+    return alike > len(stories) / 2

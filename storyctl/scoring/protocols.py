@@ -1,11 +1,20 @@
 """The named protocols: what an item is, how its text is prepared, and which METEOR scores it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from storyctl.scoring.choices import one_of
+from storyctl.errors import StoryctlError
 
 STANDARD_METRICS = ("bleu", "meteor", "rouge-l", "cider")
+
+_TITLES = {
+    name.lower(): name
+    for name in (
+        *("METEOR", "ROUGE-L", "CIDEr", "SPICE", "WMD", "mBLEU", "self-CIDEr", "RoViST-NR"),
+        *("BERTScore", "CLIPScore", "RefCLIPScore"),
+    )
+} | {"judge": "Judge (model-rated)"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +72,17 @@ PROTOCOLS = {
 
 def protocol_named(name: str) -> Protocol:
     return PROTOCOLS[one_of(name, PROTOCOLS, "protocol")]
+
+
+def one_of(typed: str, known: Collection[str], noun: str) -> str:
+    name = typed.strip().lower().replace("_", "-").replace("ization", "isation")
+    if name not in known:
+        raise StoryctlError(
+            f"There is no {noun} named {typed}.", hint=f"Choose from: {', '.join(known)}."
+        )
+    return name
+
+
+def title(score: str) -> str:
+    """A score's name as papers print it."""
+    return score.upper() if score.startswith("bleu-") else _TITLES.get(score, score)

@@ -5,12 +5,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Photo, Story, album_of, natural_key, sequence_of
 from storyctl.rewards.reward import Examples, photos_by_sentence
-from storyctl.scoring.corpus import Corpus, Item, Passage
-from storyctl.scoring.protocols import Protocol
+from storyctl.scoring.inputs import open_references
+from storyctl.scoring.metric import Corpus, Item, Passage
+from storyctl.scoring.protocols import PROTOCOLS, Protocol
 from storyctl.text.preparation import TOKENISATIONS, sentences_of
 
 
@@ -181,3 +183,15 @@ class ReferenceSet:
                 f"cannot be cut that way: {name_some(misfits, most=3)}.",
                 hint="Give each story as a list of sentences, or use --protocol vist-sequence.",
             )
+
+
+class ReferenceDocuments:
+    """The references in any file that `--references` takes. The file is read at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._stories = open_references(path).stories
+
+    def prepared_like(self, corpus: Corpus) -> tuple[list[list[str]], str]:
+        """Each item's texts under the corpus's protocol, and a digest of them for signatures."""
+        found = ReferenceSet(self._stories, PROTOCOLS[corpus.protocol], verbatim=corpus.verbatim)
+        return found.documents(found.targets), found.digest(found.targets)

@@ -11,8 +11,7 @@ from storyctl.records import Floats, Story
 from storyctl.reporting import progress
 from storyctl.rewards.mix import choose_rewards
 from storyctl.rewards.reward import Example, RewardContext, example_for
-from storyctl.scoring.corpus import Corpus, Item, Passage
-from storyctl.scoring.metric import Metric
+from storyctl.scoring.metric import Corpus, Item, Metric, Passage
 
 PREFIX = "reward:"
 _STORIES_AT_ONCE = 100

@@ -7,9 +7,9 @@ from pathlib import Path
 from storyctl.records import natural_key
 from storyctl.reporting import note
 from storyctl.scoring import defaults
-from storyctl.scoring.findings import Finding
+from storyctl.scoring.checks import Finding
 from storyctl.scoring.inputs import References, Source, open_predictions
-from storyctl.scoring.metric_selection import MetricChoice, MetricOptions
+from storyctl.scoring.measurement import MetricChoice, MetricOptions
 from storyctl.scoring.pairing import Pairing, pair
 from storyctl.scoring.scorer import Scored, Scorer
 from storyctl.workspace import PathLike, in_workspace

@@ -1,28 +1,94 @@
-"""Runs the chosen metrics on one system after another. One metric's failure loses no other."""
+"""Runs the chosen metrics on one system after another, and writes their signature.
+
+One metric's failure loses no other. A signature is one line that says how scores were made, and
+scores can be compared when theirs agree.
+"""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import islice
+
+import numpy as np
 
 from storyctl import __version__, registry
 from storyctl.errors import StoryctlError
 from storyctl.records import Story
 from storyctl.reporting import progress, warn
 from storyctl.scoring import defaults
-from storyctl.scoring.choices import one_of
-from storyctl.scoring.corpus import Corpus
-from storyctl.scoring.findings import Finding
-from storyctl.scoring.measurement import ChosenMetric, Measurement, measure, number
-from storyctl.scoring.metric import UndefinedScoreError
-from storyctl.scoring.metric_selection import MetricChoice
+from storyctl.scoring.checks import Finding
+from storyctl.scoring.measurement import ChosenMetric, Measurement, MetricChoice, measure, number
+from storyctl.scoring.metric import Corpus, UndefinedScoreError
+from storyctl.scoring.ngrams import require_documents
 from storyctl.scoring.pairing import Pairing
-from storyctl.scoring.pycocoevalcap_engine import REFERENCE_METRICS, ReferenceEngine
+from storyctl.scoring.protocols import PROTOCOLS, STANDARD_METRICS, one_of
 from storyctl.scoring.reference_set import ReferenceSet
-from storyctl.scoring.signature import format_signature
 from storyctl.text.markup import CLEANING_VERSION
+from storyctl.text.preparation import tidy
 
 ENGINES = ("native", "reference")
+
+
+class ReferenceEngine:
+    """An engine that computes the standard metrics with pycocoevalcap's own code.
+
+    pycocoevalcap gives scores but no statistics, so its results cannot be resampled.
+    """
+
+    def __init__(self, corpus: Corpus, albums: list[str], timeout: float) -> None:
+        self._corpus, self._albums, self._timeout = corpus, albums, timeout
+        self._protocol = PROTOCOLS[corpus.protocol]
+
+    def measure(self, chosen: ChosenMetric) -> Measurement:
+        from storyctl.scoring import reference
+
+        if chosen.metric.options.model_dump(exclude_defaults=True):
+            raise StoryctlError(
+                f"The reference engine cannot apply the metric.{chosen.name} settings.",
+                hint="Leave out either them or --engine reference.",
+            )
+        if isinstance(texts := self._texts, StoryctlError):
+            raise texts
+        if chosen.name == "bleu":
+            results = {f"bleu-{n}": r for n, r in enumerate(reference.bleu(*texts), start=1)}
+        elif chosen.name == "meteor":
+            hter = self._protocol.hter
+            results = {"meteor": reference.meteor(*texts, hter=hter, timeout=self._timeout)}
+        elif chosen.name == "cider":
+            require_documents(texts[1])
+            results = {"cider": reference.cider(*texts)}
+        else:
+            results = {"rouge-l": reference.rouge_l(*texts)}
+        per_item = {name: np.array(result.per_item) for name, result in results.items()}
+        scores = {name: np.array(result.corpus) for name, result in results.items()}
+        if chosen.name == "meteor" and self._protocol.meteor_is_mean:
+            scores["meteor"] = per_item["meteor"].mean()
+        return Measurement(
+            chosen=chosen,
+            ids=[item.id for item in self._corpus.items],
+            albums=self._albums,
+            scores=chosen.keep(scores),
+            per_item=chosen.keep(per_item),
+            rows=None,
+        )
+
+    @cached_property
+    def _texts(self) -> tuple[list[str], list[list[str]]] | StoryctlError:
+        """Predictions and references, or Java's failure, kept so that it is waited for once."""
+        from storyctl.scoring.reference import java_ptb
+
+        corpus = self._corpus
+        if corpus.verbatim or self._protocol.tokenisation != "ptb":
+            return corpus.predictions, corpus.references
+        passages = [p for item in corpus.items for p in (item.prediction, *item.references)]
+        try:
+            prepared = iter(java_ptb([tidy(p.story.text) for p in passages], timeout=self._timeout))
+        except StoryctlError as error:
+            return error
+        groups = [list(islice(prepared, 1 + len(item.references))) for item in corpus.items]
+        return [group[0] for group in groups], [group[1:] for group in groups]
 
 
 @dataclass(kw_only=True)
@@ -126,7 +192,7 @@ class Scorer:
     ) -> None:
         try:
             with chosen.errors():
-                if engine and chosen.name in REFERENCE_METRICS:
+                if engine and chosen.name in STANDARD_METRICS:
                     measurement = engine.measure(chosen)
                 else:
                     measurement = measure(chosen, corpus, albums)
@@ -153,3 +219,25 @@ class Scorer:
         systems = self._pairing.systems
         listed = {len(s.sentences) > 1 for stories in systems for s in stories.values()}
         return "mixed" if len(listed) > 1 else "listed" if True in listed else "split"
+
+
+def format_signature(parts: Mapping[str, object]) -> str:
+    return "|".join(f"{key}:{_one_word(value)}" for key, value in parts.items())
+
+
+def differences(first: str, second: str) -> list[str]:
+    """Where two signatures disagree, as in `protocol coco against vist-album`."""
+    one, other = _parts(first), _parts(second)
+    return [
+        f"{key} {one.get(key, 'none')} against {other.get(key, 'none')}"
+        for key in one | other
+        if one.get(key) != other.get(key)
+    ]
+
+
+def _parts(signature: str) -> dict[str, str]:
+    return dict(part.partition(":")[::2] for part in signature.split("|"))
+
+
+def _one_word(value: object) -> str:
+    return re.sub(r"[\s|]+", "_", str(value))

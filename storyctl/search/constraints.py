@@ -11,7 +11,7 @@ from torch import Tensor
 from storyctl.models.device import upload
 from storyctl.models.vocabulary import Tokenizer
 from storyctl.search.settings import SearchOptions
-from storyctl.text.stop_words import STOP_WORDS
+from storyctl.text.sentences import STOP_WORDS
 
 # Counted over a long album, the penalty would drive out `the` and `we`, and grammar with them.
 _REMEMBERED_SENTENCES = 5

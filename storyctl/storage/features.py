@@ -15,8 +15,7 @@ from storyctl.files.photos import is_recoloured
 from storyctl.files.stamps import Stamp, stamp_of_text
 from storyctl.processes import current_group, main_only
 from storyctl.records import Photo, natural_key
-from storyctl.storage.encoder import Encoder, Features
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import Encoder, EncoderRecord, Features
 from storyctl.storage.shards import Shard, ShardIndex, write_shard
 
 FEATURES_FOLDER = Path("features")

@@ -16,7 +16,7 @@ from storyctl.files.manifest import Manifest
 from storyctl.options import added_option
 from storyctl.processes import main_only
 from storyctl.reporting import warn
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.run_log import RunLog
 
 RUNS_FOLDER = Path("runs")

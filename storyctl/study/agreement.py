@@ -1,22 +1,83 @@
 """`study agreement`: how well each metric agrees with people's ratings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from storyctl.errors import StoryctlError
-from storyctl.records import Floats
+from storyctl.data.story_file import StoryFile
+from storyctl.errors import StoryctlError, name_some
+from storyctl.records import Floats, Story
 from storyctl.rewards.mix import name_and_weight
-from storyctl.scoring.findings import Finding
-from storyctl.scoring.metric_selection import MetricChoice, MetricOptions
+from storyctl.scoring.checks import Finding, Findings, check_texts, cleaned
+from storyctl.scoring.inputs import open_predictions
+from storyctl.scoring.matching import StatedPhotos, targets_of
+from storyctl.scoring.measurement import MetricChoice, MetricOptions
+from storyctl.scoring.pairing import Pairing, pair
 from storyctl.scoring.scorer import Scorer
 from storyctl.study.correlation import Correlation, Panel
-from storyctl.study.rated_pairing import Sources, pair_rated
-from storyctl.study.rating_columns import aspect_name
-from storyctl.study.ratings import Rated, read_ratings, system_key
-from storyctl.text.words import words_of
+from storyctl.study.ratings import Rated, aspect_name, read_ratings, system_key
+from storyctl.text.preparation import words_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """Where the rated stories' references and photos are, and how to match them, as in `score`."""
+
+    references: Sequence[Path]
+    protocol: str | None
+    data: Path | None
+    photos_from: Sequence[Path]
+    subset: bool
+    clean: bool
+
+
+def pair_rated(
+    rated: list[Rated], path: Path, sources: Sources, *, needs_references: bool
+) -> tuple[Pairing, dict[str, Rated]]:
+    """A pairing with one target for each rated story, and the ratings under the targets' names."""
+    stated = StatedPhotos(list(map(open_predictions, sources.photos_from)))
+    file = StoryFile(name=str(path), format="ratings", stories=[stated(r.story) for r in rated])
+    findings = Findings()
+    if sources.clean:
+        file = cleaned(file, findings)
+    # `pair` takes one story an id, so it gets just the ids, and the texts are checked below.
+    ids = {story.id: replace(story, sentences=("text",)) for story in file.stories}
+    pairing = pair(
+        [replace(file, stories=list(ids.values()))],
+        references=sources.references,
+        protocol=sources.protocol,
+        clean=sources.clean,
+        subset=True,
+        data=sources.data,
+        needs_references=needs_references,
+    )
+    if pairing.references.protocol.per_photo:
+        raise StoryctlError("Ratings are of whole stories.", hint="Use another --protocol.")
+    rows: dict[str, Rated] = {}
+    stories: dict[str, Story] = {}
+    origins: dict[str, str] = {}
+    unknown = []
+    for entry, target in zip(rated, targets_of(file.stories, pairing.references), strict=True):
+        if target:
+            rows[name := str(len(rows))] = entry
+            origins[name], stories[name] = target
+        else:
+            unknown.append(entry.story.id)
+    if unknown:
+        problem = f"{path} has stories without references: {name_some(sorted(set(unknown)))}."
+        if not sources.subset:
+            raise StoryctlError(problem, hint="Name the right --references, or add --subset.")
+        findings.record("unknown", file.name, unknown, problem)
+    references = pairing.references.renamed(origins)
+    passages = list(map(references.passage, stories.values()))
+    check_texts(file.name, "prediction", passages, references, findings)
+    checks = findings.found + [found for found in pairing.checks if found["file"] != file.name]
+    paired = replace(
+        pairing, references=references, systems=[stories], subset_of=None, checks=checks
+    )
+    return paired, rows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,21 @@
-"""A study's statistics: rates, means, intervals and tests. Albums are the independent units."""
+"""A study's statistics: rates, means, tests, the raters' agreement and their attention checks.
 
-from collections import defaultdict
+Albums are the independent units.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from storyctl.comparison.resampling import bootstrap_sums, holm, interval
+from storyctl.comparison.significance import bootstrap_sums, holm, interval
 from storyctl.scoring import defaults
 from storyctl.study.answers import Answers
-from storyctl.study.key import Key
-from storyctl.study.reliability import fleiss_kappa, krippendorff_alpha
+from storyctl.study.design import Key, Question
 
 _OUTCOMES = {"win": 1.0, "tie": 0.0, "loss": -1.0}
 # Kappa needs categories, so a slider's range is cut into five.
@@ -21,6 +23,10 @@ _BAND, _TOP_BAND = 20, 4
 
 # The values given for an item and for one system or a pair. A pair's are for its first system.
 _Judged = Mapping[tuple[str, tuple[str, ...]], list[float]]
+
+Units = Sequence[Sequence[float]]
+
+_MIDDLE = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,3 +187,70 @@ def _t_test(leads: list[float]) -> tuple[float | None, float | None]:
 def _corrected(results: list[Result]) -> list[Result]:
     p_values = iter(holm([p for r in results if (p := r.uncorrected_p_value) is not None]))
     return [r if r.against is None else replace(r, p_value=next(p_values)) for r in results]
+
+
+def fleiss_kappa(units: Units) -> float | None:
+    """Fleiss's kappa (1971). Each unit weighs the same, however many raters it has."""
+    rated = [unit for unit in units if len(unit) > 1]
+    categories = sorted({value for unit in rated for value in unit})
+    if len(categories) < 2:
+        return None
+    counts = np.array([[unit.count(category) for category in categories] for unit in rated])
+    sizes = counts.sum(axis=1)
+    observed = ((counts * (counts - 1)).sum(axis=1) / (sizes * (sizes - 1))).mean()
+    expected = np.square((counts / sizes[:, None]).mean(axis=0)).sum()
+    return float((observed - expected) / (1 - expected))
+
+
+def krippendorff_alpha(units: Units, level: Literal["nominal", "interval"]) -> float | None:
+    rated = [unit for unit in units if len(unit) > 1]
+    pooled = [value for unit in rated for value in unit]
+    if len(set(pooled)) < 2:
+        return None
+
+    def disagreement(values: Sequence[float]) -> float:
+        """The sum of distances over ordered pairs, over one less than the count."""
+        size = len(values)
+        if level == "interval":
+            return float(2 * size**2 * np.var(values) / (size - 1))
+        return (size**2 - sum(count**2 for count in Counter(values).values())) / (size - 1)
+
+    return 1 - sum(map(disagreement, rated)) / disagreement(pooled)
+
+
+class Rater(NamedTuple):
+    """A summary of one rater's work and attention checks.
+
+    `questions` counts those answered, checks apart.
+    """
+
+    rater: str
+    questions: int
+    checks: int
+    failed_checks: int
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.failed_checks > 0
+
+
+def review_raters(key: Key, answers: Answers) -> list[Rater]:
+    given: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for asked, value in answers.items():
+        given[asked.rater][asked.question].append(value)
+    raters = []
+    for rater, by_question in sorted(given.items()):
+        questions = [(key.questions[name], values) for name, values in by_question.items()]
+        passed = [_passes(key, *answered) for answered in questions if answered[0].is_check]
+        raters.append(Rater(rater, len(questions) - len(passed), len(passed), passed.count(False)))
+    return raters
+
+
+def _passes(key: Key, check: Question, values: list[float]) -> bool:
+    """Whether these answers pass an attention check.
+
+    On the criteria taken together, shuffled words must lose, or be rated below the middle.
+    """
+    if key.design == "sliders":
+        return fmean(values) < _MIDDLE
+    return sum(values) * (1 if check.systems[1] is None else -1) > 0

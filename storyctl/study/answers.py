@@ -1,5 +1,6 @@
 """Answer files, from raters' pages or from Mechanical Turk, also as spreadsheets save them."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,13 +15,14 @@ from storyctl.data.photo_search import files_below
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.memory import require_memory
 from storyctl.records import natural_key
-from storyctl.study.key import MTURK, Key
-from storyctl.study.mturk_results import column_names, task_answers
+from storyctl.study.design import MTURK, Key
 
 FORMAT = "storyctl-answers-1"
 _CHOICES = {"a": 1.0, "tie": 0.0, "b": -1.0}
 _MOST_BYTES = 2**27
 _BYTES_A_ROW = 1500
+
+_ABOUT_THE_TASK = ("study", "question", "workerid", "assignmentstatus")
 
 
 class Asked(NamedTuple):
@@ -197,3 +199,34 @@ def _value(cell: str, key: Key) -> float | None:
         return _CHOICES.get(cell.lower())
     number = cell_number(cell)
     return number if number is not None and 0 <= number <= 100 else None
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    """Each column's plain name, without `Input.` or `Answer.`.
+
+    The service's other columns get no name, since a criterion may share theirs, as `Title` does.
+    """
+    parts = [cell.strip().lower().rpartition(".") for cell in header]
+    if not any(kind == "answer" for kind, _, _ in parts):
+        return [plain_name(cell.strip().lower().removeprefix("input.")) for cell in header]
+    named = ((kind, plain_name(name)) for kind, _, name in parts)
+    return [name if kind == "answer" or name in _ABOUT_THE_TASK else "" for kind, name in named]
+
+
+def task_answers(cell: str) -> dict[str, str] | None:
+    """Each field's answer in a cell of `Answer.taskAnswers`, or None if the cell is damaged."""
+    if not cell:
+        return {}
+    try:
+        packed = json.loads(cell)
+        [fields] = packed if isinstance(packed, list) else [packed]
+        return {plain_name(name): _answer(value) for name, value in fields.items()}
+    except (ValueError, AttributeError, RecursionError):
+        return None
+
+
+def _answer(value: object) -> str:
+    # Radio buttons come as {"A": true, "tie": false, "B": false}.
+    if isinstance(value, dict):
+        return " ".join(choice for choice, is_chosen in value.items() if is_chosen)
+    return "" if value is None else str(value).strip()

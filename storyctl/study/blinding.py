@@ -8,7 +8,7 @@ from random import Random
 from storyctl.errors import name_some
 from storyctl.reporting import note
 from storyctl.text.preparation import tidy
-from storyctl.text.prose import as_prose
+from storyctl.text.vist import as_prose
 
 # The lists are long, since a name that kept coming back would be a placeholder again.
 _NAMES = {

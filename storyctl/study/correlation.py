@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from storyctl.comparison.resampling import interval
+from storyctl.comparison.significance import interval
 from storyctl.records import Floats
 from storyctl.scoring import defaults
 from storyctl.scoring.measurement import number

@@ -1,17 +1,192 @@
-"""`study export`: a blind study of some systems' stories, and its key."""
+"""`study export`: chooses the stories and photos of a blind study, and writes it."""
 
 import re
 import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from random import Random
+from typing import Any
 
-from storyctl.errors import StoryctlError
+from storyctl.comparison.systems import open_systems
+from storyctl.data.dataset import Dataset, dataset_at
+from storyctl.data.detect import read_document
+from storyctl.data.fields import as_id
+from storyctl.data.story_file import StoryFile
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.atomic import atomic_path
 from storyctl.files.outputs import check_outputs
-from storyctl.reporting import note
-from storyctl.study.design import Plan, design_study, without_photos
-from storyctl.study.forms import write_mturk, write_pages
-from storyctl.study.key import Key
-from storyctl.study.material import Material, gather
+from storyctl.files.photos import faults_of
+from storyctl.records import Photo, Story
+from storyctl.reporting import note, warn
+from storyctl.scoring.pairing import Pairing, pair
+from storyctl.study.blinding import blind_texts
+from storyctl.study.design import Key, Plan, StudyItem, design_study, without_photos
+from storyctl.study.forms import Photos, write_mturk, write_pages
+
+HUMAN = "human"
+
+_Systems = dict[str, dict[str, Story]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Material:
+    """The choice of stories for a study. `items` is how many to draw, and None takes them all."""
+
+    files: Sequence[str]
+    data: Path | None
+    references: Sequence[Path]
+    photos_from: Sequence[Path]
+    human: bool
+    subset: bool
+    clean: bool
+    items: int | None
+    even_text: bool
+
+
+def gather(material: Material, seed: int) -> tuple[dict[str, StudyItem], Photos]:
+    """The study's items, and the files of each one's photos."""
+    files = _first_seeds(material)
+    dataset = _dataset(list(files.values()), material)
+    pairing = _pairing(list(files.values()), dataset, material)
+    systems = dict(zip(files, pairing.systems, strict=True))
+    typed = {s: {n: list(story.sentences) for n, story in systems[s].items()} for s in systems}
+    if material.human:
+        systems[HUMAN] = dict(_human_stories(pairing))
+        originals = Originals([*pairing.files, *(dataset.files if dataset else ())])
+        typed[HUMAN] = {name: originals.sentences(story) for name, story in systems[HUMAN].items()}
+    photos = _drawn(systems, pairing, material.items, seed)
+    texts = blind_texts(typed, lower_case=material.even_text)
+    items = {
+        name: StudyItem(
+            album=pairing.references.targets[name].album,
+            photos=list(_shared_photos(systems, name)),
+            texts={system: texts[system][name] for system in systems},
+            sentences={system: list(told[name].sentences) for system, told in systems.items()},
+        )
+        for name in pairing.systems[0]
+        if name in photos
+    }
+    return items, photos
+
+
+def _first_seeds(material: Material) -> dict[str, StoryFile]:
+    seeds = open_systems(material.files)
+    if several := [name for name, files in seeds.items() if len(files) > 1]:
+        warn(f"Only the first seed of {name_some(several)} is shown.")
+    if len(seeds) + material.human < 2 or (material.human and HUMAN in seeds):
+        raise StoryctlError(
+            "A study needs two or more systems with names of their own.",
+            hint="Name another predictions file, as NAME=FILE, or add --human.",
+        )
+    return {name: first for name, (first, *_) in seeds.items()}
+
+
+def _dataset(files: Sequence[StoryFile], material: Material) -> Dataset | None:
+    """The dataset, where the predictions name no photos or the human stories are wanted."""
+    if not material.human and all(story.photos for file in files for story in file.stories):
+        return None
+    return dataset_at((material.data or Path("data")).expanduser())
+
+
+def _pairing(files: Sequence[StoryFile], dataset: Dataset | None, material: Material) -> Pairing:
+    has_own = material.references or any(file.references for file in files)
+    borrowed = dataset.stories if dataset and not has_own else None
+    pair_by = partial(
+        pair,
+        files,
+        references=borrowed or material.references,
+        subset=material.subset or borrowed is not None,
+        # Raters read the texts themselves, so no tokeniser may refuse them.
+        verbatim=True,
+        clean=material.clean,
+        data=material.data,
+        photos_from=material.photos_from,
+        needs_references=material.human,
+    )
+    try:
+        return pair_by(protocol="vist-sequence")
+    except StoryctlError:
+        # Files like AREL's name only albums.
+        return pair_by(protocol="vist-album")
+
+
+def _human_stories(pairing: Pairing) -> Iterator[tuple[str, Story]]:
+    random = Random(0)
+    for name, story in pairing.systems[0].items():
+        every = [passage.story for passage in pairing.references.targets[name].references]
+        same = [human for human in every if human.photo_ids == story.photo_ids]
+        yield name, random.choice(same or every)
+
+
+def _shared_photos(systems: _Systems, name: str) -> tuple[str, ...]:
+    """An item's photos, if every one of its stories is known to tell them."""
+    told = {stories[name].photo_ids for stories in systems.values()}
+    return told.pop() if len(told) == 1 else ()
+
+
+def _drawn(systems: _Systems, pairing: Pairing, most: int | None, seed: int) -> Photos:
+    """Draw items that can be shown with their photos, or else show every item without any."""
+    first = pairing.systems[0]
+    unlike = {n for n in first if len({s[n].photo_ids for s in systems.values()} - {()}) > 1}
+    _leave_out(unlike, "whose stories are about different photos")
+    names = [name for name in first if name not in unlike]
+    Random(seed).shuffle(names)
+    unknown = {name for name in names if not _shared_photos(systems, name)}
+    if unknown:
+        warn(pairing.unknown_photos() or "The references do not say which photos they tell.")
+    photos: dict[str, list[Photo]] = {}
+    unseen = set()
+    for name in (name for name in names if name not in unknown):
+        if len(photos) == most:
+            break
+        located = list(map(pairing.locate, first[name].photos))
+        if faults_of(located):
+            unseen.add(name)
+        else:
+            photos[name] = located
+    if unknown and not photos:
+        note("The pages show no photos.")
+        return {name: [] for name in names[:most]}
+    _leave_out(unknown, "whose photos are not known")
+    _leave_out(unseen, "with a photo that is missing or bad")
+    if not photos:
+        raise StoryctlError(
+            "No story can be shown with its photos.",
+            hint="Name their dataset with --data, and use predictions about the same photos.",
+        )
+    return photos
+
+
+def _leave_out(names: set[str], reason: str) -> None:
+    if names:
+        warn(
+            f"Left out {counted(len(names), 'item')} {reason}: {name_some(sorted(names), most=3)}."
+        )
+
+
+class Originals:
+    """The typed form of each tokenised sentence in those of `files` that are VIST's annotations."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._typed = {
+            (as_id(record.get("story_id")), str(record.get("text"))): record["original_text"]
+            for path in dict.fromkeys(files)
+            if path.suffix.lower() == ".json"
+            for record in _annotations(read_document(path))
+            if isinstance(record, dict) and isinstance(record.get("original_text"), str)
+        }
+
+    def sentences(self, story: Story) -> list[str]:
+        """The story's sentences, as typed where that is known."""
+        return [self._typed.get((story.id, text)) or text for text in story.sentences]
+
+
+def _annotations(document: Any) -> Iterator[Any]:
+    entries = document.get("annotations") if isinstance(document, dict) else None
+    for entry in entries if isinstance(entries, list) else ():
+        yield from entry if isinstance(entry, list) else [entry]
 
 
 def export_study(

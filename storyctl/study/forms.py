@@ -12,8 +12,7 @@ from storyctl.files.atomic import write_text
 from storyctl.output.rendering import data_address, render, thumbnail
 from storyctl.records import Photo
 from storyctl.study.answers import FORMAT
-from storyctl.study.design import shown_texts
-from storyctl.study.key import MTURK, Key
+from storyctl.study.design import MTURK, Key, shown_texts
 
 Photos = Mapping[str, Sequence[Photo]]
 """Each item's photos."""

@@ -1,23 +1,26 @@
-"""`study report`: what the raters said."""
+"""`study report`: what the raters said, and the files of ratings and of pairs made from it."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.atomic import write_text
 from storyctl.files.outputs import check_outputs
 from storyctl.reporting import note, warn
 from storyctl.study import ratings
-from storyctl.study.analysis import Agreement, Result, analyse
+from storyctl.study.analysis import Agreement, Rater, Result, analyse, judgements, review_raters
 from storyctl.study.answers import AnswerFile, Answers, answer_files, read_answers
-from storyctl.study.key import MTURK, Design, Key
-from storyctl.study.preferences import preferred_pairs
-from storyctl.study.raters import Rater, review_raters
+from storyctl.study.design import MTURK, Design, Key
 
 _UNTOUCHED = 50
+
+FORMAT, VERSION = "storyctl-pairs", 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,3 +134,36 @@ def _write_ratings(path: Path, key: Key, answers: Answers) -> None:
 
 def _write_lines(path: Path, records: Iterable[object]) -> None:
     write_text(path, "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records))
+
+
+def preferred_pairs(key: Key, answers: Answers) -> tuple[list[dict[str, Any]], int]:
+    """A record for each compared pair of stories that has a winner, and the number of ties."""
+    records, ties = [], 0
+    for name, systems, lead in _leads(key, answers):
+        item = key.items[name]
+        chosen, rejected = (item.sentences[s] for s in (systems if lead > 0 else systems[::-1]))
+        if not lead or chosen == rejected:
+            ties += 1
+            continue
+        record = {"id": name, "photos": item.photos, "chosen": chosen, "rejected": rejected}
+        records.append({"format": FORMAT, "version": VERSION, **record})
+    return records, ties
+
+
+def _leads(key: Key, answers: Answers) -> Iterator[tuple[str, tuple[str, ...], float]]:
+    """Each item and pair of systems, with a number that is positive where the first one won.
+
+    On all criteria together, a winner has more than half of the votes, or the higher mean rating.
+    """
+    given: dict[tuple[str, tuple[str, ...]], list[list[float]]] = defaultdict(list)
+    for criterion in key.criteria:
+        for judged, values in judgements(key, answers, criterion).items():
+            given[judged].append(values)
+    for item in key.items:
+        for pair in combinations(key.systems, 2):
+            if votes := [vote for values in given[item, pair] for vote in values]:
+                wins, losses = (2 * votes.count(side) > len(votes) for side in (1, -1))
+                yield item, pair, wins - losses
+            elif all(rated := [given[item, (system,)] for system in pair]):
+                ours, theirs = (fmean(map(fmean, by_criterion)) for by_criterion in rated)
+                yield item, pair, round(ours - theirs, 9)

@@ -1,19 +1,27 @@
-"""A study's report as tables."""
+"""The tables that `study report` and `study agreement` print."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from storyctl.comparison.tables import p_value_text
 from storyctl.errors import counted, name_some
 from storyctl.output.tables import Cell, Format, Table
 from storyctl.reporting import warn
+from storyctl.scoring.checks import summary_lines
+from storyctl.scoring.protocols import title
+from storyctl.study.agreement import MetricAgreement
+from storyctl.study.analysis import Result
+from storyctl.study.correlation import Correlation
+from storyctl.study.report import Report
 
-if TYPE_CHECKING:
-    from storyctl.study.analysis import Result
-    from storyctl.study.report import Report
+_HEADINGS = {
+    "by_story": "By story",
+    "by_system": "By system",
+    "within_system": "Within a system",
+    "length_held": "Length held",
+}
 
 
-def report_tables(report: "Report", output_format: Format) -> Iterator[Table]:
+def report_tables(report: Report, output_format: Format) -> Iterator[Table]:
     if output_format is Format.CSV:
         for remark in _about_raters(report):
             warn(remark)
@@ -48,7 +56,7 @@ def report_tables(report: "Report", output_format: Format) -> Iterator[Table]:
     )
 
 
-def _pairs_table(pairs: list["Result"], *, are_votes: bool) -> Table:
+def _pairs_table(pairs: list[Result], *, are_votes: bool) -> Table:
     header = ["Systems", "Criterion", *map(_heading, pairs[0].scores), "Judgements", "p"]
     rows: list[list[Cell]] = [
         [
@@ -74,7 +82,7 @@ def _pairs_table(pairs: list["Result"], *, are_votes: bool) -> Table:
     return Table(header=header, rows=rows, notes=notes)
 
 
-def _long_table(report: "Report") -> Table:
+def _long_table(report: Report) -> Table:
     rows: list[tuple[Cell, ...]] = [
         (
             r.criterion,
@@ -117,7 +125,7 @@ def _long_table(report: "Report") -> Table:
     return Table(header=header, rows=rows)
 
 
-def _about_raters(report: "Report") -> Iterator[str]:
+def _about_raters(report: Report) -> Iterator[str]:
     if failed := [
         f"{r.rater} ({r.failed_checks} of {r.checks})" for r in report.raters if r.is_flagged
     ]:
@@ -135,7 +143,7 @@ def _heading(score: str) -> str:
     return "Difference" if score == "difference" else f"{score.capitalize()} %"
 
 
-def _figures(result: "Result") -> list[str]:
+def _figures(result: Result) -> list[str]:
     return [
         with_interval(value, result.intervals[name], 1) for name, value in result.scores.items()
     ]
@@ -147,3 +155,49 @@ def with_interval(value: float | None, bounds: tuple[float, float] | None, digit
     return f"{value:.{digits}f}" + (
         f" ({bounds[0]:.{digits}f} to {bounds[1]:.{digits}f})" if bounds else ""
     )
+
+
+def agreement_table(found: MetricAgreement, output_format: Format) -> Table:
+    raters = [row for row in (found.one_rater, found.ceiling) if row.stories]
+    if output_format is Format.CSV:
+        columns = (f"{kind}{end}" for kind in _HEADINGS for end in ("", "_low", "_high"))
+        return Table(
+            header=("metric", "stories", *columns),
+            rows=list(map(_csv_row, found.correlations + raters)),
+            signature=found.signature,
+        )
+    notes = [
+        f"Spearman's correlation with the mean of {', '.join(found.aspects)}, over "
+        f"{counted(found.stories, 'story')} of {counted(len(found.systems), 'system')} "
+        f"({name_some(found.systems, most=12)}).",
+        "Within a system is the mean of each system's own correlation. "
+        "Length held is the partial correlation, given the number of tokens.",
+        "One rater is set against the other raters' mean. The ceiling is an estimate of what a "
+        "perfect metric would reach, given the raters' noise."
+        if raters
+        else "No story has two raters, so the ceiling that their noise sets is not known.",
+        f"Brackets hold 95% intervals from {found.resamples:,} resamples of albums. "
+        "They do not cover the choice of systems.",
+    ]
+    return Table(
+        header=("Metric", *_HEADINGS.values(), "Stories"),
+        rows=[
+            *(_text_row(title(row.metric), row) for row in found.correlations),
+            *(_text_row(row.metric.capitalize(), row) for row in raters),
+        ],
+        groups={len(found.correlations): ""},
+        notes=notes + summary_lines(found.checks),
+        signature=found.signature,
+    )
+
+
+def _text_row(name: str, row: Correlation) -> list[str]:
+    cells = (with_interval(getattr(row, k), getattr(row, f"{k}_interval"), 2) for k in _HEADINGS)
+    return [name, *cells, str(row.stories)]
+
+
+def _csv_row(row: Correlation) -> list[Cell]:
+    cells: list[Cell] = [row.metric, row.stories]
+    for kind in _HEADINGS:
+        cells += [getattr(row, kind), *(getattr(row, f"{kind}_interval") or (None, None))]
+    return cells

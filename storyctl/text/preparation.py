@@ -1,10 +1,12 @@
-"""How each protocol turns a stored text into the string that is scored."""
+"""Turns a stored text into the sentences, words or tokens that are scored."""
 
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import lru_cache
 
 from storyctl.text.sentences import split_sentences
+from storyctl.text.vist import vist_tokens
 
 # `|||` separates texts on their way to the Java scorers.
 _BREAKS = re.compile(r"\r\n|\|\|\||[\x00-\x1f\x7f\x85\u2028\u2029]")
@@ -33,8 +35,6 @@ def sentences_of(text: str, *, look_ahead: bool = True) -> list[str]:
 
 
 def _vist(text: str) -> str:
-    from storyctl.text.vist import vist_tokens
-
     return " ".join(vist_tokens(tidy(text)))
 
 
@@ -59,3 +59,9 @@ TOKENISATIONS: dict[str, Callable[[str], str]] = {
     "ptb": _ptb,
     "verbatim": verbatim,
 }
+
+
+@lru_cache(maxsize=8192)
+def words_of(sentence: str) -> tuple[str, ...]:
+    """The sentence in VIST's tokens, whatever the protocol, so that training and scoring agree."""
+    return tuple(vist_tokens(tidy(sentence)))

@@ -11,12 +11,11 @@ from storyctl.config import TRAINING_SECTIONS, Config
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.data.hold_out import plan_splits, with_hold_out
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.features.loader import FeatureLoader
-from storyctl.features.store_selection import candidate_stores, complete_store, stores_as_set
+from storyctl.features.loader import FeatureLoader, candidate_stores, complete_store, stores_as_set
 from storyctl.generation.describer import Describer, describer_settings
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.runs import DataRecord, Invocation, Run, RunManifest, StageRecord
 from storyctl.training.method import TrainingSetup, choose_setup

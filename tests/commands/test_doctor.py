@@ -7,8 +7,7 @@ import pytest
 from storyctl import registry
 from storyctl.commands.doctor import installation as doctor
 from storyctl.registry import PluginEntry
-from storyctl.scoring.reference import installation
-from storyctl.scoring.reference.spice_jar import CORENLP_JARS
+from storyctl.scoring.reference import CORENLP_JARS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the fake Java is a shell script")
 
@@ -84,7 +83,7 @@ def test_a_cut_off_download_is_noticed(diagnose, tmp_path):
 
 
 def test_missing_meteor_tables_fail(diagnose, tmp_path, monkeypatch):
-    monkeypatch.setattr(installation, "package_folder", lambda: tmp_path)
+    monkeypatch.setattr("storyctl.scoring.java.package_folder", lambda: tmp_path)
     status, faults = diagnose()
     assert status == 1
     assert "pycocoevalcap" in faults["meteor"]["fix"]

@@ -10,8 +10,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from storyctl.api import StoryctlError, compare, score
-from storyctl.scoring.bleu import bleu_scores, bleu_totals_if_fixed
-from storyctl.scoring.ngrams import NgramTable
+from storyctl.scoring.ngrams import NgramTable, bleu_scores, bleu_totals_if_fixed
 from storyctl.storage.predictions import Predictions, StoredStory
 from storyctl.storage.runs import Run, RunManifest
 

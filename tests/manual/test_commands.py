@@ -22,7 +22,7 @@ from manual.pages import PAGES, ROOT, code_blocks, commands
 from manual.values import faults_in
 from storyctl import registry
 from storyctl.commands.main import run
-from storyctl.study.key import Key
+from storyctl.study.design import Key
 from storyctl_plugins.decoders.pretrained import vlm
 from study.conftest import write_answers
 from support.tiny_models import save_tiny_lm

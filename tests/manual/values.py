@@ -9,10 +9,10 @@ from typer.main import get_command
 from storyctl import registry
 from storyctl.api import StoryctlError
 from storyctl.commands.main import app
-from storyctl.comparison.rows import chosen_controls
+from storyctl.comparison.controls import chosen_controls
 from storyctl.config import SECTIONS, Config
 from storyctl.rewards.mix import choose_rewards
-from storyctl.scoring.metric_selection import choose_metrics
+from storyctl.scoring.measurement import choose_metrics
 from storyctl.scoring.protocols import PROTOCOLS
 from support.surface import option_classes
 

@@ -5,9 +5,9 @@ import torch
 import torchvision
 
 from storyctl.models.fast import linear
-from storyctl_plugins.encoders import folded_resnet
+from storyctl_plugins.encoders import resnet
 
-PROBES = (linear._onednn_works, folded_resnet._fused_convolution_works)
+PROBES = (linear._onednn_works, resnet._fused_convolution_works)
 
 pytestmark = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512")
@@ -57,10 +57,10 @@ def test_products_do_without_a_changed_operator(spoil):
 @torch.inference_mode()
 def test_a_resnet_does_without_a_changed_operator(spoil):
     spoil("_convolution_pointwise")
-    resnet = torchvision.models.resnet
-    model = resnet.ResNet(resnet.BasicBlock, [1, 1, 1, 1]).eval()
+    layers = torchvision.models.resnet
+    model = layers.ResNet(layers.BasicBlock, [1, 1, 1, 1]).eval()
     model.fc = torch.nn.Identity()
     pixels = torch.randn(1, 3, 32, 32)
-    found = folded_resnet.FoldedResNet(model)(pixels)
+    found = resnet.FoldedResNet(model)(pixels)
     torch.testing.assert_close(found, model(pixels), rtol=0, atol=1e-3)
     assert linear.uses_onednn(pixels)

@@ -100,9 +100,7 @@ def test_cached_tensors_and_nouns_are_still_used(monkeypatch):
 
     # With its tagger broken, relevance can only come from the cache.
     monkeypatch.setattr("textblob.en.parser.find_tags", None)
-    monkeypatch.setattr(
-        "storyctl_plugins.rewards.entities.pattern_tagger.version", lambda _: "0.20.1"
-    )
+    monkeypatch.setattr("storyctl_plugins.rewards.taggers.version", lambda _: "0.20.1")
     sentences = ("a red rose grew here .", "the grass was long .", "we swam in the sea .")
     stories, options = [Story(id="1", sentences=sentences)], {"relevance": {"tagger": "textblob"}}
     result = score(stories, references=stories, metrics=["relevance"], set={"metric": options})

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from storyctl.errors import StoryctlError
-from storyctl.scoring.meteor import cache, conversion, native
-from storyctl.scoring.meteor.cache import read_cached, write_cached
-from storyctl.scoring.meteor.hashes import hash_words
+from storyctl.scoring import java
+from storyctl.scoring.meteor import native, tables
+from storyctl.scoring.meteor.native import hash_words, read_cached, write_cached
 from storyctl.scoring.meteor.tables import load_tables
-from storyctl.scoring.reference import installation
 
 CONTENT = bytes(range(256)) * 4096
 
@@ -29,11 +28,11 @@ def folder(tmp_path, monkeypatch):
 def paraphrases(tmp_path, monkeypatch):
     """A one-entry table, in an installation with a space in its path."""
     package = tmp_path / "my packages"
-    table = package / installation.METEOR_PARAPHRASES
+    table = package / java.METEOR_PARAPHRASES
     table.parent.mkdir(parents=True)
     table.write_bytes(gzip.compress(b"0.5\na great time\nlots of fun\n"))
-    shutil.copy(installation.packaged(installation.METEOR_JAR), package / installation.METEOR_JAR)
-    monkeypatch.setattr(installation, "package_folder", lambda: package)
+    shutil.copy(java.packaged(java.METEOR_JAR), package / java.METEOR_JAR)
+    monkeypatch.setattr(java, "package_folder", lambda: package)
     return table
 
 
@@ -46,7 +45,7 @@ def is_whole(tables):
 def test_tables_are_converted_once_and_only_the_cache_is_written(folder, paraphrases, monkeypatch):
     installed = sorted(paraphrases.parents[2].rglob("*"))
     assert is_whole(load_tables())
-    monkeypatch.delattr(conversion, "convert")
+    monkeypatch.delattr(tables, "convert")
     assert is_whole(load_tables())
     assert len(list(folder.iterdir())) == 1
     assert sorted(paraphrases.parents[2].rglob("*")) == installed
@@ -87,7 +86,7 @@ def test_an_interrupted_write_leaves_the_old_entry_and_nothing_else(folder, monk
 
     write_cached("entry", memoryview(CONTENT))
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "_checksum", interrupt)
+        patch.setattr(native, "_checksum", interrupt)
         with pytest.raises(KeyboardInterrupt):
             write_cached("entry", memoryview(b"new"))
     assert read_cached("entry") == CONTENT

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from storyctl.errors import StoryctlError
-from storyctl.scoring.meteor import DEFAULT, HTER, MAX_WORDS, Meteor, aligner, native, vocabulary
-from storyctl.scoring.meteor.layout import COUNTS, EXACT, PARAPHRASE, STEM, SYNONYM
+from storyctl.scoring.meteor import DEFAULT, HTER, Meteor, aligner, native
+from storyctl.scoring.meteor.layout import COUNTS, EXACT, MAX_WORDS, PARAPHRASE, STEM, SYNONYM
 
 TEXTS = ["the kids had a great time", "", "dogs ran to a car", "we walked home", "x y"]
 REFERENCES = [
@@ -80,13 +80,13 @@ def test_a_repeated_call_loads_and_stems_nothing(monkeypatch):
     expected = meteor.statistics(TEXTS, REFERENCES)
     monkeypatch.delattr(aligner, "load_tables")
     monkeypatch.delattr(native, "read_cached")
-    monkeypatch.delattr(vocabulary, "stem")
+    monkeypatch.delattr(aligner, "stem")
     assert np.array_equal(meteor.statistics(TEXTS, REFERENCES), expected)
 
 
 def test_forgetting_the_vocabulary_changes_nothing(monkeypatch):
     expected = Meteor().statistics(TEXTS, REFERENCES)
-    monkeypatch.setattr(vocabulary, "_MOST_REMEMBERED", 3)
+    monkeypatch.setattr(aligner, "_MOST_REMEMBERED", 3)
     rows = [Meteor().statistics([t], [r]) for t, r in zip(TEXTS, REFERENCES, strict=True)]
     assert np.array_equal(np.concatenate(rows), expected)
 

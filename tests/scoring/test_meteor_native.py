@@ -9,7 +9,8 @@ import pytest
 
 from storyctl.errors import StoryctlError
 from storyctl.files.cache import cache_folder
-from storyctl.scoring.meteor import HTER, MAX_WORDS, Meteor, native
+from storyctl.scoring.meteor import HTER, Meteor, native
+from storyctl.scoring.meteor.layout import MAX_WORDS
 
 SCRIPT = """
 import json, sys

@@ -8,9 +8,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from storyctl.scoring.java import METEOR_JAR, packaged
 from storyctl.scoring.meteor import DEFAULT, HTER, Meteor
 from storyctl.scoring.meteor.layout import COUNTS
-from storyctl.scoring.reference.installation import METEOR_JAR, packaged
 
 FULL = bool(os.environ.get("STORYCTL_FULL_PARITY"))
 FLAGS = {DEFAULT: ["-norm"], HTER: ["-t", "hter"]}

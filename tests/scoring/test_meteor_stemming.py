@@ -4,9 +4,8 @@ import zipfile
 
 import pytest
 
-from storyctl.scoring.meteor.stemming import stem
-from storyctl.scoring.reference.installation import METEOR_JAR, packaged
-from storyctl.scoring.reference.java import java_job
+from storyctl.scoring.java import METEOR_JAR, java_job, packaged
+from storyctl.scoring.meteor.words import stem
 
 JUDGE = """
 import java.nio.file.*;

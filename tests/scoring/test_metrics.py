@@ -61,7 +61,7 @@ def test_metrics_are_chosen_by_the_names_that_papers_use(scored, albums, refusal
 def test_a_crashing_metric_is_named_with_its_package(
     scored, albums, monkeypatch, statistics, problem
 ):
-    monkeypatch.setattr("storyctl_plugins.metrics.overlap.RougeL.statistics", statistics)
+    monkeypatch.setattr("storyctl_plugins.metrics.standard.RougeL.statistics", statistics)
     outcome = scored(albums.predictions, "--metric", "bleu-4,rouge-l")
     assert outcome.status == 1 and list(json.loads(outcome.stdout)["scores"]) == ["bleu-4"]
     assert f"The metric rouge-l from storyctl failed: {problem}" in outcome.stderr

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from storyctl.study.key import Key
+from storyctl.study.design import Key
 from support.toys import write_workspace
 
 NASTY = '=1+1 <script>alert("x")</script> \\input{x} 5% it\'s "so" ${question} </p> \u2028 café 🙂'

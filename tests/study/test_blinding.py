@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from storyctl.study.blinding import blind_texts
-from storyctl.study.key import Key
+from storyctl.study.design import Key
 
 TYPED = ["Zed can’t row to Paris.", "so we (all of us) walked"]
 TOKENS = ["[male] ca n't row to location .", "so we ( all of us ) walked"]

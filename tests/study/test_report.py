@@ -11,7 +11,7 @@ from scipy.stats import ttest_rel, wilcoxon
 from statsmodels.stats import inter_rater
 from statsmodels.stats.multitest import multipletests
 
-from storyctl.study.reliability import fleiss_kappa, krippendorff_alpha
+from storyctl.study.analysis import fleiss_kappa, krippendorff_alpha
 from study.conftest import sound_answer, write_answers
 
 
@@ -161,7 +161,7 @@ def test_of_saves_that_state_no_time_the_last_counts(export, report, names, time
 
 
 def test_tables_come_in_every_format_and_names_stay_text(storyctl, predictions):
-    from storyctl.study.key import Key
+    from storyctl.study.design import Key
 
     Path(predictions[0]).rename("@sum_1.json")
     assert storyctl("study", "export", "@sum_1.json", predictions[1]).status == 0

@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
+from storyctl.scoring.java import SPICE_JAR, packaged
 from storyctl.scoring.reference import java_ptb
-from storyctl.scoring.reference.installation import SPICE_JAR, packaged
 from storyctl.text.ptb import LONGEST_TOKEN, ptb_tokens
 
 needs_java = pytest.mark.usefixtures("real_java")

@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from storyctl.api import Exported, StoryctlError
-from storyctl.files.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
+from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     config_of,

@@ -32,7 +32,7 @@ from storyctl.api import (
     added_option,
     tidy,
 )
-from storyctl.files.hub.models import TOKENIZER_FILES
+from storyctl.files.hub import TOKENIZER_FILES
 from storyctl.options import LISTED
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
 from storyctl_plugins.decoders.pretrained.exporting import export_lora

@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from storyctl.api import Batch, Photo, Policy, Sentences, TeacherForced
-from storyctl.files.hub.fetch import quiet_transformers
+from storyctl.files.hub import quiet_transformers
 from storyctl_plugins.decoders.pretrained.causal import Cue, Turn, turns_of
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel, cache_keyword
 from storyctl_plugins.decoders.pretrained.processor import Processor

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.api import Tokenizer, as_prose, tidy
-from storyctl.text.abbreviations import is_abbreviation
+from storyctl.text.sentences import is_abbreviation
 
 _CLOSING = re.compile(r"""[.!?。！？]["'”’)]*$""")
 _LAST_MARKS = tuple(".!?。！？\"'”’)")

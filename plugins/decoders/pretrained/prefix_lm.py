@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from storyctl.api import Batch, DecoderContext, Tokenizer
-from storyctl.files.hub.models import TOKENIZER_FILES
+from storyctl.files.hub import TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,

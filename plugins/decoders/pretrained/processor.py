@@ -7,7 +7,7 @@ from typing import Any
 from PIL.Image import Image
 
 from storyctl.api import warn
-from storyctl.files.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
+from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.model_choice import ModelOptions, source_of
 
 # Each family has its own name for cutting a photo into tiles.

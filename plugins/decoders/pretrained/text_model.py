@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from storyctl.api import DecoderContext, note
-from storyctl.files.hub.models import TOKENIZER_FILES
+from storyctl.files.hub import TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
 from storyctl_plugins.decoders.pretrained.lora import merge_adapters
 from storyctl_plugins.decoders.pretrained.model_choice import (

@@ -28,7 +28,7 @@ from storyctl.api import (
     note,
     open_photo,
 )
-from storyctl.files.hub.models import PROCESSOR_FILES, TOKENIZER_FILES
+from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl.files.shrunk import open_shrunk
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
 from storyctl_plugins.decoders.pretrained.chat import Chat

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from storyctl.api import Photo, SearchOptions, StoryctlError, best_device, note
-from storyctl.files.hub.fetch import quiet_transformers
+from storyctl.files.hub import quiet_transformers
 from storyctl.files.shrunk import open_shrunk
 from storyctl_plugins.decoders.pretrained.model_choice import (
     ModelOptions,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from storyctl.commands.doctor.checks import Check, Finding
 from storyctl.commands.doctor.installation import installation_checks
-from storyctl.files.hub.downloads import downloads_allowed
+from storyctl.files.hub import downloads_allowed
 from storyctl.reporting import progress, quietly
 
 

@@ -14,15 +14,16 @@ from storyctl.commands.doctor.checks import Check
 from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files.cache import cache_folder
 from storyctl.installed import missing_package
-from storyctl.scoring.reference.installation import (
+from storyctl.scoring.java import (
+    INSTALL_HINT,
     METEOR_JAR,
     METEOR_PARAPHRASES,
     REINSTALL_HINT,
     SPICE_JAR,
+    java_job,
     packaged,
 )
-from storyctl.scoring.reference.java import INSTALL_HINT, java_job
-from storyctl.scoring.reference.spice_jar import CORENLP_HINT, corenlp_jars, spice_entry_point
+from storyctl.scoring.reference import CORENLP_HINT, corenlp_jars, spice_entry_point
 
 JAVA_TIMEOUT = 15.0
 

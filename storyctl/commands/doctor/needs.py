@@ -14,9 +14,8 @@ from storyctl.records import Story
 from storyctl.reporting import quietly
 from storyctl.rewards.mix import choose_rewards
 from storyctl.rewards.reward import RewardContext
-from storyctl.scoring.metric_selection import choose_metrics
-from storyctl.storage.encoder import DESCRIPTIONS
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.scoring.measurement import choose_metrics
+from storyctl.storage.encoder import DESCRIPTIONS, EncoderRecord
 from storyctl.training.method import choose_setup, decoder_name
 from storyctl.training.settings import TrainOptions
 

@@ -9,7 +9,6 @@ import typer
 from storyctl.commands import flags
 from storyctl.commands.flags import AsJson, Assignments, Data, FeatureFolder, Steps, Trackers
 from storyctl.commands.score import as_document, raise_failures
-from storyctl.comparison.tables import comparison_table
 from storyctl.output.console import plain, show, show_json
 from storyctl.output.tables import Format, chosen_format, show_tables
 
@@ -43,6 +42,7 @@ def experiment(
 ) -> None:
     """Train a recipe's systems and compare them. Repeat the command to resume it."""
     from storyctl.commands.experiment.recipe import read_recipe
+    from storyctl.comparison.tables import comparison_table
     from storyctl.config import Config, load_config
 
     def with_flags(config: Config) -> Config:

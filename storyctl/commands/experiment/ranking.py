@@ -9,7 +9,7 @@ from typing import Any
 from storyctl.commands.experiment.recipe import Recipe
 from storyctl.errors import StoryctlError, name_some
 from storyctl.reporting import progress, quietly
-from storyctl.scoring.metric_selection import choose_metrics
+from storyctl.scoring.measurement import choose_metrics
 from storyctl.scoring.score import score
 
 _USUAL_SCORE = "meteor"

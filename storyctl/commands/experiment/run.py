@@ -10,13 +10,13 @@ from storyctl.commands.experiment.ranking import Ranker, Ranking
 from storyctl.commands.experiment.recipe import Recipe
 from storyctl.commands.sample_job import write_predictions
 from storyctl.comparison.compare import Comparison, compare
-from storyctl.comparison.rows import chosen_controls
+from storyctl.comparison.controls import chosen_controls
 from storyctl.config import Config, Source
 from storyctl.data.fields import canonical_split
 from storyctl.errors import StoryctlError
 from storyctl.processes import current_group
 from storyctl.reporting import note, quietly, warn
-from storyctl.scoring.metric_selection import choose_metrics
+from storyctl.scoring.measurement import choose_metrics
 from storyctl.scoring.protocols import protocol_named
 from storyctl.search.settings import SELECTION_KEYS
 from storyctl.storage.runs import RUNS_FOLDER, Run

@@ -6,6 +6,9 @@ set, and it keeps pickles beside the source. Its code generator, llvmlite, loads
 
 import ctypes
 import hashlib
+import mmap
+import zlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,14 +19,17 @@ from llvmlite import binding as llvm
 from numpy.typing import NDArray
 
 from storyctl.errors import StoryctlError
+from storyctl.files.atomic import atomic_path
+from storyctl.files.cache import cache_folder
 from storyctl.reporting import progress, warn
-from storyctl.scoring.meteor.cache import read_cached, write_cached
 
 _KERNELS = ("align_items", "hash_lines")
 
+_CHECKSUM_BYTES = 4
+
 
 def call(kernel: str, *arguments: NDArray[Any] | int) -> int:
-    """Run a function of `kernels.entry`. Arrays must be of the types it names."""
+    """Run a function of `kernels`. Arrays must be of the types it names."""
     addresses, _owner = load()
     values = [*map(_as_in_c, arguments)]
     return int(ctypes.CFUNCTYPE(ctypes.c_int64, *map(type, values))(addresses[kernel])(*values))
@@ -87,7 +93,7 @@ def _link(code: memoryview) -> tuple[dict[str, int], object] | None:
 def _fingerprint() -> str:
     package = Path(__file__).parent
     digest = hashlib.sha256(f"{llvm.get_process_triple()} {llvmlite.__version__}".encode())
-    for source in [package / "layout.py", Path(__file__), *sorted(package.glob("kernels/*.py"))]:
+    for source in [package / "layout.py", package / "kernels.py", Path(__file__)]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -101,10 +107,10 @@ def _compile() -> dict[str, Any]:
     # numba would vectorise for this CPU, in ways (Arm's SVE) that a plain one cannot express.
     chosen, config.LOOP_VECTORIZE = config.LOOP_VECTORIZE, 0
     try:
-        from storyctl.scoring.meteor.kernels import entry
+        from storyctl.scoring.meteor import kernels
     finally:
         config.LOOP_VECTORIZE = chosen
-    return {kernel: getattr(entry, kernel) for kernel in _KERNELS}
+    return {kernel: getattr(kernels, kernel) for kernel in _KERNELS}
 
 
 def _object_code(compiled: dict[str, Any]) -> memoryview | None:
@@ -126,3 +132,54 @@ def _object_code(compiled: dict[str, Any]) -> memoryview | None:
         if symbol.is_declaration and not symbol.name.startswith("llvm."):
             return None
     return memoryview(machine.emit_object(module))
+
+
+def hash_lines(text: bytes) -> NDArray[np.int64]:
+    """Hash the phrase on each line. What follows the last line break is ignored."""
+    characters = np.frombuffer(text, np.uint8)
+    hashes = np.empty(np.count_nonzero(characters == ord("\n")), np.int64)
+    call("hash_lines", characters, len(characters), hashes)
+    return hashes
+
+
+def hash_words(words: Sequence[str]) -> NDArray[np.int64]:
+    return hash_lines("\n".join([*words, ""]).encode())
+
+
+def read_cached(name: str) -> memoryview | None:
+    """What `write_cached` stored under `name`, unless it is missing or damaged."""
+    path = _path(name)
+    try:
+        with path.open("rb") as file:
+            stored = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError:
+        return None
+    except ValueError:  # An empty file cannot be mapped.
+        stored = memoryview(b"")
+    content = stored[:-_CHECKSUM_BYTES]
+    # Compiled code trusts these bytes, so every one of them is checked.
+    if content and stored[-_CHECKSUM_BYTES:] == _checksum(content):
+        return content
+    warn(f"{path} is damaged, so it is being rebuilt.")
+    return None
+
+
+def write_cached(name: str, content: memoryview) -> None:
+    """Store `content` if the folder allows. Of jobs that race, any may win."""
+    try:
+        with atomic_path(_path(name)) as temporary, temporary.open("wb") as file:
+            file.write(content)
+            file.write(_checksum(content))
+    except (StoryctlError, OSError):
+        warn(
+            f"Cannot write {_path(name)}, so every run will rebuild it. "
+            "Set STORYCTL_CACHE to a writable folder."
+        )
+
+
+def _path(name: str) -> Path:
+    return cache_folder() / "meteor" / name
+
+
+def _checksum(content: memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")

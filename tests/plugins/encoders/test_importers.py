@@ -7,8 +7,8 @@ import pytest
 
 from fixtures.paragraphs import stored, tsv_line
 from storyctl.api import Photo
-from storyctl_plugins.encoders.regions.densecap_phrases import TEXT_ENCODER, DenseCapPhrases
-from storyctl_plugins.encoders.regions.imports import photo_key
+from storyctl_plugins.encoders.densecap_phrases import TEXT_ENCODER, DenseCapPhrases
+from storyctl_plugins.encoders.region_arrays import photo_key
 
 FEATURES = np.arange(30 * 3 * 4, dtype=np.float32).reshape(30, 3, 4) + 1
 BOXES = np.tile(np.float32([[0, 0, 360, 180], [360, 0, 360, 360], [0, 180, 72, 72]]), (30, 1, 1))

@@ -8,10 +8,14 @@ from PIL import Image
 
 from storyctl.api import Photo
 from storyctl.testing import check_encoder
-from storyctl_plugins.encoders.backbone import BackboneEncoder, BackboneOptions
-from storyctl_plugins.encoders.grid import GridEncoder, GridOptions
-from storyctl_plugins.encoders.regions.densecap_phrases import TEXT_ENCODER
-from storyctl_plugins.encoders.regions.detected import RegionsEncoder, RegionsOptions
+from storyctl_plugins.encoders.backbone import (
+    BackboneEncoder,
+    BackboneOptions,
+    GridEncoder,
+    GridOptions,
+)
+from storyctl_plugins.encoders.densecap_phrases import TEXT_ENCODER
+from storyctl_plugins.encoders.regions import RegionsEncoder, RegionsOptions
 
 PHOTOS = Path(__file__).parents[3] / "examples" / "workspace" / "data" / "photos"
 CAT, COFFEE = PHOTOS / "cat.jpg", PHOTOS / "coffee.jpg"

@@ -13,13 +13,13 @@ from torchvision import transforms
 
 from storyctl.api import Photo, StoryctlError, open_photo
 from storyctl.features.encoding import build_encoder
-from storyctl.storage.encoder_record import EncoderRecord
+from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.testing import check_encoder
 from storyctl_plugins.encoders import backbone
-from storyctl_plugins.encoders.cpu_workers import map_photos
-from storyctl_plugins.encoders.folded_resnet import FoldedResNet
-from storyctl_plugins.encoders.weights import get_weights
+from storyctl_plugins.encoders.backbone import map_photos
+from storyctl_plugins.encoders.network import get_weights
+from storyctl_plugins.encoders.resnet import FoldedResNet
 
 
 @pytest.fixture(autouse=True)

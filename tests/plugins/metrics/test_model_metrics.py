@@ -13,8 +13,7 @@ from tokenizers import pre_tokenizers
 
 from storyctl.api import Photo, Story, StoryctlError, compare, score
 from storyctl.testing import check_metric
-from storyctl_plugins.metrics.bertscore import BertScore
-from storyctl_plugins.metrics.token_states import TokenStates
+from storyctl_plugins.metrics.bertscore import BertScore, TokenStates
 
 PHOTOS = Path(__file__).parents[3] / "examples" / "workspace" / "data" / "photos"
 CAT, COFFEE = (Photo(name, PHOTOS / name) for name in ("cat.jpg", "coffee.jpg"))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from storyctl.api import Photo, Story, StoryctlError, score
-from storyctl_plugins.metrics.noun_phrases import noun_phrases
+from storyctl_plugins.metrics.phrases import noun_phrases
 from storyctl_plugins.rewards.coherence import BERT, Coherence, CoherenceOptions
 from storyctl_plugins.rewards.dual_encoder import DualEncoder
-from storyctl_plugins.rewards.next_sentence.pairs import Pair
+from storyctl_plugins.rewards.next_sentence import Pair
 
 PHOTOS = Path(__file__).parents[3] / "examples" / "workspace" / "data" / "photos"
 SHOWN = (Photo("cat.jpg", PHOTOS / "cat.jpg"), Photo("coffee.jpg", PHOTOS / "coffee.jpg"))

@@ -10,8 +10,7 @@ from storyctl.rewards.mix import choose_rewards
 from storyctl.rewards.reward import Examples
 from storyctl.testing import check_reward
 from storyctl_plugins.rewards import coherence
-from storyctl_plugins.rewards.next_sentence.classifier import PairClassifier
-from storyctl_plugins.rewards.next_sentence.pairs import DOES_NOT, FOLLOWS, balanced_pairs
+from storyctl_plugins.rewards.next_sentence import DOES_NOT, FOLLOWS, PairClassifier, balanced_pairs
 from support.judging import judge, prepared, story
 
 pytestmark = pytest.mark.usefixtures("own_cache")

@@ -6,9 +6,8 @@ import time
 import pytest
 
 from storyctl.api import StoryctlError
-from storyctl_plugins.rewards.entities.choice import choose_tagger
-from storyctl_plugins.rewards.entities.nouns import Nouns
-from storyctl_plugins.rewards.entities.pattern_tagger import PatternTagger
+from storyctl_plugins.rewards.nouns import Nouns
+from storyctl_plugins.rewards.taggers import PatternTagger, choose_tagger
 from support.judging import judge, prepared, story
 
 pytestmark = pytest.mark.usefixtures("own_cache")

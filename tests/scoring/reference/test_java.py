@@ -7,9 +7,8 @@ import time
 import pytest
 
 from storyctl.errors import StoryctlError
-from storyctl.scoring.reference import java_ptb, meteor, spice
-from storyctl.scoring.reference.java import find_java, java_job
-from storyctl.scoring.reference.spice_jar import CORENLP_JARS
+from storyctl.scoring.java import find_java, java_job
+from storyctl.scoring.reference import CORENLP_JARS, java_ptb, meteor, spice
 
 
 @pytest.fixture(params=["ptb", "meteor", "spice"])

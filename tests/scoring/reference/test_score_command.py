@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from storyctl.scoring.reference.spice_jar import CORENLP_JARS
+from storyctl.scoring.reference import CORENLP_JARS
 
 
 @pytest.fixture

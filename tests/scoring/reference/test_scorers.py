@@ -10,7 +10,8 @@ from functools import partial
 import pytest
 
 from storyctl.errors import StoryctlError
-from storyctl.scoring.reference import bleu, cider, installation, java_ptb, meteor, rouge_l
+from storyctl.scoring import java
+from storyctl.scoring.reference import bleu, cider, java_ptb, meteor, rouge_l
 
 HYPS = ["a dog runs in the café", "", "kids had a great time", "we walked home", "x y"]
 REFS = [
@@ -37,10 +38,10 @@ ODD_REFS = [[with_separators(text) for text in texts] for texts in REFS]
 
 def copy_of_pycocoevalcap(folder):
     """The real jars, with a paraphrase table that loads at once."""
-    for name in (installation.METEOR_JAR, installation.PTB_JAR):
+    for name in (java.METEOR_JAR, java.PTB_JAR):
         (folder / name).parent.mkdir(parents=True)
-        shutil.copy(installation.packaged(name), folder / name)
-    table = folder / installation.METEOR_PARAPHRASES
+        shutil.copy(java.packaged(name), folder / name)
+    table = folder / java.METEOR_PARAPHRASES
     table.parent.mkdir()
     table.write_bytes(gzip.compress(b"0.5\na great time\nlots of fun\n"))
     return folder
@@ -56,7 +57,7 @@ def awkward_installation(real_java, tmp_path, monkeypatch):
         path.chmod(0o555)
     # Permissions do not bind root, so look for writes as well.
     stamps = [path.stat().st_mtime_ns for path in paths]
-    monkeypatch.setattr(installation, "package_folder", lambda: folder)
+    monkeypatch.setattr(java, "package_folder", lambda: folder)
     monkeypatch.setenv(
         "_JAVA_OPTIONS", "-Duser.language=tr -Duser.country=TR -Dfile.encoding=ASCII"
     )
@@ -132,7 +133,7 @@ def test_undefined_cider_is_never_a_bare_zero(hyps, refs):
 
 
 def test_a_missing_jar_says_how_to_restore_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(installation, "package_folder", lambda: tmp_path)
+    monkeypatch.setattr(java, "package_folder", lambda: tmp_path)
     with pytest.raises(StoryctlError, match=r"lacks .*meteor-1\.5\.jar.*pip install"):
         meteor(HYPS, REFS, hter=True, timeout=1)
 

@@ -5,9 +5,8 @@ import zipfile
 import pytest
 
 from storyctl.errors import StoryctlError
-from storyctl.scoring.reference import spice
-from storyctl.scoring.reference.installation import PTB_JAR, SPICE_JAR, packaged
-from storyctl.scoring.reference.spice_jar import CORENLP_JARS
+from storyctl.scoring.java import PTB_JAR, SPICE_JAR, packaged
+from storyctl.scoring.reference import CORENLP_JARS, spice
 
 # Takes the place of the one class that needs CoreNLP's models: every word is an object.
 WORD_PARSER = """

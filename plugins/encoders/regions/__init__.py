@@ -1,1 +1,0 @@
-"""Encoders and importers of a photo's regions."""

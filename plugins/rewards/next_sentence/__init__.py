@@ -1,1 +1,0 @@
-"""The model behind coherence, which says whether one sentence follows another."""

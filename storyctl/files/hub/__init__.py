@@ -1,1 +1,0 @@
-"""Pretrained models, from the Hugging Face hub or from a folder."""

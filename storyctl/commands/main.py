@@ -24,6 +24,7 @@ from storyctl.commands.repeats import warn_of_repeats
 from storyctl.commands.runs.command import runs
 from storyctl.commands.sample import sample
 from storyctl.commands.score import score
+from storyctl.commands.show import show
 from storyctl.commands.study import study
 from storyctl.commands.train import train
 from storyctl.errors import StoryctlError, first_line
@@ -32,7 +33,19 @@ from storyctl.output.console import TerminalReporter
 from storyctl.reporting import reporting_to
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for function in (extract, train, sample, score, compare, experiment, fit, export, plugins, doctor):
+for function in (
+    extract,
+    train,
+    sample,
+    show,
+    score,
+    compare,
+    experiment,
+    fit,
+    export,
+    plugins,
+    doctor,
+):
     # A command that is a Python function too has another form for the command line.
     entry = getattr(function, "command_line", function)
     is_shared = function in (extract, train, sample, experiment, fit)

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from storyctl.data.camera_roll import ORDERS, camera_roll
+from storyctl.data.photo_search import photos_in
 from storyctl.errors import StoryctlError
+from storyctl.files.camera_roll import camera_roll
 from storyctl.records import Photo, Story
 
 
@@ -18,19 +19,15 @@ def sequences_from(
     `order` is `time` or `name`. Without it, loose photos stay as given, and a folder goes by the
     time taken if every photo has one. `pick` keeps that many photos of each sequence.
     """
-    if order is not None and (order := order.lower()) not in ORDERS:
-        raise StoryctlError(f"--order cannot be {order}.", hint=f"Choose {' or '.join(ORDERS)}.")
-    if pick is not None and pick < 1:
-        raise StoryctlError(f"--pick cannot be {pick}.", hint="Give a number from 1 up.")
     for path in paths:
         if not path.exists():
             raise StoryctlError(f"There is no photo or folder at {path}.", hint="Check the path.")
     sequences = []
     if loose := [path for path in paths if not path.is_dir()]:
-        photos = camera_roll(loose, pick=pick, order=order)
+        photos = camera_roll(loose, None, pick=pick, order=order)
         sequences.append((photos[0], photos))
     for folder in dict.fromkeys(path for path in paths if path.is_dir()):
-        sequences.append((folder, camera_roll(folder, pick=pick, order=order)))
+        sequences.append((folder, camera_roll(photos_in(folder), folder, pick=pick, order=order)))
     files = {file for _, photos in sequences for file in photos}
     uses = Counter(file.name for file in files)
     return [

@@ -44,7 +44,7 @@ class Manifest(BaseModel):
             fault = error.errors()[0]
             raise StoryctlError(
                 f"{path}, at {'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}.",
-                hint="Restore the file, or make it again.",
+                hint="Correct the file there, or make it again.",
             ) from None
 
     def document(self) -> dict[str, Any]:

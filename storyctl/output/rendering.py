@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 from storyctl.errors import BadPhotoError
 from storyctl.files.photos import open_photo
@@ -24,18 +24,35 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def thumbnail(photo: Photo, side: int = SIDE) -> bytes | None:
-    """A small JPEG, or None for a bad photo. It keeps no metadata, such as where it was taken."""
-    try:
-        image = open_photo(photo.path, smallest_side=side)
-    except BadPhotoError:
-        return None
+class Picture(NamedTuple):
+    """A photo as a JPEG. It keeps no metadata, such as where it was taken."""
+
+    jpeg: bytes
+    width: int
+    height: int
+
+    @property
+    def address(self) -> str:
+        return f"data:image/jpeg;base64,{b64encode(self.jpeg).decode()}"
+
+
+def picture(photo: Photo, side: int = SIDE) -> Picture:
+    """Shrink a photo until neither side is above `side`. A bad one raises `BadPhotoError`."""
+    image = open_photo(photo.path, smallest_side=side)
     image.thumbnail((side, side))
     image.info.clear()
     image.save(content := BytesIO(), "JPEG", quality=80)
-    return content.getvalue()
+    return Picture(content.getvalue(), *image.size)
+
+
+def thumbnail(photo: Photo, side: int = SIDE) -> Picture | None:
+    """A small picture, or None for a bad photo."""
+    try:
+        return picture(photo, side)
+    except BadPhotoError:
+        return None
 
 
 def data_address(photo: Photo, side: int = SIDE) -> str | None:
-    content = thumbnail(photo, side)
-    return (content and f"data:image/jpeg;base64,{b64encode(content).decode()}") or None
+    found = thumbnail(photo, side)
+    return found.address if found else None

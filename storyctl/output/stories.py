@@ -1,4 +1,4 @@
-"""Stories on the terminal, each sentence beside its photo's name."""
+"""Stories on the terminal, each sentence beside its photo's name and above its description."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -19,7 +19,10 @@ def show_stories(stories: Sequence["StoredStory"]) -> None:
         table = Table(box=None, pad_edge=False, show_header=False)
         table.add_column(style="cyan", overflow="fold")
         table.add_column(overflow="fold")
-        for photo, sentence in zip_longest(story.photos, story.sentences, fillvalue=""):
-            table.add_row(plain(photo), plain(sentence))
+        rows = zip_longest(story.photos, story.sentences, story.descriptions or ())
+        for photo, sentence, description in rows:
+            table.add_row(plain(photo or ""), plain(sentence or ""))
+            if description:
+                table.add_row("", plain(f"  Described as: {description}", "dim"))
         parts += [Group(plain(f"Story {story.id}", "bold"), table), ""]
     show(Group(*parts[:-1]))

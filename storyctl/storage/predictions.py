@@ -1,5 +1,6 @@
 """Our predictions file: stories, how they were made, and the references to score them against."""
 
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -54,3 +55,14 @@ class Predictions(Manifest):
     source: dict[str, Any] = Field(default_factory=dict)
     stories: list[StoredStory]
     references: list[StoredStory] = Field(default_factory=list)
+
+    @property
+    def has_own_photos(self) -> bool:
+        """Whether the stories are about photos that were named, and not about a dataset's split."""
+        return not (self.references or self.source.get("split") or self.source.get("data"))
+
+    @property
+    def own_files(self) -> dict[str, Path]:
+        """The file of each photo that was named, by its id."""
+        files = self.source.get("files")
+        return {n: Path(str(file)) for n, file in files.items()} if isinstance(files, dict) else {}

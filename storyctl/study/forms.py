@@ -54,10 +54,10 @@ def write_mturk(folder: Path, key: Key, photos: Photos, photo_url: str) -> None:
 
     @cache
     def tag(photo: Photo) -> str:
-        if (content := thumbnail(photo)) is None:
+        if (small := thumbnail(photo)) is None:
             return ""
-        name = f"{hashlib.sha256(content).hexdigest()[:16]}.jpg"
-        (folder / "photos" / name).write_bytes(content)
+        name = f"{hashlib.sha256(small.jpeg).hexdigest()[:16]}.jpg"
+        (folder / "photos" / name).write_bytes(small.jpeg)
         return f"<img alt='A photo' src='{_inert(photo_url.rstrip('/'))}/{name}'>"
 
     stories = ["story_a", "story_b"] if key.design == "pairwise" else ["story_a"]

@@ -1,5 +1,6 @@
 """An album as a camera leaves it: which files are one shot, their order, and which to tell."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,14 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from storyctl.data.photo_search import folded, is_photo_name, photos_in
 from storyctl.errors import BadPhotoError, StoryctlError, counted, name_some
 from storyctl.files.photos import PHOTO_SUFFIXES, open_photo, time_taken
 from storyctl.records import natural_key
 from storyctl.reporting import note, progress, warn
 
-ORDERS = ("time", "name")
-
+_ORDERS = ("time", "name")
 _UNREAD_SUFFIXES = {
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef", ".nrw", ".orf", ".pef"),
     *(".raf", ".raw", ".rw2", ".rwl", ".srw", ".x3f", ".jp2", ".jxl", ".psd"),
@@ -43,12 +42,17 @@ class _Shot(NamedTuple):
 
 
 def camera_roll(
-    source: Path | Sequence[Path], *, pick: int | None, order: str | None
+    files: Sequence[Path], folder: Path | None, *, pick: int | None, order: str | None
 ) -> list[Path]:
-    """The photos to tell of a folder or of some loose files, with each choice printed."""
-    name = str(source) if isinstance(source, Path) else "the loose photos"
-    shots = _shots(_photos_of(source) if isinstance(source, Path) else _without_raw_twins(source))
-    if order or isinstance(source, Path):
+    """The photos to tell, of the `files` of a folder or of loose ones. Each choice is printed."""
+    if order is not None and (order := order.lower()) not in _ORDERS:
+        raise StoryctlError(f"--order cannot be {order}.", hint=f"Choose {' or '.join(_ORDERS)}.")
+    if pick is not None and pick < 1:
+        raise StoryctlError(f"--pick cannot be {pick}.", hint="Give a number from 1 up.")
+    if folder:
+        _check_folder(folder, files)
+    name, shots = str(folder or "the loose photos"), _shots(_without_raw_twins(files))
+    if order or folder:
         shots = _ordered(shots, order, name)
     if pick and pick < len(shots):
         total, shots = len(shots), _picked(shots, pick)
@@ -57,8 +61,8 @@ def camera_roll(
     return [shot.file for shot in shots]
 
 
-def _photos_of(folder: Path) -> list[Path]:
-    photos = photos_in(folder)
+def _check_folder(folder: Path, photos: Sequence[Path]) -> None:
+    """Refuse a folder without photos, and name the pictures in it that cannot be read."""
     others = sorted(file for file in folder.iterdir() if _is_unread(file))
     unread = [file.name for file in _without_raw_twins([*photos, *others]) if _is_unread(file)]
     advice = f"storyctl does not read the format of {name_some(unread, most=3)}"
@@ -71,7 +75,6 @@ def _photos_of(folder: Path) -> list[Path]:
         )
     if unread:
         warn(f"Left out {counted(len(unread), 'photo')} of {folder}: {advice}. Export as JPEG.")
-    return photos
 
 
 def _is_unread(file: Path) -> bool:
@@ -79,13 +82,13 @@ def _is_unread(file: Path) -> bool:
 
 
 def _without_raw_twins(files: Sequence[Path]) -> list[Path]:
-    readable = {_stem(file) for file in files if is_photo_name(file.name)}
+    readable = {_stem(file) for file in files if file.suffix.lower() in PHOTO_SUFFIXES}
     return [file for file in files if not (_is_unread(file) and _stem(file) in readable)]
 
 
 def _stem(file: Path) -> tuple[Path, str]:
     """What the files of one shot share. Some converters add an ending, as in `1.HEIC.jpg`."""
-    name = Path(folded(file.name))
+    name = Path(unicodedata.normalize("NFC", file.name).casefold())
     while name.suffix in PHOTO_SUFFIXES or name.suffix in _UNREAD_SUFFIXES:
         name = Path(name.stem)
     return file.parent, name.name

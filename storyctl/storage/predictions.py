@@ -11,12 +11,17 @@ from storyctl.records import Photo, Story
 
 
 class StoredStory(BaseModel):
-    """One story. It has `descriptions`, one for each photo, if it was written from them."""
+    """One story. It has `descriptions`, one for each photo, if it was written from them.
+
+    `about` and `tone` are the note and the tone that it was told with.
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: str
     album: str | None = None
+    about: str | None = Field(None, exclude_if=lambda value: value is None)
+    tone: str | None = Field(None, exclude_if=lambda value: value is None)
     photos: list[str] = Field(default_factory=list)
     descriptions: list[str | None] | None = added_option(None)
     sentences: list[str]
@@ -26,6 +31,8 @@ class StoredStory(BaseModel):
         return cls(
             id=story.id,
             album=story.album,
+            about=story.about,
+            tone=story.tone,
             photos=list(story.photo_ids),
             descriptions=[photo.description for photo in story.photos] if described else None,
             sentences=list(story.sentences),
@@ -35,6 +42,8 @@ class StoredStory(BaseModel):
         return Story(
             id=self.id,
             album=self.album,
+            about=self.about,
+            tone=self.tone,
             photos=tuple(map(Photo, self.photos)),
             sentences=tuple(self.sentences),
         )

@@ -1,6 +1,6 @@
 from .commands.compare import compare as compare
-from .commands.export.writing import Export as Export, export as export
-from .commands.extract_job import Extraction as Extraction, extract as extract
+from .commands.export import Export as Export, export as export
+from .commands.extract import Extraction as Extraction, extract as extract
 from .commands.sample_job import sample as sample
 from .commands.score import score as score
 from .commands.train import train as train

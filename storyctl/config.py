@@ -21,8 +21,6 @@ SECTIONS = (
     *("mle", "rl", "reward", "search", "metric", "generator", "describer"),
 )
 TRAINING_SECTIONS = tuple(name for name in SECTIONS if name not in ("encoder", "generator"))
-RECIPE_PARTS = ("systems", "tables", "sweep")
-"""What a recipe has besides settings."""
 
 Assignments = Sequence[str] | Mapping[str, Any]
 """What `--set` takes: `section.key=value` texts, or a dictionary from `section.key` to values."""

@@ -1,16 +1,35 @@
-"""The `storyctl fit` command."""
+"""The `fit` command, which fits a reward's model by itself."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from storyctl.commands.flags import AsJson, Assignments, ConfigFile, Data, Steps
+from storyctl.commands.flags import AsJson, Data, Steps
+from storyctl.commands.wrapper import command
+from storyctl.errors import StoryctlError
 from storyctl.output.console import plain, show, show_json
+from storyctl.processes import current_group
+from storyctl.workspace import resolve
+
+if TYPE_CHECKING:
+    from storyctl.config import Config
 
 
+def _show(done: dict[str, object], *, as_json: AsJson = False) -> None:
+    if as_json:
+        show_json(done)
+        return
+    reward, output = done["reward"], done["folder"]
+    show(plain(f"The model is in {output}."))
+    show(plain(f"Train with --set reward.{reward}.model={output}"))
+    show(plain(f"Score with --metric {reward} --set metric.{reward}.model={output}"))
+
+
+@command(_show)
 def fit(
     reward: Annotated[str, typer.Argument(metavar="REWARD", help="Such as coherence.")],
+    *,
     data: Data = None,
     validation: Annotated[
         Path | None,
@@ -20,23 +39,49 @@ def fit(
         Path | None, typer.Option(metavar="DIR", help="The model's folder. Default: rewards/REWARD")
     ] = None,
     steps: Steps = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
-) -> None:
+    settings: "Config",
+) -> dict[str, object]:
     """Fit a reward's model by itself. The stories need no photos."""
-    from storyctl.config import settings_from
+    from storyctl.data.dataset import DataOptions, open_dataset
+    from storyctl.data.fields import canonical_split
+    from storyctl.files.outputs import check_outputs
+    from storyctl.rewards.mix import choose_rewards
+    from storyctl.rewards.reward import RewardContext
+    from storyctl.training.loop import make_accelerator
+    from storyctl.training.settings import TrainOptions
 
-    flags = {"data.path": data, "train.steps": steps}
-    settings = settings_from(config, assignments, flags)
-
-    from storyctl.commands.fit_job import fit as fit_reward
-
-    output = output or Path("rewards") / reward
-    signature = fit_reward(settings, reward, validation=validation, output=output)
-    if as_json:
-        show_json({"reward": reward, "folder": output, "signature": signature})
-        return
-    show(plain(f"The model is in {output}."))
-    show(plain(f"Train with --set reward.{reward}.model={output}"))
-    show(plain(f"Score with --metric {reward} --set metric.{reward}.model={output}"))
+    output = output or resolve("rewards") / reward
+    check_outputs(inputs=(), folders=[output])
+    reading = settings.options("data", DataOptions)
+    options = settings.options("train", TrainOptions)
+    terms = choose_rewards([reward], settings.section("reward"))
+    if len(terms) != 1:
+        raise StoryctlError(
+            f"{reward} is not a single reward.", hint="Name one, as in `storyctl fit coherence`."
+        )
+    dataset = open_dataset(
+        reading.path or resolve("data"), reader_name=reading.reader, columns=reading.columns
+    )
+    split = canonical_split(options.validation_split)
+    held_out = dataset.split(split) if split in dataset.splits else []
+    if validation:
+        other = open_dataset(validation, reader_name=reading.reader, columns=reading.columns)
+        held_out = other.split(split) if len(other.splits) > 1 else other.stories
+    context = RewardContext(
+        stories=dataset.split(options.split),
+        validation=held_out,
+        folder=output,
+        steps=options.steps,
+        is_fit_command=True,
+    )
+    [term] = terms
+    make_accelerator(options.precision)
+    with current_group().main_first():
+        term.check(context)
+        term.prepare(context)
+    if not output.exists():
+        raise StoryctlError(
+            f"The reward {reward} had nothing to fit.",
+            hint="Of the built-in rewards only coherence has a model, and it needs --steps over 0.",
+        )
+    return {"reward": reward, "folder": output, "signature": dict(term.reward.signature())}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from storyctl.commands import doctor
+from storyctl.commands.doctor import installation as doctor
 
 RECIPE = """
 [encoder]

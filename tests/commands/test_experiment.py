@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from storyctl.commands.experiment.recipe import read_recipe
-from storyctl.config import RECIPE_PARTS, Config, read_toml
+from storyctl.commands.extract import RECIPE_PARTS
+from storyctl.config import Config, read_toml
 from storyctl.training.method import choose_setup
 from storyctl.training.settings import TrainOptions
 

@@ -9,7 +9,7 @@ import pytest
 from typer.main import get_command
 
 from storyctl import api
-from storyctl.commands.main import app
+from storyctl.commands.main import make_app
 from support.toys import SENTENCES, write_workspace
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,7 +29,8 @@ def elsewhere(tmp_path, toy_plugins, monkeypatch):
 @pytest.mark.parametrize("name", ["extract", "train", "sample"])
 def test_the_keywords_are_the_flags(name):
     flags = {
-        p.opts[0].lstrip("-").replace("-", "_") for p in get_command(app).commands[name].params
+        p.opts[0].lstrip("-").replace("-", "_")
+        for p in get_command(make_app()).commands[name].params
     }
     keywords = {key.rstrip("_") for key in inspect.signature(getattr(api, name)).parameters}
     assert keywords == flags - {"json"} | {"workspace"}

@@ -3,8 +3,7 @@
 import pytest
 import typer
 
-from storyctl.commands.main import app
-from storyctl.commands.repeats import warn_of_repeats
+from storyctl.commands.main import make_app, warn_of_repeats
 
 
 def single_flags(command, path=()):
@@ -17,12 +16,14 @@ def single_flags(command, path=()):
 
 def test_every_flag_that_takes_one_value_names_the_lost_one(caplog):
     by_command = {}
-    for path, flag in single_flags(typer.main.get_command(app)):
+    for path, flag in single_flags(typer.main.get_command(make_app())):
         by_command.setdefault(path, []).append(flag)
     assert {("score",), ("train",), ("study", "export")} <= set(by_command)
     for path, flags in by_command.items():
         caplog.clear()
-        warn_of_repeats(app, [*path, *(part for f in flags for part in (f, "old", f"{f}=new"))])
+        warn_of_repeats(
+            make_app(), [*path, *(part for f in flags for part in (f, "old", f"{f}=new"))]
+        )
         assert caplog.messages == [
             f"{f} takes one value, so new counts and not old." for f in flags
         ]
@@ -33,7 +34,7 @@ def test_every_flag_that_takes_one_value_names_the_lost_one(caplog):
     ["--split a --split a", "--metric a --metric b", "--json --json", "--set a=1 --set b=2"],
 )
 def test_repeats_that_lose_nothing_pass(caplog, flags):
-    warn_of_repeats(app, ["score", "p.json", *flags.split()])
+    warn_of_repeats(make_app(), ["score", "p.json", *flags.split()])
     assert not caplog.messages
 
 

@@ -8,7 +8,7 @@ from typer.main import get_command
 
 from storyctl import registry
 from storyctl.api import StoryctlError
-from storyctl.commands.main import app
+from storyctl.commands.main import make_app
 from storyctl.comparison.controls import chosen_controls
 from storyctl.config import SECTIONS, Config
 from storyctl.rewards.mix import choose_rewards
@@ -52,7 +52,7 @@ def check_setting(assignment):
 
 
 def faults_in(line):
-    words, command = shlex.split(line, comments=True)[1:], get_command(app)
+    words, command = shlex.split(line, comments=True)[1:], get_command(make_app())
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     attempts = [(line, lambda words: command.make_context("storyctl", words), list(words))]

@@ -5,7 +5,7 @@ import inspect
 from typer.main import get_command
 
 from storyctl import api, hookspecs, registry, testing
-from storyctl.commands.main import app
+from storyctl.commands.main import make_app
 from storyctl.data.dataset import DataOptions
 from storyctl.training.settings import TrainOptions
 
@@ -46,7 +46,7 @@ def surface():
     return {
         # The core reads this one, before it knows whose options the others are.
         *(f"{name}: --set rl.objective" for name in objectives),
-        *flags(get_command(app)),
+        *flags(get_command(make_app())),
         *names(api),
         *names(testing),
         *(name for name in vars(hookspecs) if name.startswith("storyctl_")),

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from storyctl import registry
-from storyctl.commands.memory import out_of_memory
+from storyctl.commands.main import out_of_memory
 from storyctl.storage.runs import Run, dataset_behind
 from storyctl.training.loop import OptimizerStep
 from support.toys import log_events

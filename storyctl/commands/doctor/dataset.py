@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache, partial
 from itertools import combinations
 
-from storyctl.commands.doctor.checks import Check
+from storyctl.commands.doctor import Check
 from storyctl.data.dataset import Dataset
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.photos import faults_of

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from storyctl import installed, registry
-from storyctl.commands.doctor.checks import Check
+from storyctl.commands.doctor import Check
 from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files.cache import cache_folder
 from storyctl.installed import missing_package

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from storyctl import registry
-from storyctl.commands.doctor.checks import Check
+from storyctl.commands.doctor import Check
 from storyctl.commands.experiment.recipe import TableOptions
 from storyctl.config import Config
 from storyctl.features.encoding import build_encoder

@@ -1,0 +1,168 @@
+"""The `export` command: a run's weights in a folder to hand on, with a model card."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from storyctl.commands.flags import AsJson, TrustRemoteCode
+from storyctl.commands.wrapper import command
+from storyctl.errors import StoryctlError
+from storyctl.output.console import plain, show, show_json
+from storyctl.reporting import progress, warn
+
+if TYPE_CHECKING:
+    from storyctl.models.decoder import Exported
+    from storyctl.storage.runs import Run, StageRecord
+
+
+_CARD = """\
+---
+{metadata}
+---
+
+# {name}
+
+This folder holds {kind}. It was trained with storyctl {version}, as the decoder `{decoder}`, to
+write about photos.
+
+## Use
+
+```sh
+storyctl sample PHOTO_OR_FOLDER... --run PATH_OF_THIS_FOLDER
+```
+{usage}
+## Training
+
+The data was `{data}`, and the seed {seed}. `run.json` has every setting.
+
+| Stage | Objective | Steps | Kept step | Validation |
+|---|---|--:|--:|---|
+{stages}
+
+## Limits
+
+The figures above are from the validation split, and are no test scores. The model writes what its
+training text makes likely, so it can state things that a photo does not show. The terms of the
+training data and of any base model apply to it.
+"""
+_USAGE = """
+It also loads without storyctl, with this folder as `path`. storyctl's search adds rules against
+repeats and broken sentences, so its text can differ.
+
+```python
+{}
+```
+"""
+
+
+@dataclass(frozen=True)
+class Export:
+    """The folder that `export` wrote. `kind` says what it holds, and `size` is in bytes."""
+
+    path: Path
+    kind: str
+    size: int
+
+
+def _show(done: Export, *, output: Path, as_json: AsJson = False) -> None:
+    if as_json:
+        show_json({"path": done.path, "kind": done.kind, "size": done.size})
+    else:
+        show(plain(f"{output} holds {done.kind}, in {done.size / 1e6:,.1f} MB."))
+
+
+@command(_show)
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or its name.")],
+    *,
+    output: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Save the whole model, with its adapter merged in.")
+    ] = False,
+    trust_remote_code: TrustRemoteCode = False,
+) -> Export:
+    """Save a run's best weights to hand on, with a model card. LoRA becomes a PEFT adapter."""
+    from storyctl.files.atomic import atomic_path, write_text
+    from storyctl.files.outputs import check_outputs
+    from storyctl.storage.runs import Run
+
+    source = Run.open(run)
+    weights = source.best_checkpoint()
+    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+        raise StoryctlError(f"{output} already exists.", hint="Name a new or empty folder.")
+    check_outputs(inputs=(), folders=[output])
+
+    from storyctl.models.checkpoints import read_weights
+    from storyctl.models.decoder import Exportable
+    from storyctl.models.loading import choice_of_run
+
+    choice = choice_of_run(source, {"trust_remote_code": trust_remote_code})
+    if merge and not issubclass(choice.kind, Exportable):
+        raise StoryctlError(
+            f"The decoder {choice.name} runs only in storyctl, so there is nothing to merge.",
+            hint="Leave out --merge.",
+        )
+    if not source.manifest.finished:
+        warn(f"{source.path} has not finished training; these are its best weights so far.")
+    tensors, exported = read_weights(weights), None
+    with atomic_path(output.absolute()) as folder, progress("Exporting"):
+        _copy_for_sampling(source, weights, folder)
+        if issubclass(choice.kind, Exportable):
+            exported = choice.kind.export(choice.options, tensors, folder, merge=merge)
+        write_text(folder / "README.md", _model_card(source, output.absolute().name, exported))
+        size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    kind = exported.kind if exported else "the run without its optimiser state"
+    return Export(output.absolute(), kind, size)
+
+
+def _copy_for_sampling(source: "Run", weights: Path, folder: Path) -> None:
+    """What `sample` and `train --from` read, with no word of where the data lay."""
+    from storyctl.storage.runs import Run
+
+    manifest = source.manifest
+    data = manifest.data.model_copy(
+        update={"path": Path(manifest.data.path).name, "from_run": None}
+    )
+    copy = Run(
+        folder, manifest.model_copy(update={"data": data, "invocation": None, "wandb_id": None})
+    )
+    copy.save_manifest()
+    (copied := folder / weights.relative_to(source.path)).parent.mkdir()
+    shutil.copyfile(weights, copied)
+    if source.tokenizer_folder.is_dir():
+        shutil.copytree(source.tokenizer_folder, copy.tokenizer_folder)
+
+
+def _model_card(run: "Run", name: str, exported: "Exported | None") -> str:
+    manifest = run.manifest
+    metadata = {
+        "tags": ["storyctl", "visual-storytelling"],
+        **(exported.metadata if exported else {}),
+    }
+    return _CARD.format(
+        # JSON's values are YAML's too, so a model's name stays text.
+        metadata="\n".join(f"{key}: {json.dumps(value)}" for key, value in metadata.items()),
+        name=name,
+        kind=exported.kind if exported else "a run's best weights",
+        version=manifest.storyctl,
+        decoder=manifest.decoder,
+        usage=_USAGE.format(exported.usage.strip()) if exported else "",
+        data=Path(manifest.data.path).name,
+        seed=manifest.seed,
+        stages="\n".join(
+            _row(run, stage) for stage in manifest.stages if stage.best_step is not None
+        ),
+    )
+
+
+def _row(run: "Run", stage: "StageRecord") -> str:
+    settings = run.manifest.settings
+    objective = settings.get(stage.name, {}).get("objective") or "the default"
+    if stage.name == "rl" and (rewards := ", ".join(run.manifest.rewards)):
+        objective += f", with {rewards}"
+    value = "" if stage.best_value is None else f"{stage.measure} {stage.best_value:.4g}"
+    return f"| {stage.name} | {objective} | {stage.steps:,} | {stage.best_step:,} | {value} |"

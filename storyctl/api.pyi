@@ -104,7 +104,7 @@ from .scoring.ngrams import (
     require_documents as require_documents,
 )
 from .scoring.reference_set import ReferenceDocuments as ReferenceDocuments
-from .scoring.score import ScoreResult as ScoreResult
+from .scoring.scorer import ScoreResult as ScoreResult
 from .search.settings import SearchOptions as SearchOptions
 from .storage.encoder import (
     BOXES as BOXES,

@@ -93,9 +93,9 @@ def _load(
         "ignore_mismatched_sizes": True,
     }
     if weights_name:
-        kind: Any = transformers.MODEL_MAPPING[type(config)]
+        cls: Any = transformers.MODEL_MAPPING[type(config)]
         tensors = get_weights(weights_name, None).tensors
-        model, report = kind.from_pretrained(None, state_dict=tensors, **loading)
+        model, report = cls.from_pretrained(None, state_dict=tensors, **loading)
     else:
         model, report = transformers.AutoModel.from_pretrained(name, **source, **loading)
     return processor, model, report

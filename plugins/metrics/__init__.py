@@ -27,19 +27,19 @@ _METRICS = (
     ),
     ("human-distance", "The gap to human stories on those three", "human_distance:HumanDistance"),
     ("judge", "Model-rated quality, or preference against another system", "judge:Judge"),
-    ("length", "Mean tokens a story", "diagnostics:Length"),
-    ("distinct", "Distinct n-grams as a share of all", "diagnostics:Distinct"),
+    ("length", "Mean tokens a story", "diversity:Length"),
+    ("distinct", "Distinct n-grams as a share of all", "diversity:Distinct"),
     (
         "repeated-sentences",
         "Share of sentences that repeat one in their story",
-        "diagnostics:RepeatedSentences",
+        "diversity:RepeatedSentences",
     ),
     (
         "stock-sentences",
         "Share of sentences that the system also wrote for another album",
-        "diagnostics:StockSentences",
+        "diversity:StockSentences",
     ),
-    ("distinct-stories", "Distinct stories as a share of all", "diagnostics:DistinctStories"),
+    ("distinct-stories", "Distinct stories as a share of all", "diversity:DistinctStories"),
 )
 
 

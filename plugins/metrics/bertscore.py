@@ -32,7 +32,6 @@ from storyctl.api import (
     warn,
 )
 from storyctl.files.hub import TOKENIZER_FILES
-from storyctl_plugins.metrics.model_identity import identity_of
 
 _TOKENS_AT_ONCE = 1024
 _HINT = "Name a BERT-like text encoder, such as FacebookAI/roberta-large."
@@ -70,7 +69,7 @@ class TokenStates:
         self._model = (model.get_encoder() if config.is_encoder_decoder else model).to(
             best_device()
         )
-        self.identity = identity_of(source)
+        self.identity = source.signature()
         self.markers = {self._tokenizer.cls_token_id, self._tokenizer.sep_token_id}
         stated = self._tokenizer.model_max_length
         positions = getattr(config, "max_position_embeddings", stated)
@@ -180,7 +179,7 @@ class BertScore(Metric):
         published = _PUBLISHED.get(self.options.model)
         if published and self._layer in (None, published.layer):
             self._layer = published.layer
-            self._baseline = published.baseline * self.options.rescale
+            self._baseline = published.baseline if self.options.rescale else 0.0
         elif self.options.rescale:
             raise StoryctlError(
                 f"BERTScore knows no baseline for this layer of {self.options.model}.",
@@ -217,7 +216,7 @@ class BertScore(Metric):
             "layer": self._states.layer,
             "idf": "yes" if options.idf else "no",
             "rescale": "yes" if options.rescale else "no",
-            "text": options.text + "+space" * options.prefix_space,
+            "text": f"{options.text}+space" if options.prefix_space else options.text,
         }
 
     @cached_property

@@ -24,7 +24,6 @@ from storyctl.api import (
     tidy,
 )
 from storyctl.rewards.reward import photos_by_sentence
-from storyctl_plugins.metrics.model_identity import identity_of
 from storyctl_plugins.rewards.dual_encoder import CLIP, Towers, Vectors, pooled, unseen
 
 # A processor copies its photo several times, so a larger one is first shrunk by a whole factor.
@@ -49,7 +48,7 @@ class ClipModel(Towers):
         super().__init__(name)
         with self._loading():
             self._use(load_frozen(AutoModel, self._source).to(best_device()))
-        self.identity = identity_of(self._source)
+        self.identity = self._source.signature()
         recipe = {"model": self.identity, "processor": self._processor.to_json_string()}
         self._cache = PhotoCache(recipe)
 

@@ -49,9 +49,8 @@ class RegionVectors:
         self._model, self._count, self.identity = model, count, "whole"
         if count:
             self._detector = Detector(find_model(detector), size)
-            self.identity = f"{count}x{detector}@{self._detector.digest[:8]}" + f"/{size}" * bool(
-                size
-            )
+            at_size = f"/{size}" if size else ""
+            self.identity = f"{count}x{detector}@{self._detector.digest[:8]}{at_size}"
             self._cache = PhotoCache({"model": model.identity, "regions": self.identity})
 
     def of(self, photos: Sequence[Photo]) -> list[Vectors]:

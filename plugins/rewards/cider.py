@@ -82,7 +82,7 @@ class Cider(Reward):
         return [tuple(zip(sentences)) for sentences in example.written_for]
 
     def _words(self, text: Iterable[str]) -> Words:
-        end = (_END,) * self.options.end
+        end = (_END,) if self.options.end else ()
         return tuple(word for words in map(words_of, text) if words for word in words + end)
 
     def _hashes(self, texts: Iterable[Sequence[str]]) -> np.ndarray:

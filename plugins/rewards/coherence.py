@@ -68,7 +68,7 @@ class Coherence(Reward):
         if (self._folder / RECORD).is_file():
             self._will_fit &= options.fit == "always"
         elif not self._will_fit:
-            few = f" ({counted(len(context.stories), 'story')} are too few)" * may_fit
+            few = f" ({counted(len(context.stories), 'story')} are too few)" if may_fit else ""
             note(f"Coherence: stock {name}, not fitted to these stories{few}.")
         self._load()
         if not (self._will_fit or self._classifier.has_head):

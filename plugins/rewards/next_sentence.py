@@ -187,17 +187,17 @@ def _load(folder: Path) -> tuple[Any, Any, bool]:
 
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     is_classifier = any("SequenceClassification" in name for name in config.architectures or ())
-    kind: Any = transformers.AutoModelForSequenceClassification
+    cls: Any = transformers.AutoModelForSequenceClassification
     if (
         type(config) in transformers.MODEL_FOR_NEXT_SENTENCE_PREDICTION_MAPPING
         and not is_classifier
     ):
-        kind = transformers.AutoModelForNextSentencePrediction
+        cls = transformers.AutoModelForNextSentencePrediction
     config.num_labels = 2
     # A new head starts the same every time, whatever the run's seed, since runs share its cache.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        model, report = kind.from_pretrained(
+        model, report = cls.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,

@@ -16,7 +16,7 @@ from storyctl.scoring.protocols import PROTOCOLS, title
 
 if TYPE_CHECKING:
     from storyctl.config import Config
-    from storyctl.scoring.score import ScoreResult
+    from storyctl.scoring.scorer import ScoreResult
 
 
 def _show(
@@ -65,7 +65,7 @@ def score(
     text. `references` may also be a list of those. Raises `StoryctlError` for bad input, or when
     every metric fails.
     """
-    from storyctl.scoring.score import score as score_predictions
+    from storyctl.scoring.scorer import score as score_predictions
 
     return score_predictions(
         predictions,

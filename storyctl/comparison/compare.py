@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Unpack
 
 from storyctl.comparison.controls import Entry, chosen_controls, control_entries
 from storyctl.comparison.html_report import illustrate_comparison
@@ -34,60 +35,20 @@ from storyctl.output.tables import DECIMALS
 from storyctl.reporting import progress, warn
 from storyctl.scoring import defaults
 from storyctl.scoring.checks import Finding
-from storyctl.scoring.inputs import References
 from storyctl.scoring.measurement import MetricChoice, MetricOptions
-from storyctl.scoring.pairing import pair
+from storyctl.scoring.pairing import PairingOptions, pair
 from storyctl.scoring.scorer import Scored, Scorer
-from storyctl.workspace import PathLike, as_paths, in_workspace
+from storyctl.workspace import PathLike, as_paths
 
 Groups = Sequence[str] | Mapping[str, Sequence[str]]
 """`HEADING=NAME,NAME` for each group, or a dictionary from each heading to its rows' names."""
 
 
-def group_of_each_row(groups: Groups, names: Collection[str]) -> dict[str, str]:
-    """The heading of each row that has one, checked against the rows' `names`."""
-    if isinstance(groups, Mapping):
-        typed = list(groups.items())
-    else:
-        typed = list(map(_parsed, [groups] if isinstance(groups, str) else groups))
-    headings: dict[str, str] = {}
-    for heading, members in typed:
-        if isinstance(members, str):
-            members = [members] if members in names else list(map(str.strip, members.split(",")))
-        for name in members:
-            if name not in names:
-                raise StoryctlError(
-                    f"The group {heading} lists {name!r}, and no row has that name.",
-                    hint=f"The rows are: {name_some(names, most=20)}.",
-                )
-            if headings.setdefault(name, heading) != heading:
-                raise StoryctlError(
-                    f"{name} is in both {headings[name]} and {heading}.", hint="Keep it in one."
-                )
-    return headings
-
-
-def _parsed(group: str) -> tuple[str, str]:
-    heading, _, members = map(str.strip, group.partition("="))
-    if not heading or not members:
-        raise StoryctlError(f"Cannot read --group {group}.", hint="Write HEADING=NAME,NAME.")
-    return heading, members
-
-
 def compare(
     systems: Systems,
     *,
-    references: References | None = None,
-    protocol: str | None = None,
     metrics: Sequence[str] | None = None,
     options: MetricOptions | None = None,
-    verbatim: bool = False,
-    clean: bool = False,
-    subset: bool = False,
-    split: str | None = None,
-    template: str | Path | None = None,
-    data: str | Path | None = None,
-    photos_from: PathLike | Sequence[PathLike] | None = None,
     quoted: PathLike | Sequence[PathLike] | None = None,
     differences: int | None = None,
     groups: Groups = (),
@@ -104,90 +65,77 @@ def compare(
     confidence: float = defaults.CONFIDENCE,
     correction: str = defaults.CORRECTION,
     seed: int = defaults.SEED,
-    workspace: PathLike | None = None,
+    **sources: Unpack[PairingOptions],
 ) -> Comparison:
     """Compare systems as `storyctl compare` does; the keywords are its flags.
 
     `systems` is a list of what `score` takes, baseline first, or a dictionary from names to
     those. A list of them under one name holds that system's seeds.
     """
-    with in_workspace(workspace):
-        plan = Plan.checked(test, resamples, confidence, correction, seed)
-        _check_views(differences, decimals, plot, html, html_stories)
-        controls = chosen_controls(controls, fixed_story)
-        files = open_systems(systems)
-        opened = [file for seeds in files.values() for file in seeds]
-        read = [*(path for file in opened for path in file.files), *as_paths(quoted)]
-        check_outputs(inputs=read, files=[plot], pages=[html])
-        copied = [row for path in as_paths(quoted) for row in read_quoted(path)]
-        _require_rivals(len(opened) + len(controls) + len(copied) if opened else 0)
-        if differences or plot:
-            _require_rivals(
-                len(files) + len(controls), "--differences" if differences else "--plot"
-            )
-        choice = MetricChoice(metrics, options)
-        pairing = pair(
-            opened,
-            references=references,
-            protocol=protocol,
-            verbatim=verbatim,
-            clean=clean,
-            subset=subset,
-            split=split,
-            template=template,
-            data=data,
-            photos_from=photos_from,
-            needs_references=choice.needs_references,
-        )
-        # Only pairing knows which files a folder of references stands for.
-        check_outputs(inputs=pairing.files, files=[plot], pages=[html])
-        stories = iter(pairing.systems)
-        entries = [Entry(name, list(islice(stories, len(seeds)))) for name, seeds in files.items()]
-        entries += control_entries(
-            controls, entries, pairing.references, fixed_story=fixed_story, seed=seed
-        )
-        names = [entry.name for entry in entries]
-        copied = named_apart(copied, names)
-        headings = group_of_each_row(groups, names + [row.name for row in copied])
+    plan = Plan.checked(test, resamples, confidence, correction, seed)
+    _check_views(differences, decimals, plot, html, html_stories)
+    controls = chosen_controls(controls, fixed_story)
+    files = open_systems(systems)
+    opened = [file for seeds in files.values() for file in seeds]
+    read = [*(path for file in opened for path in file.files), *as_paths(quoted)]
+    check_outputs(inputs=read, files=[plot], pages=[html])
+    copied = [row for path in as_paths(quoted) for row in read_quoted(path)]
+    _require_rivals(len(opened) + len(controls) + len(copied) if opened else 0)
+    if differences or plot:
+        _require_rivals(len(files) + len(controls), "--differences" if differences else "--plot")
+    choice = MetricChoice(metrics, options)
+    pairing = pair(
+        opened,
+        needs_references=choice.needs_references,
+        **sources,
+    )
+    # Only pairing knows which files a folder of references stands for.
+    check_outputs(inputs=pairing.files, files=[plot], pages=[html])
+    stories = iter(pairing.systems)
+    entries = [Entry(name, list(islice(stories, len(seeds)))) for name, seeds in files.items()]
+    entries += control_entries(
+        controls, entries, pairing.references, fixed_story=fixed_story, seed=seed
+    )
+    names = [entry.name for entry in entries]
+    copied = named_apart(copied, names)
+    headings = _group_of_each_row(groups, names + [row.name for row in copied])
 
-        scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
-        scored = _score_all(entries, scorer)
-        columns = columns_of(scored)
-        scores = list(columns.scores())
-        rows = _measured_rows(entries, scored, scores, plan) + quoted_results(copied, columns)
-        albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
-        mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
-        comparison = Comparison(
-            protocol=pairing.references.protocol.name,
-            items=columns.items,
-            albums=albums,
-            signature=scorer.signature(columns),
-            **plan._asdict(),
-            systems=[replace(row, group=headings.get(row.name)) for row in rows],
-            undefined=scorer.undefined,
-            failures=scorer.failures,
-            checks=pairing.checks + _metric_checks(entries, scored, pairing.names),
-            higher_is_better=directions(columns),
-        )
+    scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
+    scored = _score_all(entries, scorer)
+    columns = columns_of(scored)
+    scores = list(columns.scores())
+    rows = _measured_rows(entries, scored, scores, plan) + quoted_results(copied, columns)
+    albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
+    mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
+    comparison = Comparison(
+        protocol=pairing.references.protocol.name,
+        items=columns.items,
+        albums=albums,
+        signature=scorer.signature(columns),
+        **plan._asdict(),
+        systems=[replace(row, group=headings.get(row.name)) for row in rows],
+        undefined=scorer.undefined,
+        failures=scorer.failures,
+        checks=pairing.checks + _metric_checks(entries, scored, pairing.names),
+        higher_is_better=directions(columns),
+    )
 
-        layout = Layout(comparison, decimals)
-        if plot:
-            save_plot(Path(plot), layout)
-        if not html and not differences:
-            return comparison
-        outputs = [output_of(*row, scores) for row in zip(entries, scored, strict=True)]
-        ranking = ranking_score(outputs[0], metrics)
-        if html:
-            told = outputs[: len(files)]
-            illustrate_comparison(
-                Path(html), layout, told, pairing, ranking=ranking, most=html_stories
-            )
-        found = (
-            largest_differences(outputs[0], outputs[1], pairing, ranking, differences)
-            if differences
-            else []
-        )
-        return replace(comparison, differences=found)
+    layout = Layout(comparison, decimals)
+    if plot:
+        save_plot(Path(plot), layout)
+    if not html and not differences:
+        return comparison
+    outputs = [output_of(*row, scores) for row in zip(entries, scored, strict=True)]
+    ranking = ranking_score(outputs[0], metrics)
+    if html:
+        told = outputs[: len(files)]
+        illustrate_comparison(Path(html), layout, told, pairing, ranking=ranking, most=html_stories)
+    found = (
+        largest_differences(outputs[0], outputs[1], pairing, ranking, differences)
+        if differences
+        else []
+    )
+    return replace(comparison, differences=found)
 
 
 def _check_views(
@@ -248,3 +196,33 @@ def _score_all(entries: list[Entry], scorer: Scorer) -> list[list[Scored]]:
         for name in scorer.failures:
             result.measurements.pop(name, None)
     return scored
+
+
+def _group_of_each_row(groups: Groups, names: Collection[str]) -> dict[str, str]:
+    """The heading of each row that has one, checked against the rows' `names`."""
+    if isinstance(groups, Mapping):
+        specs = list(groups.items())
+    else:
+        specs = list(map(_parse_group, [groups] if isinstance(groups, str) else groups))
+    headings: dict[str, str] = {}
+    for heading, members in specs:
+        if isinstance(members, str):
+            members = [members] if members in names else list(map(str.strip, members.split(",")))
+        for name in members:
+            if name not in names:
+                raise StoryctlError(
+                    f"The group {heading} lists {name!r}, and no row has that name.",
+                    hint=f"The rows are: {name_some(names, most=20)}.",
+                )
+            if headings.setdefault(name, heading) != heading:
+                raise StoryctlError(
+                    f"{name} is in both {headings[name]} and {heading}.", hint="Keep it in one."
+                )
+    return headings
+
+
+def _parse_group(group: str) -> tuple[str, str]:
+    heading, _, members = map(str.strip, group.partition("="))
+    if not heading or not members:
+        raise StoryctlError(f"Cannot read --group {group}.", hint="Write HEADING=NAME,NAME.")
+    return heading, members

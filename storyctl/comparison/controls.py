@@ -36,8 +36,8 @@ class Entry:
 
 
 def chosen_controls(names: Sequence[str], fixed_story: str | None) -> list[str]:
-    typed = ",".join([names] if isinstance(names, str) else names).split(",")
-    chosen = {one_of(name, (*CONTROLS, "all"), "control") for name in typed if name}
+    specs = ",".join([names] if isinstance(names, str) else names).split(",")
+    chosen = {one_of(name, (*CONTROLS, "all"), "control") for name in specs if name}
     if fixed_story is not None:
         chosen.add("fixed")
     # The references would be scored against themselves, which suits few metrics.

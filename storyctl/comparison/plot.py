@@ -73,7 +73,7 @@ def figure(layout: Layout, rows: list[SystemResult]) -> Any:
     made.supxlabel(
         f"Difference from {_short(comparison.systems[0].name)}\n"
         f"Lines: {comparison.confidence * 100:g}% bootstrap intervals. "
-        f"Filled: p < {layout.level:g}." + " ×: not tested." * is_any_untested,
+        f"Filled: p < {layout.level:g}." + (" ×: not tested." if is_any_untested else ""),
         fontsize=8,
     )
     return made

@@ -218,7 +218,7 @@ def largest_differences(
         one, other = first.scores[target][by], second.scores[target].get(by)
         if one is None or other is None:
             continue
-        references = pairing.references.targets[target].references * pairing.has_references
+        references = pairing.references.targets[target].references if pairing.has_references else ()
         found.append(
             Difference(
                 id=target,

@@ -71,7 +71,7 @@ class Layout:
             usual = "Quoted" if system.quoted else "Controls" if system.control else ""
             groups.setdefault(system.group or usual, []).append(system)
         has_headings = any(system.group for system in self.comparison.systems)
-        return [(heading * has_headings, rows) for heading, rows in groups.items() if rows]
+        return [(heading if has_headings else "", rows) for heading, rows in groups.items() if rows]
 
     def cell(self, system: SystemResult, name: str) -> ScoreCell:
         score, bounds = system.scores[name], self.margins and system.intervals[name]
@@ -79,7 +79,7 @@ class Layout:
             return ScoreCell("n/a")
         return ScoreCell(
             score=self._figure(score),
-            star="*" * self.is_significant(system, name),
+            star="*" if self.is_significant(system, name) else "",
             margin=f"±{self._figure((bounds[1] - bounds[0]) / 2)}" if bounds else "",
             spread=self._figure(system.spread[name]),
             is_best=_competes(system) and self._figure(score) == self._best(name),
@@ -102,9 +102,10 @@ class Layout:
             )
         if tested := [s for s in others if any(p is not None for p in s.p_values.values())]:
             is_family = len(tested) > 1 or comparison.correction == "holm-all"
+            correction = _CORRECTIONS[comparison.correction] if is_family else ""
             notes.append(
                 f"* marks p < {self.level:g} against {baseline.name}, by "
-                f"{_TESTS[comparison.test]}{_CORRECTIONS[comparison.correction] * is_family}."
+                f"{_TESTS[comparison.test]}{correction}."
             )
         if any(system.seeds > 1 for system in systems):
             notes.append(

@@ -27,9 +27,9 @@ _Loaded = tuple[Any, Stamp | None]
 
 
 def build_encoder(name: str, options: Mapping[str, Any]) -> Encoder:
-    kind = registry.load("encoder", name)
+    cls = registry.load("encoder", name)
     with registry.plugin_errors("encoder", name):
-        encoder: Encoder = kind(parse_options(kind.Options, options, section="encoder"))
+        encoder: Encoder = cls(parse_options(cls.Options, options, section="encoder"))
     return encoder
 
 

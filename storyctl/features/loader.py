@@ -112,21 +112,22 @@ def stores_as_set(
     If there are none, a store that `is_named` by the user still counts, and so does any against
     the workspace's file alone, whose encoder `extract`'s flags may have overruled.
     """
-    given = {k: v for k, v in config.dotted().items() if k.startswith("encoder.")}
-    firm = {k: v for k, v in given.items() if config.source_of(k) is not Source.WORKSPACE}
-    if not stores or not given:
+    overrides = {k: v for k, v in config.dotted().items() if k.startswith("encoder.")}
+    firm = {k: v for k, v in overrides.items() if config.source_of(k) is not Source.WORKSPACE}
+    if not stores or not overrides:
         return stores
     if found := _made_with(stores, config.section("encoder")):
         return found
-    asked = ", ".join(f"{key}={as_typed(value)}" for key, value in given.items())
+    asked = ", ".join(f"{key}={as_typed(value)}" for key, value in overrides.items())
     if firm and not is_named:
-        stores = _made_with(stores, nested(firm)["encoder"]) if firm != given else []
+        stores = _made_with(stores, nested(firm)["encoder"]) if firm != overrides else []
     if not stores:
-        flags = (part for k, v in given.items() for part in ("--set", f"{k}={as_typed(v)}"))
+        flags = (part for k, v in overrides.items() for part in ("--set", f"{k}={as_typed(v)}"))
         fault = f"{run.path} was trained on other features" if run else "no store here has them"
+        again = ", and train a new run" if run else ""
         raise StoryctlError(
             f"The settings ask for features made with {asked}, and {fault}.",
-            hint=f"Run `storyctl extract {shlex.join(flags)}`{', and train a new run' * bool(run)}"
+            hint=f"Run `storyctl extract {shlex.join(flags)}`{again}"
             ", or name a store with --features.",
         )
     warn(f"The settings have {asked}, but the features that are used were made otherwise.")

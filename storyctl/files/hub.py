@@ -3,6 +3,7 @@
 The hub's cache is tried first, and a missing network fails quickly.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -43,6 +44,16 @@ class ModelSource:
         """The name, with enough to tell its versions apart."""
         return f"{self.name}@{self.revision[:8]}" if self.revision else self.name
 
+    def signature(self) -> str:
+        """The name, with its commit on the hub or a hash of the weights in its folder."""
+        if self.revision:
+            return self.identity
+        digest = hashlib.sha256()
+        for path in self.weight_files():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return f"{self.name}@{digest.hexdigest()[:8]}"
+
     def weight_files(self) -> list[Path]:
         if not (self.folder / _INDEX).is_file():
             return [self.folder / WEIGHTS_FILE]
@@ -74,10 +85,10 @@ class ModelSource:
 
         require_hub(self.name, self.revision)
         note(f"Downloading {'the weights' if weights else 'the settings'} of {self.name}.")
-        small = ["*.json", "*.txt", "*.model", "*.jinja", *["*.py"] * code]
+        small = ["*.json", "*.txt", "*.model", "*.jinja", *(["*.py"] if code else [])]
         try:
             # The weights come last, so that having them means having everything.
-            for patterns in [small, ["model*.safetensors"]][: 1 + weights]:
+            for patterns in [small, ["model*.safetensors"]] if weights else [small]:
                 snapshot_download(
                     self.name,
                     revision=self.revision,

@@ -121,7 +121,7 @@ class MetricChoice:
     def __init__(self, names: Sequence[str] | None, options: MetricOptions | None) -> None:
         self._names = [names] if isinstance(names, str) else list(names or ())
         self._options = options or {}
-        is_fixed = self._names and "default" not in map(_usual, _typed(self._names))
+        is_fixed = self._names and "default" not in map(_usual, _split_names(self._names))
         self._fixed = choose_metrics(self._names, self._options, defaults=()) if is_fixed else []
         self.needs_references = not self._fixed or any(
             chosen.metric.needs_references for chosen in self._fixed
@@ -142,7 +142,7 @@ def choose_metrics(
     installed = [*(entry.name for entry in registry.available("metric")), *rewards]
     groups = {"default": defaults, "diagnostics": DIAGNOSTICS}
     wanted: dict[str, list[str]] = {}
-    for spelling in _typed(names) or defaults:
+    for spelling in _split_names(names) or defaults:
         name = spelling if spelling in installed else _usual(spelling)
         for score in [name] if name in installed else groups.get(name, [name]):
             wanted.setdefault(_owner(score, installed), []).append(score)
@@ -157,7 +157,7 @@ def choose_metrics(
         only = None if name in scores else tuple(dict.fromkeys(scores))
         if name in rewards:
             metric: Metric = (mix := RewardMetric(name, options))
-            used |= {key for key in rewards for term in mix.terms if rewards[key] == term.name}
+            used |= {key for key in rewards for part in mix.rewards if rewards[key] == part.name}
         else:
             metric = _built(name, options.get(name, {}))
         plugin = ("reward", rewards[name]) if name in rewards else ("metric", name)
@@ -170,11 +170,11 @@ def choose_metrics(
 def _without_repeats(chosen: list[ChosenMetric]) -> list[ChosenMetric]:
     """Drop the rewards that a chosen combined reward already reports as its parts."""
     mixes = [c.metric for c in chosen if isinstance(c.metric, RewardMetric) and not c.wanted]
-    parts = {term.name for mix in mixes if len(mix.terms) > 1 for term in mix.terms}
+    parts = {part.name for mix in mixes if len(mix.rewards) > 1 for part in mix.rewards}
     return [c for c in chosen if not (isinstance(c.metric, RewardMetric) and c.name in parts)]
 
 
-def _typed(names: Sequence[str]) -> list[str]:
+def _split_names(names: Sequence[str]) -> list[str]:
     return [part.strip() for name in names for part in name.split(",") if part.strip()]
 
 
@@ -190,7 +190,7 @@ def _owner(score: str, installed: Sequence[str]) -> str:
 
 
 def _built(name: str, values: Mapping[str, Any]) -> Metric:
-    kind: type[Metric] = registry.load_subclass("metric", name, Metric)
-    options = parse_options(kind.Options, values, section=f"metric.{name}")
+    cls: type[Metric] = registry.load_subclass("metric", name, Metric)
+    options = parse_options(cls.Options, values, section=f"metric.{name}")
     with registry.plugin_errors("metric", name):
-        return kind(options)
+        return cls(options)

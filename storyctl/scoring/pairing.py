@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypedDict
 
 from storyctl.data.fields import canonical_split
 from storyctl.data.story_file import COCO_FORMAT, StoryFile, sequence_id
@@ -38,6 +39,20 @@ from storyctl.scoring.protocols import PROTOCOLS, Protocol, protocol_named
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.text.preparation import sentences_of
 from storyctl.workspace import PathLike, as_paths
+
+
+class PairingOptions(TypedDict, total=False):
+    """The flags of `score` and `compare` that say what is scored against what. See `pair`."""
+
+    references: References | None
+    protocol: str | None
+    verbatim: bool
+    clean: bool
+    subset: bool
+    split: str | None
+    template: str | Path | None
+    data: str | Path | None
+    photos_from: PathLike | Sequence[PathLike] | None
 
 
 @dataclass(frozen=True, kw_only=True)

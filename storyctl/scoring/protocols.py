@@ -36,7 +36,8 @@ class Protocol:
     @property
     def meteor(self) -> str:
         """METEOR's settings, as signatures name them."""
-        return ("hter" if self.hter else "default-norm") + "-mean" * self.meteor_is_mean
+        task = "hter" if self.hter else "default-norm"
+        return f"{task}-mean" if self.meteor_is_mean else task
 
     @property
     def item_noun(self) -> str:
@@ -74,11 +75,11 @@ def protocol_named(name: str) -> Protocol:
     return PROTOCOLS[one_of(name, PROTOCOLS, "protocol")]
 
 
-def one_of(typed: str, known: Collection[str], noun: str) -> str:
-    name = typed.strip().lower().replace("_", "-").replace("ization", "isation")
+def one_of(spelling: str, known: Collection[str], noun: str) -> str:
+    name = spelling.strip().lower().replace("_", "-").replace("ization", "isation")
     if name not in known:
         raise StoryctlError(
-            f"There is no {noun} named {typed}.", hint=f"Choose from: {', '.join(known)}."
+            f"There is no {noun} named {spelling}.", hint=f"Choose from: {', '.join(known)}."
         )
     return name
 

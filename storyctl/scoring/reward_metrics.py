@@ -36,22 +36,22 @@ class RewardMetric(Metric):
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         super().__init__()
         self._name, names = name, reward_metric_names()
-        given = {names[key]: values for key, values in options.items() if key in names}
-        self.terms = choose_rewards([names[name]], given, section="metric")
-        self._is_single = [term.name for term in self.terms] == [names[name]]
-        self.needs_references = any(term.reward.needs_references for term in self.terms)
+        overrides = {names[key]: values for key, values in options.items() if key in names}
+        self.rewards = choose_rewards([names[name]], overrides, section="metric")
+        self._is_single = [part.name for part in self.rewards] == [names[name]]
+        self.needs_references = any(part.reward.needs_references for part in self.rewards)
         self._prepared_on: list[Story] | None = None
         self._sources: set[str] = set()
 
     def check(self) -> None:
-        for term in self.terms:
-            term.check(RewardContext(stories=()))
+        for part in self.rewards:
+            part.check(RewardContext(stories=()))
 
     def statistics(self, corpus: Corpus) -> Floats:
         albums = [list(map(_in_sentences, item.references)) for item in corpus.items]
         self._prepare([story for album in albums for story in album])
         stories = [_prediction(item) for item in corpus.items]
-        if any(term.reward.needs_photos for term in self.terms):
+        if any(part.reward.needs_photos for part in self.rewards):
             corpus.require_photos()
             stories = [replace(s, photos=tuple(map(corpus.located, s.photos))) for s in stories]
         examples = [
@@ -67,25 +67,25 @@ class RewardMetric(Metric):
         means = totals[..., :-1] / totals[..., -1:]
         if self._is_single:
             return means[..., 0]
-        parts = {term.name: means[..., column] for column, term in enumerate(self.terms)}
-        return parts | {self._name: means @ np.array([term.weight for term in self.terms])}
+        parts = {part.name: means[..., column] for column, part in enumerate(self.rewards)}
+        return parts | {self._name: means @ np.array([part.weight for part in self.rewards])}
 
     def signature(self, corpus: Corpus) -> dict[str, object]:
         sources = "+".join(sorted(self._sources))
         choices: dict[str, object] = {"references": sources} if self.needs_references else {}
-        for term in self.terms:
-            own = dict(term.reward.signature())
+        for part in self.rewards:
+            own = dict(part.reward.signature())
             if not self._is_single:
-                own |= {"weight": term.weight} if term.weight != 1 else {}
-                own = {f"{term.name}.{key}": value for key, value in own.items()}
+                own |= {"weight": part.weight} if part.weight != 1 else {}
+                own = {f"{part.name}.{key}": value for key, value in own.items()}
             choices |= own
         return choices
 
     def _prepare(self, references: list[Story]) -> None:
         if references != self._prepared_on:
-            for term in self.terms:
-                term.check(RewardContext(stories=references))
-                term.prepare(RewardContext(stories=references))
+            for part in self.rewards:
+                part.check(RewardContext(stories=references))
+                part.prepare(RewardContext(stories=references))
             self._prepared_on = references
 
     def _values(self, examples: Sequence[Example], texts: Sequence[Sequence[str]]) -> Floats:
@@ -93,10 +93,10 @@ class RewardMetric(Metric):
         chunks = []
         with progress(f"Scoring {self._name}", len(texts)) as task:
             for start in range(0, len(texts), _STORIES_AT_ONCE):
-                part = slice(start, start + _STORIES_AT_ONCE)
-                columns = [term.values(examples[part], texts[part]) for term in self.terms]
+                chunk = slice(start, start + _STORIES_AT_ONCE)
+                columns = [part.values(examples[chunk], texts[chunk]) for part in self.rewards]
                 chunks.append(np.column_stack(columns))
-                task.advance(len(texts[part]))
+                task.advance(len(texts[chunk]))
         return np.concatenate(chunks)
 
 

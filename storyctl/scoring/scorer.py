@@ -1,4 +1,4 @@
-"""Runs the chosen metrics on one system after another, and writes their signature.
+"""Scores one system after another with the chosen metrics, and writes the signature.
 
 One metric's failure loses no other. A signature is one line that says how scores were made, and
 scores can be compared when theirs agree.
@@ -6,23 +6,32 @@ scores can be compared when theirs agree.
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import islice
+from typing import Unpack
 
 import numpy as np
 
 from storyctl import __version__, registry
 from storyctl.errors import StoryctlError
-from storyctl.records import Story
-from storyctl.reporting import progress, warn
+from storyctl.records import Story, natural_key
+from storyctl.reporting import note, progress, warn
 from storyctl.scoring import defaults
 from storyctl.scoring.checks import Finding
-from storyctl.scoring.measurement import ChosenMetric, Measurement, MetricChoice, measure, number
+from storyctl.scoring.inputs import Source, open_predictions
+from storyctl.scoring.measurement import (
+    ChosenMetric,
+    Measurement,
+    MetricChoice,
+    MetricOptions,
+    measure,
+    number,
+)
 from storyctl.scoring.metric import Corpus, UndefinedScoreError
 from storyctl.scoring.ngrams import require_documents
-from storyctl.scoring.pairing import Pairing
+from storyctl.scoring.pairing import Pairing, PairingOptions, pair
 from storyctl.scoring.protocols import PROTOCOLS, STANDARD_METRICS, one_of
 from storyctl.scoring.reference_set import ReferenceSet
 from storyctl.text.markup import CLEANING_VERSION
@@ -241,3 +250,72 @@ def _parts(signature: str) -> dict[str, str]:
 
 def _one_word(value: object) -> str:
     return re.sub(r"[\s|]+", "_", str(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreResult:
+    """The result of scoring one system.
+
+    Scores are times 100, as papers print them.
+
+    A metric in `undefined` has the score None, and one in `failures` has no score at all.
+    Both give the reason. `checks` counts the texts that were erased, cut, unmatched or marked up.
+    """
+
+    protocol: str
+    items: int
+    signature: str
+    scores: dict[str, float | None]
+    per_item: dict[str, dict[str, float | None]]
+    undefined: dict[str, str]
+    failures: dict[str, str]
+    checks: list[Finding] = field(default_factory=list)
+
+
+def score(
+    predictions: Source,
+    *,
+    metrics: Sequence[str] | None = None,
+    options: MetricOptions | None = None,
+    per_item: bool = True,
+    engine: str = defaults.ENGINE,
+    timeout: float = defaults.TIMEOUT,
+    **sources: Unpack[PairingOptions],
+) -> ScoreResult:
+    """Score one system, as `storyctl score` does.
+
+    `options` holds each metric's settings, as in `{"cider": {"frequencies": path}}`.
+    """
+    choice = MetricChoice(metrics, options)
+    pairing = pair(
+        [open_predictions(predictions)],
+        needs_references=choice.needs_references,
+        **sources,
+    )
+    scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
+    scored = scorer.run(pairing.systems[0])
+    return ScoreResult(
+        protocol=pairing.references.protocol.name,
+        items=scored.items,
+        signature=scorer.signature(scored),
+        scores=scored.scores(),
+        per_item=_every_item(scored, pairing, scorer) if per_item else {},
+        undefined=scorer.undefined,
+        failures=scorer.failures,
+        checks=pairing.checks + scored.checks(pairing.names[0]),
+    )
+
+
+def _every_item(
+    scored: Scored, pairing: Pairing, scorer: Scorer
+) -> dict[str, dict[str, float | None]]:
+    """Each item's scores, and as `ITEM/2` and so on those of its further samples."""
+    items = scored.per_item()
+    for sample, stories in pairing.samples.items():
+        origins = {f"{name}/{sample}": name for name in stories}
+        renamed = {new: stories[old] for new, old in origins.items()}
+        items |= scorer.run(renamed, pairing.references.renamed(origins)).per_item()
+    if pairing.samples:
+        note("The totals are of each item's first sample. The others are scored item by item.")
+        return {name: items[name] for name in sorted(items, key=natural_key)}
+    return items

@@ -185,7 +185,7 @@ class EncoderRecord(BaseModel):
 
     def lacking(self, streams: Iterable[str]) -> list[str]:
         """Those of a decoder's streams that these features cannot give."""
-        text = [DESCRIPTIONS] * self.reads_descriptions
+        text = [DESCRIPTIONS] if self.reads_descriptions else []
         return [stream for stream in streams if stream not in (*self.offered, *text)]
 
     @property

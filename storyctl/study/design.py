@@ -135,10 +135,10 @@ class Plan:
     seed: int
 
 
-def chosen_criteria(design: Design, typed: Sequence[str]) -> dict[str, str]:
-    """The question for each chosen criterion. Each of `typed` is `NAME` or `NAME=QUESTION`."""
+def chosen_criteria(design: Design, specs: Sequence[str]) -> dict[str, str]:
+    """The question for each chosen criterion. Each of `specs` is `NAME` or `NAME=QUESTION`."""
     criteria: dict[str, str] = {}
-    for name, _, question in (map(str.strip, text.partition("=")) for text in typed):
+    for name, _, question in (map(str.strip, text.partition("=")) for text in specs):
         taken = (*_RESERVED, *map(plain_name, criteria))
         if not re.fullmatch(r"[^\W\d_][\w -]{0,40}", name) or plain_name(name) in taken:
             raise StoryctlError(

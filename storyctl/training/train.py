@@ -30,7 +30,7 @@ from storyctl.records import Story
 from storyctl.reporting import note, quietly, warn
 from storyctl.rewards.reward import Examples, RewardContext
 from storyctl.scoring.metric import collecting_tallies
-from storyctl.scoring.score import score
+from storyctl.scoring.scorer import score
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.run_log import Listener, RunLog, plot_curves
 from storyctl.storage.runs import PREDICTIONS_FILE, RUNS_FOLDER, Run, StageRecord, settings_of

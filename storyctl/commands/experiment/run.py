@@ -19,7 +19,7 @@ from storyctl.processes import current_group
 from storyctl.reporting import note, progress, quietly, warn
 from storyctl.scoring.measurement import choose_metrics
 from storyctl.scoring.protocols import protocol_named
-from storyctl.scoring.score import score
+from storyctl.scoring.scorer import score
 from storyctl.search.settings import SELECTION_KEYS
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.training.loop import DivergedError

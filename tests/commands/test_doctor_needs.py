@@ -1,6 +1,7 @@
 """`doctor` on recipes and on datasets."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,10 @@ import pytest
 from PIL import Image
 
 from storyctl.commands.doctor import installation as doctor
+from storyctl.commands.doctor.settings import check_settings
+from storyctl.config import SECTIONS, Config, read_toml
 
+RECIPES = sorted((Path(__file__).parents[2] / "examples" / "recipes").glob("*.toml"))
 RECIPE = """
 [encoder]
 backbone = "resnet18"
@@ -70,7 +74,7 @@ def test_the_default_backbone_and_stanza_are_not_fetched_unasked(diagnose, empty
 
 def test_a_decoder_that_reads_photos_needs_no_encoder(diagnose, tiny_vlm):
     status, checks = diagnose("--set", "decoder.name=vlm", "--set", f"decoder.model={tiny_vlm}")
-    assert (status, list(checks)) == (0, ["system as set"])
+    assert (status, list(checks)) == (0, ["system as set", "settings"])
     assert str(tiny_vlm) in checks["system as set"]["detail"]
 
 
@@ -119,3 +123,30 @@ def test_bad_photos_and_leaks_between_splits_are_named(diagnose):
         "train and test share 1 photo: red.png = copy.png",
         "train and test share 1 text: story 0 = story 2",
     ]
+
+
+def test_a_slip_in_any_section_is_named(diagnose):
+    Path("storyctl.toml").write_text(
+        "[decoder]\nhiden = 8\ntopics = 2\n[mle]\nrate = 1\nrat = 1\n[train]\nsed = 1\n"
+        "[reward]\ncidr.level = 'story'\ncider.levl = 'story'\ncider.weight = 2\n"
+        "[encoder]\nname = 'in-a-file'\nanything = 1"
+    )
+    status, checks = diagnose()
+    said = checks["settings"]["detail"]
+    assert dict(re.findall(r"the setting (\S+)\. Did you mean (\S+)\?", said)) == {
+        "decoder.hiden": "decoder.hidden",
+        "mle.rat": "mle.rate",
+        "train.sed": "train.seed",
+        "reward.cidr.level": "reward.cider.level",
+        "reward.cider.levl": "reward.cider.level",
+    }
+    assert status == 1 and said.count("has the setting") == 5
+
+
+@pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
+def test_no_setting_of_an_example_recipe_is_taken_for_a_slip(path):
+    document = read_toml(path)
+    parts = (document, *document.get("systems", {}).values())
+    configs = [Config({name: part[name] for name in SECTIONS if name in part}) for part in parts]
+    count = len({key for config in configs for key in config.dotted()})
+    assert check_settings(configs).startswith(str(count) if count else "none")

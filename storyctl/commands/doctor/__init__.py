@@ -78,17 +78,27 @@ def doctor(
     """Check the installation, a recipe's models or a dataset, and say how to fix each fault."""
     from rich.table import Column, Table
 
-    from storyctl.config import Config, load_config
+    from storyctl.commands.doctor.settings import check_settings
+    from storyctl.commands.experiment.recipe import read_recipe
+    from storyctl.config import load_config
 
+    settings = load_config(config, assignments or ())
+    systems, tables = {"as set": settings}, []
+    if recipe:
+        read = read_recipe(recipe)
+        tables = read.tables
+        systems = {
+            name: read.settings_of(name, settings).with_assignments(assignments or ())
+            for name in read.systems
+        }
     further: list[Check] = []
-    asks_for_needs = bool(recipe or download or config or assignments)
-    settings = Config()
-    if asks_for_needs or data:
-        settings = load_config(config, assignments or ())
-    if asks_for_needs:
-        further += _needs(recipe, settings, assignments or ())
+    if recipe or download or config or assignments:
+        from storyctl.commands.doctor.needs import needs_checks
+
+        further += needs_checks(systems, tables)
     if data:
         further += _dataset(data, settings)
+    further.append(Check("settings", "every command", partial(check_settings, systems.values())))
     findings = examine(further, corenlp=corenlp, download=download)
     healthy = all(finding.ok for finding in findings if finding.required)
     if as_json:
@@ -111,21 +121,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _needs(path: Path | None, settings: "Config", assignments: Sequence[str]) -> list["Check"]:
-    from storyctl.commands.doctor.needs import needs_checks
-    from storyctl.commands.experiment.recipe import read_recipe
-
-    if path is None:
-        return needs_checks({"as set": settings}, ())
-    recipe = read_recipe(path)
-    systems = {
-        name: recipe.settings_of(name, settings).with_assignments(assignments)
-        for name in recipe.systems
-    }
-    return needs_checks(systems, recipe.tables)
-
-
-def _dataset(path: Path, settings: "Config") -> list["Check"]:
+def _dataset(path: Path, settings: "Config") -> list[Check]:
     from storyctl.commands.doctor.dataset import dataset_checks
     from storyctl.data.dataset import DataOptions, open_dataset
 

@@ -128,9 +128,7 @@ class Judge(Metric):
         rivals = self._rivals(corpus)
         if self._other:
             marked = sum(without_markup(r.sentences) != tuple(r.sentences) for r in rivals)
-            happened = (
-                f"of {self.options.against} went to the judge with markup, even under --clean"
-            )
+            happened = f"of {self.options.against} went to the judge with markup"
             tally("markup", marked, "story", happened)
         pairs = list(zip(ours, _texts(rivals), strict=True))
         asked = {

@@ -117,7 +117,7 @@ def compare(
     protocol: flags.Protocol = None,
     metrics: flags.Metrics = None,
     verbatim: flags.Verbatim = False,
-    clean: flags.Clean = False,
+    clean: flags.Clean = None,
     subset: flags.Subset = False,
     differences: Differences = None,
     quoted: Quoted = None,

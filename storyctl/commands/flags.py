@@ -107,8 +107,13 @@ Verbatim = Annotated[
     bool, typer.Option("--verbatim", help="Take text exactly as stored, without tokenising it.")
 ]
 Clean = Annotated[
-    bool,
-    typer.Option("--clean", help="Take out titles, Markdown, reasoning and special tokens first."),
+    bool | None,
+    typer.Option(
+        "--clean/--no-clean",
+        show_default=False,
+        help="Take out reasoning, special tokens and Markdown, or keep them. "
+        "Default: take them out, unless the text is wanted verbatim",
+    ),
 ]
 PhotosFrom = Annotated[
     list[Path] | None,

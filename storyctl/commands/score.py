@@ -47,7 +47,7 @@ def score(
     protocol: flags.Protocol = None,
     metrics: flags.Metrics = None,
     verbatim: flags.Verbatim = False,
-    clean: flags.Clean = False,
+    clean: flags.Clean = None,
     subset: flags.Subset = False,
     per_item: flags.PerItem = True,
     split: flags.Split = None,

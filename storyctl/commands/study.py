@@ -71,7 +71,7 @@ def export(
     references: flags.References = None,
     photos_from: flags.PhotosFrom = None,
     subset: flags.Subset = False,
-    clean: flags.Clean = False,
+    clean: flags.Clean = True,
     photo_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where Mechanical Turk will find the photos.")
     ] = None,
@@ -98,7 +98,7 @@ def export(
         photos_from=photos_from or (),
         human=human,
         subset=subset,
-        clean=clean,
+        clean=bool(clean),
         items=items,
         even_text=even_text,
     )
@@ -172,7 +172,7 @@ def agreement(
     without: Annotated[list[str] | None, _repeated("--without", "Leave out this system.")] = None,
     photos_from: flags.PhotosFrom = None,
     subset: flags.Subset = False,
-    clean: flags.Clean = False,
+    clean: flags.Clean = True,
     data: Photos = None,
     resamples: Annotated[int, _count("For the intervals.")] = 2000,
     seed: Annotated[int, _count("For the resampling.", 0)] = 0,
@@ -193,7 +193,7 @@ def agreement(
         data=data,
         photos_from=photos_from or (),
         subset=subset,
-        clean=clean,
+        clean=bool(clean),
     )
     found = measure_agreement(
         ratings,

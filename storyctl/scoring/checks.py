@@ -13,8 +13,7 @@ from storyctl.reporting import note, warn
 from storyctl.scoring.matching import Matching
 from storyctl.scoring.metric import Passage
 from storyctl.scoring.protocols import Protocol
-from storyctl.scoring.reference_set import ReferenceSet
-from storyctl.text.markup import without_markup
+from storyctl.scoring.reference_set import ReferenceSet, clean_story
 from storyctl.text.preparation import tidy
 
 _MOST_IDS = 20
@@ -183,23 +182,31 @@ def _refuse_unrelated(
 
 
 def cleaned(file: StoryFile, findings: Findings) -> StoryFile:
-    """The file as `--clean` leaves it."""
-    stories = list(map(_without_markup, file.stories))
+    """The file without the markup in its stories."""
+    stories = list(map(clean_story, file.stories))
     ids = [old.id for old, new in zip(file.stories, stories, strict=True) if new is not old]
     if ids:
-        note(message := f"{file.name}: took the markup out of {counted(len(ids), 'text')}.")
+        message = f"{file.name}: took the markup out of {counted(len(ids), 'text')}."
+        note(f"{message} --no-clean keeps it.")
         findings.record("cleaned", file.name, ids, message)
     return replace(file, stories=stories)
 
 
 def check_texts(
-    name: str, noun: str, passages: Sequence[Passage], references: ReferenceSet, findings: Findings
+    name: str,
+    noun: str,
+    passages: Sequence[Passage],
+    references: ReferenceSet,
+    findings: Findings,
+    *,
+    is_cleaned: bool,
 ) -> None:
     """Check the predictions or the references that will be scored, from the file `name`."""
     stories = [passage.story for passage in passages]
     _check_tokens(name, passages, references, findings)
     _check_empty(name, stories, noun, findings)
-    _check_markup(name, stories, findings)
+    if not is_cleaned:
+        _check_markup(name, stories, findings)
     _check_cut(name, references.cut(passages), references.protocol, findings)
 
 
@@ -215,11 +222,11 @@ def check_sides(file: StoryFile, humans: StoryFile, findings: Findings) -> None:
 
 
 def _check_markup(name: str, stories: Sequence[Story], findings: Findings) -> None:
-    if marked := [story.id for story in stories if _without_markup(story) is not story]:
+    if marked := [story.id for story in stories if clean_story(story) is not story]:
         message = (
             f"{counted(len(marked), 'text')} in {name} with markup, such as a title, list marks, "
             f"reasoning or special tokens: {examples(marked)}. It is scored as words. "
-            "Add --clean to take it out."
+            "--clean takes it out."
         )
         findings.add("markup", name, marked, message)
 
@@ -273,17 +280,6 @@ def _check_cut(
         "--protocol paragraph-uncut cuts nothing."
     )
     findings.add("cut", name, [story for story, _ in cut], message)
-
-
-def _without_markup(story: Story) -> Story:
-    """The very same story, if it has none."""
-    if (sentences := without_markup(story.sentences)) == tuple(story.sentences):
-        return story
-    # A title is no sentence of the story, unless it holds a photo's place.
-    if len(sentences) != len(story.photos):
-        pairs = zip(sentences, story.sentences, strict=True)
-        sentences = tuple(new for new, old in pairs if new or not old) or ("",)
-    return replace(story, sentences=sentences)
 
 
 def _share_erased(passage: Passage) -> float:

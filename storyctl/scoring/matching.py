@@ -14,7 +14,7 @@ from storyctl.records import Story, natural_key, sequence_of
 from storyctl.scoring.inputs import open_predictions
 from storyctl.scoring.metric import Corpus
 from storyctl.scoring.protocols import PROTOCOLS
-from storyctl.scoring.reference_set import ReferenceSet
+from storyctl.scoring.reference_set import ReferenceSet, clean_story
 
 
 class _Key(NamedTuple):
@@ -241,7 +241,7 @@ class StatedPhotos:
 
 
 def _words(story: Story) -> str:
-    return "".join(filter(str.isalnum, story.text.casefold()))
+    return "".join(filter(str.isalnum, clean_story(story).text.casefold()))
 
 
 class OtherSystem:
@@ -254,7 +254,8 @@ class OtherSystem:
         """Its story for each item of a corpus of whole stories, chosen as `score` would choose."""
         humans = dict.fromkeys(p.story for item in corpus.items for p in item.references)
         references = ReferenceSet(humans, PROTOCOLS[corpus.protocol], verbatim=corpus.verbatim)
-        matched = match(self._file, references, lambda story: story).stories
+        stories = list(map(clean_story, self._file.stories)) if corpus.clean else self._file.stories
+        matched = match(replace(self._file, stories=stories), references, lambda s: s).stories
         by_human = {
             passage.story: story
             for name, story in matched.items()

@@ -69,11 +69,12 @@ class Item:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Corpus:
-    """One system's items, in the order of their ids."""
+    """One system's items, in the order of their ids. With `clean`, markup was taken out."""
 
     items: Sequence[Item]
     protocol: str
     verbatim: bool
+    clean: bool = False
     _by_photo: Callable[[], Mapping[str, tuple[Passage, ...]]] = field(repr=False)
     _texts_by_photo: Callable[[], Mapping[str, Sequence[str]]] = field(repr=False)
     _locate: Callable[[Photo], Photo] = field(default=lambda photo: photo, repr=False)

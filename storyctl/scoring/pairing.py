@@ -47,7 +47,7 @@ class PairingOptions(TypedDict, total=False):
     references: References | None
     protocol: str | None
     verbatim: bool
-    clean: bool
+    clean: bool | None
     subset: bool
     split: str | None
     template: str | Path | None
@@ -95,7 +95,7 @@ def pair(
     references: References | None = None,
     protocol: str | None = None,
     verbatim: bool = False,
-    clean: bool = False,
+    clean: bool | None = None,
     subset: bool = False,
     split: str | None = None,
     template: str | Path | None = None,
@@ -103,7 +103,11 @@ def pair(
     photos_from: PathLike | Sequence[PathLike] | None = None,
     needs_references: bool = True,
 ) -> Pairing:
-    """Match the files with their references, and check both sides before any is scored."""
+    """Match the files with their references, and check both sides before any is scored.
+
+    Markup is taken out unless `clean` is false, or is None and the texts are wanted `verbatim`.
+    """
+    clean = not verbatim if clean is None else clean
     named, given = protocol_named(protocol) if protocol else None, sources_in(references)
     sources = _reference_files(files, given, needs_references)
     stating = list(map(open_stated_photos, as_paths(photos_from)))
@@ -133,13 +137,13 @@ def pair(
     systems = [{name: matching.stories[name] for name in names} for matching in matchings]
     for file, stories in zip(files, systems, strict=True):
         passages = list(map(reference_set.passage, stories.values()))
-        check_texts(file.name, "prediction", passages, reference_set, findings)
+        check_texts(file.name, "prediction", passages, reference_set, findings, is_cleaned=clean)
         check_source(file, stories.values(), findings)
         if given:
             check_sides(file, humans, findings)
     if has_references:
         passages = [p for name in names for p in reference_set.targets[name].references]
-        check_texts(humans.name, "reference", passages, reference_set, findings)
+        check_texts(humans.name, "reference", passages, reference_set, findings, is_cleaned=clean)
     read = [path for file in (*files, *sources, *stating) for path in file.files]
     return Pairing(
         references=reference_set,

@@ -13,6 +13,7 @@ from storyctl.rewards.reward import Examples, photos_by_sentence
 from storyctl.scoring.inputs import open_references
 from storyctl.scoring.metric import Corpus, Item, Passage
 from storyctl.scoring.protocols import PROTOCOLS, Protocol
+from storyctl.text.markup import without_markup
 from storyctl.text.preparation import TOKENISATIONS, sentences_of
 
 
@@ -185,6 +186,17 @@ class ReferenceSet:
             )
 
 
+def clean_story(story: Story) -> Story:
+    """The story without markup, which is the very same object if it has none."""
+    if (sentences := without_markup(story.sentences)) == tuple(story.sentences):
+        return story
+    # A title is no sentence of the story, unless it holds a photo's place.
+    if len(sentences) != len(story.photos):
+        pairs = zip(sentences, story.sentences, strict=True)
+        sentences = tuple(new for new, old in pairs if new or not old) or ("",)
+    return replace(story, sentences=sentences)
+
+
 class ReferenceDocuments:
     """The references in any file that `--references` takes. The file is read at once."""
 
@@ -193,5 +205,6 @@ class ReferenceDocuments:
 
     def prepared_like(self, corpus: Corpus) -> tuple[list[list[str]], str]:
         """Each item's texts under the corpus's protocol, and a digest of them for signatures."""
-        found = ReferenceSet(self._stories, PROTOCOLS[corpus.protocol], verbatim=corpus.verbatim)
+        stories = map(clean_story, self._stories) if corpus.clean else self._stories
+        found = ReferenceSet(stories, PROTOCOLS[corpus.protocol], verbatim=corpus.verbatim)
         return found.documents(found.targets), found.digest(found.targets)

@@ -158,7 +158,9 @@ class Scorer:
         @cache
         def corpus_of(whole: bool) -> tuple[Corpus, list[str]]:
             corpus, albums = references.corpus(stories, whole=whole)
-            return replace(corpus, _locate=self._pairing.locate), albums
+            return replace(
+                corpus, clean=self._pairing.is_cleaned, _locate=self._pairing.locate
+            ), albums
 
         corpus, albums = corpus_of(by_story)
         engine = ReferenceEngine(corpus, albums, self._timeout) if self.is_reference else None
@@ -181,7 +183,7 @@ class Scorer:
             "refs": references.digest(stories) if self._pairing.has_references else "none",
             "items": baseline.items,
         }
-        if self._pairing.is_cleaned:
+        if any(check["kind"] == "cleaned" for check in self._pairing.checks):
             parts["clean"] = CLEANING_VERSION
         if self._pairing.subset_of is not None:
             parts["subset"] = f"{len(stories)}/{self._pairing.subset_of}"

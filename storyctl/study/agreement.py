@@ -72,7 +72,7 @@ def pair_rated(
         findings.record("unknown", file.name, unknown, problem)
     references = pairing.references.renamed(origins)
     passages = list(map(references.passage, stories.values()))
-    check_texts(file.name, "prediction", passages, references, findings)
+    check_texts(file.name, "prediction", passages, references, findings, is_cleaned=sources.clean)
     checks = findings.found + [found for found in pairing.checks if found["file"] != file.name]
     paired = replace(
         pairing, references=references, systems=[stories], subset_of=None, checks=checks

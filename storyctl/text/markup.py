@@ -1,27 +1,41 @@
-"""What models wrap around a story: reasoning, special tokens, titles and Markdown."""
+"""Removes what models wrap around a story: reasoning, special tokens, titles and Markdown."""
 
 import re
 from collections.abc import Sequence
 
 # Signatures record it, so raise it whenever a rule here changes.
-CLEANING_VERSION = 1
+CLEANING_VERSION = 2
 
-_THOUGHT = r"(?:think|thinking|thought|reasoning|analysis|reflection)"
-# The story is what follows the last of these: the end of the reasoning, or of an echoed prompt.
-_STORY_STARTS = re.compile(
-    rf"(?i:</{_THOUGHT}>|\[/(?:think|inst)\])"
-    r"|<\|(?:im_start|start_header_id)\|>\s?assistant|<\|assistant\|>|<start_of_turn>model"
-    r"|<\|channel\|>final|\bASSISTANT:|(?m:^[Aa]ssistant(?::|$))"
+# The answer is what follows the last of these, which end an echoed prompt.
+_ANSWER_STARTS = re.compile(
+    r"(?i:\[/inst\]|<conclusion>)"
+    r"|<\|(?:im_start|start_header_id)\|>\s?assistant|<\|assistant\|>"
+    r"|(?:<start_of_turn>|<\|turn>)model|\bASSISTANT:|(?m:^[Aa]ssistant(?::|$))"
 )
-_UNFINISHED_THOUGHT = re.compile(rf"<{_THOUGHT}>.*", re.IGNORECASE | re.DOTALL)
-# `<unk>` and VIST's placeholders stand for words, so they stay.
+_THOUGHT = r"(?:seed:)?(?:think|thinking|thoughts?|reasoning|analysis|reflection|scratchpad)"
+_THOUGHT_STARTS = (
+    rf"<{_THOUGHT}>|\[think\]|◁think▷|<\|(?:begin_of_thought|start_thinking)\|>"
+    r"|<\|channel>thought|<\|channel\|>analysis"
+)
+_THOUGHT_ENDS = (
+    rf"</{_THOUGHT}>|\[/think\]|◁/think▷|<\|(?:end_of_thought|end_thinking)\|>"
+    r"|<channel\|>|<\|channel\|>final|assistantfinal|\.\.\.done thinking\."
+)
+_REASONING = re.compile(rf"(?is:(?:{_THOUGHT_STARTS}).*?(?:{_THOUGHT_ENDS}|\Z))")
+_END_OF_REASONING = re.compile(_THOUGHT_ENDS, re.IGNORECASE)
+_BETWEEN_SENTENCES = "\0"
+
+# These tokens stand for words, so they stay.
+_PLACEHOLDERS = "unk|unknown|oov|rare|num|number|name|date|male|female|person|location|organization"
 _TOKEN = re.compile(
-    r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>"
-    r"|<(?!(?i:unk|unknown|male|female|person|location|organization)>)/?[A-Za-z]\w{0,30} ?/?>"
+    r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|<0x[0-9A-F]{2}>"
+    rf"|<(?!(?i:{_PLACEHOLDERS})>)[/|]?[A-Za-z]\w{{0,30}} ?[/|]?>"
     r"|\[(?:CLS|SEP|PAD|BOS|EOS|SOS|START|END|INST)\]|\b(?:startseq|endseq)\b"
 )
+_UNDERLINED_TITLE = re.compile(r"\A\s*+(.{0,100}\w)[ \t]*\r?\n[=-]{3,}+\s*\n(?=\s*+\S)")
 _HEADING = re.compile(
-    r"#{1,6} +(?![0-9]+ [a-z]).*"
+    # In VIST's tokens, a sentence may start with `# 1` or a hashtag.
+    r"#{1,6} +(?![0-9]+ [a-z]).*(?<!\.)(?<! [!?])"
     r"|[*_]*(?i:(?:story )?title)[*_]* ?:.*"
     r"|(\*\*|__)[^*_]*[^*_.!?]\1:?"
     r"|(?:Sure|Certainly|Of course|Okay|Here(?:['\u2019]s| is| are))\b.*"
@@ -29,22 +43,30 @@ _HEADING = re.compile(
     r"|[-*_= ]{3,}|```\w*"
 )
 _LIST_MARK = re.compile(r"(?:(?:[-*+\u2022>]|#{1,6}(?! [0-9])|\(?[0-9]{1,2}[.)]) +)+")
-_LABEL = re.compile(r"(?:(?:Photo|Image|Picture|Sentence|Scene) ?[0-9]{1,2}|Story|Caption): *")
-_EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3}|_{1,3})(?=[^\s*_])(.{0,2000}?[^\s*_])\1(?![\w*])")
+_LABEL = re.compile(
+    r"(?:(?:Photo|Image|Picture|Sentence|Scene) ?[0-9]{1,2}|Story|Caption|(?:Final a|A)nswer): *"
+)
+_EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3}|_{1,3}|~~)(?=[^\s*_])(.{0,2000}?[^\s*_])\1(?![\w*])")
+# VIST writes quotation marks as backticks, but with spaces around them.
+_CODE = re.compile(r"(?<![\w`])`([^\s`](?:[^`]{0,2000}[^\s`])?)`(?![\w`])")
+_LINK = re.compile(r"(!?)\[([^\[\]]{0,300})\]\((?=[^\s)]{0,300}[./#])[^\s)]{1,2000}\)")
 _NUMBER_IN_LINE = re.compile(r"(?<=[.!?*\"] )[0-9]{1,2}[.)] ")
-# Most texts have none of these, which spares them the rules above.
-_SUSPECT = re.compile(r"[\n\r<*_#:`]|\[/?[A-Z]|seq\b|^\s*[-+\u2022>(0-9]")
+
+_MARKUP_CHARACTER = re.compile("[\n\r<*_#:`~◁]")
+_BRACKET_MARKUP = re.compile(r"\[(?:/|[A-Z]|think\]|[^\[\]]{0,300}\]\()")
+_LIST_START = re.compile(r"\s*[-+\u2022>(0-9]")
 
 
 def without_markup(sentences: Sequence[str]) -> tuple[str, ...]:
     """A story's sentences without markup. One that has none is returned as it is.
 
-    Reasoning, titles and headings go whole. Special tokens, and the marks of lists and of
-    emphasis, go from around their words. A sentence that was all markup is left empty.
+    Reasoning, titles, headings and images go whole. Special tokens, and the marks of lists, links
+    and emphasis, go from around their words. A sentence that was all markup is left empty.
     """
-    if not any(map(_SUSPECT.search, sentences)):
+    if not any(map(_may_have_markup, sentences)):
         return tuple(sentences)
-    answers = [_TOKEN.sub(" ", sentence) for sentence in _after_reasoning(sentences)]
+    answers = _without_reasoning([_ANSWER_STARTS.split(text)[-1] for text in sentences])
+    answers = [_UNDERLINED_TITLE.sub("", _TOKEN.sub(" ", answer)) for answer in answers]
     lines = [[line.strip() for line in answer.splitlines() if line.strip()] for answer in answers]
     # A story that is one line is no heading, whatever it opens with.
     if not all(_HEADING.fullmatch(line) for part in lines for line in part):
@@ -56,18 +78,31 @@ def without_markup(sentences: Sequence[str]) -> tuple[str, ...]:
     )
 
 
-def _after_reasoning(sentences: Sequence[str]) -> list[str]:
-    kept: list[str] = []
-    for sentence in sentences:
-        *before, answer = _STORY_STARTS.split(sentence)
-        # Where a text was split into sentences, its reasoning may span several.
-        if before and any(map(_UNFINISHED_THOUGHT.search, kept)):
-            kept = [""] * len(kept)
-        kept.append(answer)
-    return [_UNFINISHED_THOUGHT.sub("", sentence) for sentence in kept]
+def _may_have_markup(text: str) -> bool:
+    """A quick test that spares most texts the rules."""
+    return bool(
+        _MARKUP_CHARACTER.search(text)
+        or _BRACKET_MARKUP.search(text)
+        or _LIST_START.match(text)
+        or "seq" in text
+        or "assistantfinal" in text
+    )
+
+
+def _without_reasoning(sentences: Sequence[str]) -> list[str]:
+    """Remove each block of reasoning, which may span sentences or be cut off before its end."""
+    text = _BETWEEN_SENTENCES.join(s.replace(_BETWEEN_SENTENCES, " ") for s in sentences)
+    text = _REASONING.sub(lambda m: " " + _BETWEEN_SENTENCES * m[0].count(_BETWEEN_SENTENCES), text)
+    # Some chat templates put the opening mark in the prompt, so that only the end is left.
+    parts = list(map(_END_OF_REASONING.split, text.split(_BETWEEN_SENTENCES)))
+    ends = [place for place, pieces in enumerate(parts) if len(pieces) > 1]
+    # With several ends, each sentence was a reply of its own.
+    start = ends[0] if len(ends) == 1 else 0
+    return [""] * start + [pieces[-1] for pieces in parts[start:]]
 
 
 def _bare(line: str) -> str:
+    line = _CODE.sub(r"\1", _LINK.sub(lambda link: "" if link[1] else link[2], line)).strip()
     # Twice, since either kind of emphasis may hold the other.
     line = _EMPHASIS.sub(r"\2", _EMPHASIS.sub(r"\2", line))
     if re.match(r"1[.)] ", line):

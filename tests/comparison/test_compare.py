@@ -268,10 +268,10 @@ def test_several_references_and_cleaning_work_as_in_score(storyctl, write, album
         flags += ["--references", write(f"r{number}.json", texts)]
     marked = {name: f"# A title\n\n{text}</s>" for name, text in albums.predictions.items()}
     files = write("plain.json", albums.predictions), write("marked.json", marked)
-    [finding] = storyctl("compare", *files, *flags, "--json").json["checks"]
+    [finding] = storyctl("compare", *files, *flags, "--no-clean", "--json").json["checks"]
     assert (finding["kind"], finding["count"]) == ("markup", 6)
-    assert "marked.json: 6 with markup" in storyctl("compare", *files, *flags).stdout
-    plain, cleaned = storyctl("compare", *files, *flags, "--clean", "--json").json["systems"]
+    assert "marked.json: 6 cleaned of markup" in storyctl("compare", *files, *flags).stdout
+    plain, cleaned = storyctl("compare", *files, *flags, "--json").json["systems"]
     whole = score(albums.predictions, references=albums.references, metrics=["rouge-l"])
     assert plain["scores"] == cleaned["scores"] == whole.scores
 

@@ -57,28 +57,94 @@ def counts(result):
         "## Our Day\n\n{}",
         "**Title: Our Day**\n\n1. **{}**",
         "Here is a short story:\n\n- *{}*",
+        "The user wants a story. I see a dog.\n</think>\n\n{}",
+        "{} <think>Was that good? I hope so.</think>",
+        "<thinking>A dog. <reflection>Or a cat?</reflection> A dog.</thinking><answer>{}</answer>",
+        "<|channel|>analysis<|message|>A dog.<|end|><|start|>assistant<|channel|>final"
+        "<|message|>{}<|return|>",
+        "analysisWe need a story.assistantfinal{}",
+        "<|begin_of_thought|>A dog.<|end_of_thought|><|begin_of_solution|>{}<|end_of_solution|>",
+        "[THINK]A dog.[/THINK]{}",
+        "◁think▷A dog.◁/think▷{}",
+        "Thinking...\nA dog.\n...done thinking.\n\n{}",
+        "[INST] Reason inside <think> marks. [/INST] {}<0x0A>",
+        "Our Day\n=======\n\n![a dog](dog.jpg)\n\n[{}](photos/1.jpg)",
+        "```text\n~~{}~~\n```",
+        "`{}`",
     ],
 )
-def test_markup_is_counted_and_clean_takes_it_out(scored, albums, form):
+def test_markup_comes_out_by_default(scored, albums, form):
     marked = {name: form.format(text) for name, text in albums.predictions.items()}
-    outcome, plain = scored(marked, *QUICK), scored(albums.predictions, *QUICK).json
-    assert counts(outcome.json) == {"markup": 6} and "--clean" in outcome.stderr
-    cleaned = scored(marked, *QUICK, "--clean").json
-    assert cleaned["scores"] == plain["scores"] != outcome.json["scores"]
-    assert counts(cleaned) == {"cleaned": 6} and "|clean:1|" in cleaned["signature"]
+    cleaned, plain = scored(marked, *QUICK).json, scored(albums.predictions, *QUICK).json
+    assert cleaned["scores"] == plain["scores"] and counts(cleaned) == {"cleaned": 6}
+    assert "clean" not in plain["signature"]
+    assert cleaned["signature"] == plain["signature"].replace("|storyctl", "|clean:2|storyctl")
+
+
+@pytest.mark.parametrize("flag", ["--no-clean", "--verbatim"])
+def test_text_can_be_scored_as_it_stands(scored, albums, flag):
+    marked = {name: f"<think> Hm. </think> {text}" for name, text in albums.predictions.items()}
+    kept, plain = scored(marked, *QUICK, flag), scored(albums.predictions, *QUICK, flag).json
+    assert counts(kept.json) == {"markup": 6} and "--clean" in kept.stderr
+    assert kept.json["scores"] != plain["scores"] and "clean" not in kept.json["signature"]
+    assert scored(marked, *QUICK, flag, "--clean").json["scores"] == plain["scores"]
 
 
 def test_references_are_checked_and_cleaned_too(scored, albums):
     marked = {n: [f"<bos> {t} <eos>" for t in texts] for n, texts in albums.references.items()}
-    found = scored(albums.predictions, *QUICK, "--protocol", "vist-album", references=marked).json
-    assert counts(found) == {"markup": 18}
-    cleaned = scored(albums.predictions, *QUICK, "--clean", references=marked).json
-    assert cleaned["scores"] == scored(albums.predictions, *QUICK).json["scores"]
+    flags = *QUICK, "--protocol", "vist-album", "--no-clean"
+    assert counts(scored(albums.predictions, *flags, references=marked).json) == {"markup": 18}
+    cleaned = score(albums.predictions, references=marked, metrics=["bleu", "rouge-l"])
+    assert cleaned.scores == scored(albums.predictions, *QUICK).json["scores"]
+
+
+def test_ciders_frequencies_are_counted_in_cleaned_text(scored, albums, write):
+    def cider(form):
+        texts = {n: [form.format(t) for t in own] for n, own in albums.references.items()}
+        setting = f"metric.cider.frequencies={write('many.json', texts)}"
+        return scored(albums.predictions, "--metric", "cider", "--set", setting).json
+
+    assert cider("<think>the dog was great</think> {}") == cider("{}")
+
+
+def test_stated_photos_find_a_story_by_its_cleaned_text(scored, albums, write):
+    marked = {name: f"<think>Hm.</think> {text}" for name, text in albums.predictions.items()}
+    rows = [
+        {"album_id": s.album, "photos": s.photo_ids, "text": marked[s.album]}
+        for s in albums.humans[2::3]
+    ]
+    flags = "--protocol", "vist-sequence", "--subset", "--photos-from", write("told.json", rows)
+    found = scored(marked, *QUICK, *flags, references=write("refs.jsonl", albums.lines))
+    assert sorted(found.json["per_item"]) == [f"{album}03" for album in range(1, 7)]
+
+
+@pytest.mark.parametrize(
+    ("sentences", "left"),
+    [
+        (["<think>A dog.", "Or two.</think> We ran.", "We sat."], ("", "We ran.", "We sat.")),
+        (["A dog.", "Or two.</think> We ran.", "We sat."], ("", "We ran.", "We sat.")),
+        (["A dog.</think> We ran.", "A cat.</think> We sat."], ("We ran.", "We sat.")),
+        (["<think>A dog.</think> We ran. <think>A cat.</think> We sat."], ("We ran. We sat.",)),
+        (["We ran.", "<think>Now a cat.", "Or maybe"], ("We ran.", "", "")),
+        (["We ran.", "ASSISTANT: We sat."], ("We ran.", "We sat.")),
+        (["we ran .", "# blessed to be here ."], ("we ran .", "blessed to be here .")),
+    ],
+)
+def test_reasoning_goes_across_sentences_and_the_story_stays(sentences, left):
+    assert without_markup(sentences) == left
 
 
 @pytest.mark.parametrize(
     "text",
-    ["[male] met <unk> at 5:30 .", "3 dogs ran. 2 * 3 is 6.", "We are #1 <3", "a snake_case_name"],
+    [
+        "[male] met <unk> at 5:30 .",
+        "3 dogs ran. 2 * 3 is 6.",
+        "We are #1 <3",
+        "a snake_case_name",
+        "she said `` hi '' and ` bye ' and ` no ' .",
+        "[female](mom) had <num> kids, ~5 of them.",
+        "I think we had fun.\nThe analysis can wait.",
+    ],
 )
 def test_prose_is_no_markup(text):
     assert without_markup([text]) == (text,)

@@ -101,9 +101,10 @@ def test_clean_and_the_check_reach_every_systems_stories(storyctl, rated):
     for record in rated[:15]:
         record["story"] = f"<think>Let me see.</think> {record['story']}"
     Path("marked.json").write_text(json.dumps(rated))
-    found = storyctl("study", "agreement", "marked.json", "--metric", "length", "--json").json
+    flags = "marked.json", "--metric", "length"
+    found = storyctl("study", "agreement", *flags, "--no-clean", "--json").json
     assert [(check["kind"], check["count"]) for check in found["checks"]] == [("markup", 15)]
-    assert agreement(storyctl, "marked.json", "--metric", "length", "--clean") == plain
+    assert agreement(storyctl, *flags) == agreement(storyctl, *flags, "--clean") == plain
 
 
 def test_a_mix_sums_standard_scores(storyctl, rated):

@@ -97,3 +97,19 @@ def test_the_key_cannot_replace_named_predictions(storyctl, predictions):
     first, second = predictions
     outcome = storyctl("study", "export", f"mine={first}", second, "--key", first)
     assert outcome.status == 1 and f"would replace the input {first}" in outcome.stderr
+
+
+def test_raters_see_the_story_without_its_markup(storyctl):
+    stories = {str(n): f"We walked {n} dogs. Then we ate." for n in range(2, 6)}
+    marked = {n: f"<think>Plan it.</think>\n## Walkies\n**{text}**" for n, text in stories.items()}
+    Path("a.json").write_text(json.dumps(stories))
+    Path("b.json").write_text(json.dumps(marked))
+
+    def pages(name, *flags):
+        outputs = "--output", name, "--key", f"{name}.json"
+        assert storyctl("study", "export", "a.json", "b.json", *outputs, *flags).status == 0
+        return b"".join(contents(name).values()).lower()
+
+    cleaned = pages("cleaned")
+    assert b"walked 3 dogs" in cleaned and b"plan it" not in cleaned and b"walkies" not in cleaned
+    assert b"plan it" in pages("kept", "--no-clean")

@@ -129,13 +129,14 @@ def test_pairs_are_asked_in_both_orders(judge, write):
 
 
 def test_the_signature_follows_the_other_systems_texts(judge, write):
-    def against(name, content):
-        result = judge({"1": "We swam."}, against=write(name, content)).json
+    def against(name, content, *flags):
+        result = judge({"1": "We swam."}, *flags, against=write(name, content)).json
         return re.search(r"judge\.against:(\w+)", result["signature"])[1], counts(result)
 
     first = against("a.json", {"1": "We ran."})
     assert first == against("b.csv", "id,text\n1,We ran.\n")
-    marked = against("a.json", {"1": "We **ran**."})
+    assert first == against("a.json", {"1": "We **ran**."})
+    marked = against("a.json", {"1": "We **ran**."}, "--no-clean")
     assert marked[0] != first[0] and marked[1] == {"markup": 1}
 
 

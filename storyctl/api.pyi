@@ -25,7 +25,7 @@ from .files.text import (
     read_json_lines as read_json_lines,
     read_text as read_text,
 )
-from .generation.decoder_generator import (
+from .generation.decoder import (
     DecoderGenerator as DecoderGenerator,
     RunGenerator as RunGenerator,
 )

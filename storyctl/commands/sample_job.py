@@ -18,7 +18,7 @@ from storyctl.files.journal import Journal, digest_of, keeping
 from storyctl.files.outputs import check_outputs
 from storyctl.files.stamps import stamp_of
 from storyctl.files.text import listing_reads
-from storyctl.generation.choice import choose_generator
+from storyctl.generation.loading import choose_generator
 from storyctl.generation.storyteller import Storyteller, model_flags, run_generator
 from storyctl.processes import current_group
 from storyctl.records import Story
@@ -170,7 +170,7 @@ class _Job:
         is_named = model or (run_path is None and _NAMING & config.section("generator").keys())
         self._run = run = None if is_named else _choose_run(run_path, may_lack=bool(photos))
         if attention:
-            from storyctl.generation import attention_plots
+            from storyctl.generation import attention as attention_plots
 
             attention_plots.require_attention(run)
         data = config.options("data", DataOptions)
@@ -208,7 +208,7 @@ class _Job:
             with collecting_tallies():
                 generated = writer.generate(inputs)
             if self._attention and current_group().is_main:
-                from storyctl.generation import attention_plots
+                from storyctl.generation import attention as attention_plots
 
                 attention_plots.draw_attention(generator, generated, self._attention)
         origin = self.inputs.origin | storyteller.describer_record

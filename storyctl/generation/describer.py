@@ -12,15 +12,15 @@ from storyctl.config import Config
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.descriptions import DescriptionCache
 from storyctl.files.photos import faults_of
-from storyctl.generation.choice import (
+from storyctl.generation.generator import Generation, Generator, Request
+from storyctl.generation.loading import (
     build_generator,
     generator_class,
     generator_name,
     search_for,
     search_record,
 )
-from storyctl.generation.generator import Generation, Generator, Request
-from storyctl.generation.running import answers_from, load_generator, note_tokens, unusable_photos
+from storyctl.generation.requests import answers_from, load_generator, note_tokens, unusable_photos
 from storyctl.processes import current_group
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, progress

@@ -7,9 +7,9 @@ from typing import Any
 from storyctl.errors import StoryctlError
 from storyctl.files.cache import cache_folder
 from storyctl.files.journal import Journal, digest_of, keeping, photo_keys
-from storyctl.generation.choice import build_generator, generator_name, search_for
 from storyctl.generation.generator import Generation, Request
-from storyctl.generation.running import answers_from, load_generator, note_tokens, unusable_photos
+from storyctl.generation.loading import build_generator, generator_name, search_for
+from storyctl.generation.requests import answers_from, load_generator, note_tokens, unusable_photos
 from storyctl.records import Photo
 from storyctl.reporting import note, progress
 from storyctl.search.settings import SearchOptions

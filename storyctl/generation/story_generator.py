@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 from storyctl import __version__
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.journal import current_journal, digest_of, photo_keys
-from storyctl.generation.choice import search_record
 from storyctl.generation.generator import Generation, Generator, Request
-from storyctl.generation.running import answers_from, note_tokens
+from storyctl.generation.loading import search_record
+from storyctl.generation.requests import answers_from, note_tokens
 from storyctl.generation.sentence_counts import SentenceCounts
 from storyctl.processes import current_group
 from storyctl.records import Photo, Story, natural_key

@@ -11,11 +11,11 @@ from storyctl.data.dataset import DataOptions
 from storyctl.data.own_photos import sequences_from
 from storyctl.errors import StoryctlError
 from storyctl.files.photos import faults_of
-from storyctl.generation.choice import choose_generator, search_for
 from storyctl.generation.describer import Describer, settings_over
 from storyctl.generation.few_shot import choose_examples
 from storyctl.generation.generator import Generator
-from storyctl.generation.running import load_generator, unusable_photos
+from storyctl.generation.loading import choose_generator, search_for
+from storyctl.generation.requests import load_generator, unusable_photos
 from storyctl.generation.story_generator import StoryGenerator
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
@@ -181,7 +181,7 @@ def model_flags(
 
 def run_generator(run: Run, config: Config, *, stores: Path | bool) -> Generator:
     """`stores` names the feature store to read, or says whether to look in the workspace's."""
-    from storyctl.generation.decoder_generator import RunGenerator
+    from storyctl.generation.decoder import RunGenerator
 
     if not run.manifest.finished:
         warn(f"{run.path} has not finished training; these are its best weights so far.")

@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from storyctl.generation.choice import search_for
 from storyctl.generation.generator import Generator, Request
-from storyctl.generation.running import require_answers
+from storyctl.generation.loading import search_for
+from storyctl.generation.requests import require_answers
 from storyctl.options import parse_options
 from storyctl.records import Photo
 from storyctl.search.settings import SearchOptions

@@ -19,7 +19,7 @@ from storyctl.errors import StoryctlError
 from storyctl.files.atomic import json_text, lock_folder, write_text
 from storyctl.files.outputs import check_outputs
 from storyctl.files.text import parse_json, read_text
-from storyctl.generation.decoder_generator import RunGenerator
+from storyctl.generation.decoder import RunGenerator
 from storyctl.generation.story_generator import StoryGenerator
 from storyctl.models.batch import Batch
 from storyctl.models.checkpoints import load_checkpoint

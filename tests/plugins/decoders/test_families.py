@@ -9,7 +9,7 @@ import transformers
 from PIL import Image
 
 from storyctl.api import Photo, Request, SearchOptions, export, open_photo, train
-from storyctl.generation.choice import build_generator
+from storyctl.generation.loading import build_generator
 from storyctl.models.loading import choice_of_run, load_decoder
 from storyctl.search.beam import generate
 from storyctl.storage.runs import Run

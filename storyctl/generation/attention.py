@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from storyctl.errors import BadPhotoError, StoryctlError, counted, name_some
 from storyctl.files.atomic import atomic_path
 from storyctl.files.photos import open_photo
-from storyctl.generation.decoder_generator import DecoderGenerator, TokenGeneration
+from storyctl.generation.decoder import DecoderGenerator, TokenGeneration
 from storyctl.generation.story_generator import Answer, GeneratedStories
 from storyctl.records import Photo
 from storyctl.reporting import note, progress, warn

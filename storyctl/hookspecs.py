@@ -17,6 +17,7 @@ class PluginSpec:
     """A plugin on offer. `target` is `module:Class`, imported only once the plugin is chosen.
 
     `default_for` lists the jobs that it gets when the user names no plugin. Built-ins come first.
+    A generator with the job `model:NAME` writes when the user gives `--model NAME`.
     """
 
     name: str

@@ -4,10 +4,10 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import ClassVar
 
-from storyctl.api import Story, StoryctlError, cache_folder, progress, warn, words_of
+from storyctl.api import Story, progress, words_of
+from storyctl.files.cache import Cache
 from storyctl.files.manifest import Manifest
 from storyctl_plugins.rewards.bleu import Words
 from storyctl_plugins.rewards.taggers import Lemmas, Tagger
@@ -30,7 +30,7 @@ class Nouns:
     """
 
     def __init__(self, tagger: Tagger, stories: Sequence[Story], others: Sequence[Story]) -> None:
-        self._tagger, self._can_cache = tagger, True
+        self._tagger, self._cache = tagger, Cache("nouns")
         self._nouns: dict[str, tuple[str, ...]] = {}
         readings: dict[str, Counter[str | None]] = defaultdict(Counter)
         for words, lemmas in self._learn(stories):
@@ -63,18 +63,11 @@ class Nouns:
 
     def _cached_tags(self, texts: list[Words]) -> list[Lemmas]:
         key = hashlib.sha256(json.dumps([self._tagger.identity, texts]).encode()).hexdigest()[:24]
-        path = cache_folder() / "nouns" / f"{key}.json"
-        with suppress(StoryctlError):
-            lemmas = _Tags.read(path).lemmas
-            if list(map(len, lemmas)) == list(map(len, texts)):
-                return lemmas
+        kept = self._cache.get_document(f"{key}.json", _Tags)
+        if kept and list(map(len, kept.lemmas)) == list(map(len, texts)):
+            return kept.lemmas
         lemmas = self._tags(texts)
-        try:
-            if self._can_cache:
-                _Tags(lemmas=lemmas).write(path, indent=None)
-        except StoryctlError as error:
-            self._can_cache = False
-            warn(f"{error.message} Nouns will be tagged anew each time. Set STORYCTL_CACHE.")
+        self._cache.put_document(f"{key}.json", _Tags(lemmas=lemmas))
         return lemmas
 
     def _tags(self, texts: list[Words]) -> list[Lemmas]:

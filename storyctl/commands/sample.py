@@ -57,6 +57,7 @@ def sample(
         int | None, _option("N", "Show the model this many stories of the train split.")
     ] = None,
     prompt: Annotated[str | None, _option("TEXT", "What to ask a pretrained model for.")] = None,
+    about: Annotated[str | None, _option("TEXT", "Who is in the photos, where and why.")] = None,
     tone: Annotated[str | None, _option("TEXT", "Its tone, such as funny or wistful.")] = None,
     describe: Annotated[
         list[str] | None, _option("PHOTO=TEXT", "Say yourself what a photo shows. Repeat for more.")
@@ -110,6 +111,7 @@ def sample(
         mode=mode,
         examples=examples,
         prompt=prompt,
+        about=about,
         tone=tone,
         describe=describe,
         descriptions=descriptions,

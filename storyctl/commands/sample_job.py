@@ -18,19 +18,16 @@ from storyctl.files.journal import Journal, digest_of, keeping
 from storyctl.files.outputs import check_outputs
 from storyctl.files.stamps import stamp_of
 from storyctl.files.text import listing_reads
-from storyctl.generation.loading import choose_generator
-from storyctl.generation.storyteller import Storyteller, model_flags, run_generator
+from storyctl.generation.loading import find_run, open_generator
+from storyctl.generation.storyteller import Storyteller, model_flags
 from storyctl.processes import current_group
 from storyctl.records import Story
 from storyctl.reporting import note, progress, warn
 from storyctl.scoring import defaults
 from storyctl.scoring.metric import collecting_tallies
 from storyctl.storage.predictions import Predictions
-from storyctl.storage.runs import RUNS_FOLDER, Run
+from storyctl.storage.runs import Run
 from storyctl.workspace import PathLike, as_paths, in_workspace, optional_path
-
-_NAMING = frozenset({"name", "endpoint", "mode", "examples"})
-"""The `generator` settings that ask for a generator, and so not for the latest run."""
 
 
 class _Inputs(NamedTuple):
@@ -51,6 +48,7 @@ def sample(
     mode: str | None = None,
     examples: int | None = None,
     prompt: str | None = None,
+    about: str | None = None,
     tone: str | None = None,
     describe: Corrections | None = None,
     descriptions: PathLike | None = None,
@@ -127,7 +125,7 @@ def sample(
         check_outputs(inputs=chain(files, paths), files=[output], pages=[html], folders=[attention])
         check_outputs(inputs=[descriptions], pages=[html])
         with job.resuming(optional_path(output)):
-            predictions = job.write(stories, corrected=bool(descriptions or describe))
+            predictions = job.write(stories, about=about, corrected=bool(descriptions or describe))
             if output and current_group().is_main:
                 predictions.write(Path(output))
                 note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")
@@ -164,15 +162,11 @@ class _Job:
         features: Path | None = None,
         attention: Path | None = None,
     ) -> None:
-        # An exported adapter has no config.json, and is opened as the run that it also is.
-        if model and Run.exists(Path(model)) and not Path(model, "config.json").exists():
-            run_path, model = Path(model), None
-        is_named = model or (run_path is None and _NAMING & config.section("generator").keys())
-        self._run = run = None if is_named else _choose_run(run_path, may_lack=bool(photos))
+        self._run = run = find_run(config, run_path, model, may_lack=bool(photos))
         if attention:
-            from storyctl.generation import attention as attention_plots
+            from storyctl.generation.attention import require_attention
 
-            attention_plots.require_attention(run)
+            require_attention(run)
         data = config.options("data", DataOptions)
         self.inputs = _own_photos(photos) if photos else _from_dataset(data, split, run)
         self._config, self._model, self._attention = config, model, attention
@@ -194,26 +188,23 @@ class _Job:
         elif journal.path and current_group().is_main:
             journal.path.unlink(missing_ok=True)
 
-    def write(self, stories: Sequence[Story], *, corrected: bool) -> Predictions:
+    def write(
+        self, stories: Sequence[Story], *, about: str | None = None, corrected: bool = False
+    ) -> Predictions:
         # Importing torch takes some seconds.
         with progress("Starting"):
-            if self._run:
-                generator = run_generator(self._run, self._config, stores=self._stores)
-            else:
-                generator = choose_generator(self._config, self._model)
-        storyteller = Storyteller(generator, self._config)
-        with storyteller.writing(
-            stories, {}, is_strict=self._is_strict, corrected=corrected, once=True
-        ) as (writer, inputs):
-            with collecting_tallies():
-                generated = writer.generate(inputs)
-            if self._attention and current_group().is_main:
-                from storyctl.generation import attention as attention_plots
-
-                attention_plots.draw_attention(generator, generated, self._attention)
-        origin = self.inputs.origin | storyteller.describer_record
-        self._has_faults = bool(generated.faults or storyteller.failed_to_describe)
-        return writer.predictions(inputs, generated, origin, protocol=self.inputs.protocol)
+            generator = open_generator(self._config, self._run or self._model, stores=self._stores)
+        with collecting_tallies():
+            written = Storyteller(generator, self._config).write(
+                stories,
+                about=about,
+                corrected=corrected,
+                is_strict=self._is_strict,
+                once=True,
+                attention=self._attention,
+            )
+        self._has_faults = not written.is_whole
+        return written.predictions(self.inputs.origin, protocol=self.inputs.protocol)
 
     def _journal_path(self, output: Path | None) -> Path | None:
         # A run that trains on has other weights under the same name.
@@ -228,20 +219,6 @@ class _Job:
             warn(f"{error.message} If this command is stopped, it will start again.")
             return None
         return folder / f"{digest_of([Path.cwd(), self._model, self.inputs.origin])}{mark}.partial"
-
-
-def _choose_run(path: Path | None, *, may_lack: bool) -> Run | None:
-    if path is None:
-        if not (runs := Run.paths_in(RUNS_FOLDER)):
-            if may_lack:
-                return None
-            raise StoryctlError(
-                f"There is no run in {RUNS_FOLDER}/.",
-                hint="Run `storyctl train` first, name some photos, or add --model default.",
-            )
-        path = runs[0]
-        note(f"Run: {path}, the latest. --model default uses a pretrained model instead.")
-    return Run.open(path)
 
 
 def _own_photos(paths: Sequence[Path]) -> _Inputs:

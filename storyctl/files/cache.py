@@ -1,7 +1,19 @@
-"""The cache folder, which holds derived data that is safe to delete."""
+"""The cache, which holds derived data that is safe to delete."""
 
+import hashlib
+import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, TypeVar
+
+from storyctl.errors import BadPhotoError, StoryctlError
+from storyctl.files.atomic import atomic_path, json_text
+from storyctl.files.manifest import Manifest
+from storyctl.records import Photo
+from storyctl.reporting import warn
+
+Document = TypeVar("Document", bound=Manifest)
 
 
 def cache_folder() -> Path:
@@ -9,3 +21,53 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("STORYCTL_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "storyctl"
+
+
+class Cache:
+    """Files of one kind in the cache, by name. An entry that cannot be read counts as absent.
+
+    `recipe` is all that decides their contents, apart from what their names say.
+    """
+
+    def __init__(self, kind: str, recipe: Mapping[str, Any] | None = None) -> None:
+        self._kind, self._folder, self._is_writable = kind, cache_folder() / kind, True
+        if recipe is not None:
+            text = json.dumps(recipe, sort_keys=True)
+            self._folder /= hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            return (self._folder / name).read_bytes()
+        except OSError:
+            return None
+
+    def put(self, name: str, content: bytes) -> None:
+        """A cache that cannot be written costs only time, so it gets one warning."""
+        if not self._is_writable:
+            return
+        try:
+            with atomic_path(self._folder / name) as temporary:
+                temporary.write_bytes(content)
+        except StoryctlError as error:
+            self._is_writable = False
+            warn(
+                f"{error.message} The {self._kind} are not cached; STORYCTL_CACHE moves the cache."
+            )
+
+    def get_document(self, name: str, kind: type[Document]) -> Document | None:
+        try:
+            return kind.parse(json.loads(self.get(name) or b"null"), self._folder / name)
+        except (StoryctlError, ValueError):
+            return None
+
+    def put_document(self, name: str, document: Manifest) -> None:
+        self.put(name, json_text(document.document(), indent=None).encode(errors="replace"))
+
+
+def photo_entry(photo: Photo, suffix: str) -> str:
+    """The name of a photo's entry in a `Cache`, which depends on the photo's content alone."""
+    if photo.path is None or not photo.path.is_file():
+        raise BadPhotoError("there is no such file")
+    with photo.path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return f"{digest[:2]}/{digest}{suffix}"

@@ -3,7 +3,7 @@
 import re
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,7 +15,7 @@ from storyctl.errors import BadPhotoError, StoryctlError, counted, name_some
 from storyctl.files.atomic import atomic_path
 from storyctl.files.photos import open_photo
 from storyctl.generation.decoder import DecoderGenerator, TokenGeneration
-from storyctl.generation.story_generator import Answer, GeneratedStories
+from storyctl.generation.generator import Generation, Request
 from storyctl.records import Photo
 from storyctl.reporting import note, progress, warn
 from storyctl.storage.encoder import BOXES
@@ -34,18 +34,21 @@ def require_attention(run: Run | None) -> None:
         )
 
 
-def draw_attention(generator: Any, generated: GeneratedStories, folder: Path) -> None:
+def draw_attention(generator: Any, answers: Mapping[Request, Generation], folder: Path) -> None:
     """`generator` is the `RunGenerator` that wrote the stories."""
     taken: set[str] = set()
     undrawn = []
-    with progress("Drawing attention", len(generated.answers)) as task:
-        for name, answer in generated.answers.items():
+    with progress("Drawing attention", len(answers)) as task:
+        for request, answer in answers.items():
             try:
-                figure = _figure(generator, answer)
+                figure = _figure(generator, request, answer)
             except BadPhotoError:
-                undrawn.append(name)
+                undrawn.append(request.id)
                 continue
-            with atomic_path(folder / _file_name(name, taken)) as file, warnings.catch_warnings():
+            with (
+                atomic_path(folder / _file_name(request.id, taken)) as file,
+                warnings.catch_warnings(),
+            ):
                 # A glyph that the font lacks is drawn as a box, which needs no warning.
                 warnings.simplefilter("ignore", UserWarning)
                 figure.savefig(file, format="png")
@@ -56,12 +59,12 @@ def draw_attention(generator: Any, generated: GeneratedStories, folder: Path) ->
 
 
 @torch.no_grad()
-def _figure(generator: DecoderGenerator, answer: Answer) -> Any:
+def _figure(generator: DecoderGenerator, request: Request, answer: Generation) -> Any:
     from matplotlib.figure import Figure
 
-    tokens = cast(TokenGeneration, answer.generation).tokens
+    tokens = cast(TokenGeneration, answer).tokens
     decoder, count = generator.decoder, len(tokens)
-    batch = generator.batch([answer.request], BOXES)
+    batch = generator.batch([request], BOXES)
     whole = [(*sentence, decoder.tokenizer.end) for sentence in tokens]
     if (attention := decoder(batch, [whole]).attention) is None:
         raise StoryctlError(

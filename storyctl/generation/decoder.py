@@ -49,9 +49,15 @@ class DecoderGenerator(StepwiseGenerator):
     def use(self, decoder: Decoder[Any], loader: FeatureLoader) -> None:
         """Write with a decoder and features that are already loaded, as training does."""
         self.decoder, self._loader, self.has_stop_head = decoder, loader, decoder.has_stop_head
+        self.is_loaded = True
 
     def batch(self, requests: Sequence[Request], *further_streams: str) -> Batch:
-        stories = [Story(id=r.id, photos=r.photos, sentences=("",) * r.sentences) for r in requests]
+        stories = [
+            Story(
+                id=r.id, photos=r.photos, sentences=("",) * r.sentences, about=r.about, tone=r.tone
+            )
+            for r in requests
+        ]
         device = next(self.decoder.parameters()).device
         return self._loader.batch(stories, [*self.decoder.streams, *further_streams], device)
 
@@ -105,6 +111,7 @@ class RunGenerator(DecoderGenerator):
         manifest = self.run.manifest
         self.usual_search, self.describer = manifest.search, without_trust(manifest.describer)
         self.reads_descriptions = manifest.encoder.reads_descriptions
+        self.reads_notes = self._choice.kind.reads_notes
         self.paragraph_sentences = manifest.data.paragraph_sentences
 
     def build(self) -> Decoder[Any]:

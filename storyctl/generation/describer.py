@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from storyctl import registry
 from storyctl.config import Config
-from storyctl.errors import StoryctlError, counted
-from storyctl.files.descriptions import DescriptionCache
+from storyctl.errors import StoryctlError
+from storyctl.files.cache import Cache, photo_entry
+from storyctl.files.manifest import Manifest
 from storyctl.files.photos import faults_of
 from storyctl.generation.generator import Generation, Generator, Request
 from storyctl.generation.loading import (
@@ -20,10 +21,8 @@ from storyctl.generation.loading import (
     search_for,
     search_record,
 )
-from storyctl.generation.requests import answers_from, load_generator, note_tokens, unusable_photos
-from storyctl.processes import current_group
+from storyctl.generation.requests import answers_from, ask, note_tokens, unusable_photos
 from storyctl.records import Photo, Story
-from storyctl.reporting import note, progress
 
 PROMPT = "Write a short caption for this photo."
 _NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")
@@ -50,7 +49,7 @@ class Describer:
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        self._settings, self._is_loaded = dict(settings), False
+        self._settings = dict(settings)
         self.record: dict[str, Any] | None = None
         self.has_failed = False
 
@@ -74,7 +73,6 @@ class Describer:
     def unload(self) -> None:
         """Free the model's memory. It is loaded again if it is needed again."""
         vars(self).pop("_generator", None)
-        self._is_loaded = False
         gc.collect()
 
     @cached_property
@@ -95,33 +93,45 @@ class Describer:
         """The descriptions, and the reason for each photo that the generator failed on."""
         if not photos:
             return {}, {}
-        generator, group = self._generator, current_group()
+        generator = self._generator
         search = search_for(generator, {})
         self.record = {"generator": generator.name, **generator.record()}
-        cache = DescriptionCache(self.record | {"search": search_record(generator, search)})
-        # Processes share the work, so they must agree on what is left of it.
-        texts = group.broadcast({p: text for p in photos if (text := cache.get(p))})
-        new = [photo for photo in photos if photo not in texts]
-        note(
-            f"Descriptions: {counted(len(new), 'photo')} to describe, {len(texts):,} in the cache."
+        store = _CachedDescriptions(self.record | {"search": search_record(generator, search)})
+
+        def captions(batch: Sequence[Request]) -> list[Generation]:
+            return list(map(_as_caption, answers_from(generator, batch, search), batch))
+
+        requests = [Request(id=photo.id, photos=(photo,), sentences=1) for photo in photos]
+        found = ask(
+            generator, requests, search, store, task="Describing photos", answering=captions
         )
-        batches = group.share_batches(new, search.batch_size)
-        found: dict[Photo, Generation] = {}
-        if batches and not self._is_loaded:
-            load_generator(generator, "Loading the describer")
-            self._is_loaded = True
-        with progress("Describing photos", sum(map(len, batches))) as task:
-            for batch in batches:
-                requests = [Request(id=photo.id, photos=(photo,), sentences=1) for photo in batch]
-                found |= zip(batch, answers_from(generator, requests, search), strict=True)
-                for photo in batch:
-                    if not found[photo].fault:
-                        cache.put(photo, _as_caption(found[photo], photo))
-                task.advance(len(batch))
-        found = {photo: answer for share in group.gather(found) for photo, answer in share.items()}
-        note_tokens(found.values())
-        faults = {photo: answer.fault for photo, answer in found.items() if answer.fault}
-        return texts | {p: _as_caption(a, p) for p, a in found.items() if not a.fault}, faults
+        note_tokens(found)
+        answers = dict(zip(photos, found, strict=True))
+        faults = {photo: answer.fault for photo, answer in answers.items() if answer.fault}
+        return {photo: a.sentences[0] for photo, a in answers.items() if not a.fault}, faults
+
+
+class _Description(Manifest):
+    FORMAT: ClassVar[str] = "storyctl-description"
+    VERSION: ClassVar[int] = 1
+
+    text: str
+
+
+class _CachedDescriptions:
+    """One describer's descriptions in the cache."""
+
+    def __init__(self, recipe: Mapping[str, Any]) -> None:
+        self._cache = Cache("descriptions", recipe)
+
+    def get(self, request: Request) -> Generation | None:
+        kept = self._cache.get_document(photo_entry(request.photos[0], ".json"), _Description)
+        return Generation((kept.text,)) if kept and kept.text else None
+
+    def put(self, answers: Mapping[Request, Generation]) -> None:
+        for request, answer in answers.items():
+            name = photo_entry(request.photos[0], ".json")
+            self._cache.put_document(name, _Description(text=answer.sentences[0]))
 
 
 def describer_settings(stored: Mapping[str, Any], config: Config) -> dict[str, Any]:
@@ -142,10 +152,12 @@ def without_trust(stored: Mapping[str, Any]) -> dict[str, Any]:
     return served | kept if "endpoint" in stored else kept
 
 
-def _as_caption(answer: Generation, photo: Photo) -> str:
+def _as_caption(answer: Generation, request: Request) -> Generation:
+    if answer.fault:
+        return answer
     if not (text := _LEAD_IN.sub("", " ".join(answer.sentences).strip())):
         raise StoryctlError(
-            f"The describer wrote nothing about {photo.path}.",
+            f"The describer wrote nothing about {request.photos[0].path}.",
             hint="Describe that photo yourself, or set another describer.model.",
         )
-    return text[0].upper() + text[1:]
+    return replace(answer, sentences=(text[0].upper() + text[1:],))

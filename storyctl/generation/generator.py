@@ -18,7 +18,8 @@ class Request:
 
     Random draws should depend only on `id` and the search's seed, so that batch mates change
     nothing. With `may_stop`, the model may end a paragraph sooner. A request with a `question`
-    asks for its answer instead, as one text, and may have no photos.
+    asks for its answer instead, as one text, and may have no photos. `about` is the owner's note,
+    and `tone` the story's own.
     """
 
     id: str
@@ -26,6 +27,8 @@ class Request:
     sentences: int
     may_stop: bool = False
     question: str | None = None
+    about: str | None = None
+    tone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ class Generator(Plugin, ABC):
     reads_descriptions: bool = False
     """True if it reads `Photo.description`, which a describer then writes where it is lacking."""
 
+    reads_notes: bool = False
+    """True if it acts on each request's `about` and `tone`. Otherwise `--about` is refused."""
+
     describer: Mapping[str, Any] = {}
     """Its own `describer` settings. Users' beat them."""
 
@@ -77,6 +83,9 @@ class Generator(Plugin, ABC):
 
     name: str = ""
     """The name that it was chosen by. The core sets it."""
+
+    is_loaded: bool = False
+    """True once `load` has been called. The core sets it."""
 
     answers_questions: ClassVar[bool] = False
     """True if it takes requests with a `question`, so that it can be a judge."""

@@ -1,6 +1,7 @@
-"""Choosing a generator plugin, its options and its search from the user's settings."""
+"""Choosing what writes, and its search: a run, a pretrained model, a server or the default."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from storyctl import registry
@@ -10,30 +11,79 @@ from storyctl.generation.generator import Generator, StepwiseGenerator
 from storyctl.options import parse_options
 from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions, search_options
+from storyctl.storage.runs import RUNS_FOLDER, Run
 
 DEFAULT_MODEL = "default"
 """What `--model` takes for the default storyteller."""
 
+_NAMING_A_GENERATOR = frozenset({"name", "endpoint", "mode", "examples"})
+"""The `generator` settings that ask for a generator, and so not for the latest run."""
 _NAMING_A_MODEL = frozenset({"model", "revision"})
 _OURS = frozenset({"sentences", "max_sentences", "batch_size", "samples", "rerank"})
 """The search settings that the core acts on, whatever the generator."""
 
 
-def choose_generator(config: Config, model: str | None) -> Generator:
-    """The generator for `sample` where no run writes.
+def find_run(config: Config, path: Path | None, model: str | None, *, may_lack: bool) -> Run | None:
+    """The run that `sample` writes with: the one that is named, or else the latest.
 
-    It also takes those `decoder` settings that it has options for, such as the prompt.
+    It is None where a model or a generator is named, and with `may_lack` where there is no run.
     """
+    # An exported adapter has no config.json, and is opened as the run that it also is.
+    if model and Run.exists(Path(model)) and not Path(model, "config.json").exists():
+        return Run.open(Path(model))
+    if path:
+        return Run.open(path)
+    if model or _NAMING_A_GENERATOR & config.section("generator").keys():
+        return None
+    if runs := Run.paths_in(RUNS_FOLDER):
+        note(f"Run: {runs[0]}, the latest. --model default uses a pretrained model instead.")
+        return Run.open(runs[0])
+    if may_lack:
+        return None
+    raise StoryctlError(
+        f"There is no run in {RUNS_FOLDER}/.",
+        hint="Run `storyctl train` first, name some photos, or add --model default.",
+    )
+
+
+def open_generator(
+    config: Config, source: Run | str | None, *, stores: Path | bool = False
+) -> Generator:
+    """The generator of a run, of a model's name, or else the one that the settings ask for.
+
+    `stores` names the feature store that a run reads, or says whether to look in the workspace's.
+    """
+    if not isinstance(source, Run):
+        return _plugin_for(config, source)
+    from storyctl.generation.decoder import RunGenerator
+
+    if not source.manifest.finished:
+        warn(f"{source.path} has not finished training; these are its best weights so far.")
+    return RunGenerator(source, config.section("decoder"), stores)
+
+
+def _plugin_for(config: Config, model: str | None) -> Generator:
+    """It also takes those `decoder` settings that it has options for, such as the prompt."""
     own, shared = config.section("generator"), config.section("decoder")
     for_a_model = registry.default_name("generator", "model")
     # The workspace's settings may be those of another decoder that is trained there.
     if shared.pop("name", for_a_model) != for_a_model:
         shared = {key: value for key, value in shared.items() if key not in _NAMING_A_MODEL}
-    if model not in (None, DEFAULT_MODEL):
-        own["model"] = model
-    is_named = _NAMING_A_MODEL & {*own, *shared}
-    name = generator_name(own.pop("name", None), shared | own, "model" if is_named else "sample")
-    known = generator_class(name).Options.model_fields.keys()
+    job = "model" if _NAMING_A_MODEL & {*own, *shared} else "sample"
+    # A plugin can claim a name for --model. A server's names are its own.
+    claimed = {job for entry in registry.available("generator") for job in entry.default_for}
+    if f"model:{model}" in claimed and not {"name", "endpoint"} & own.keys():
+        job = f"model:{model}"
+        shared = {key: value for key, value in shared.items() if key not in _NAMING_A_MODEL}
+    elif model not in (None, DEFAULT_MODEL):
+        own["model"], job = model, "model"
+    name = generator_name(own.pop("name", None), shared | own, job)
+    kind = generator_class(name)
+    known = kind.Options.model_fields.keys()
+    if kind.reads_notes and "tone" not in known:
+        # It gets the tone with each request.
+        own.pop("tone", None)
+        shared.pop("tone", None)
     for flag in ("model", "endpoint", "mode", "examples", "prompt", "tone"):
         if flag not in known and (flag in own or (flag in shared and flag != "model")):
             raise StoryctlError(

@@ -1,26 +1,81 @@
-"""Calling a generator: its crashes are blamed on its plugin, and its answers are checked."""
+"""The one way to ask a generator: skip what is kept, batch the rest, and check the answers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 from storyctl import registry
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.generation.generator import Generation, Generator, Request
+from storyctl.processes import current_group
 from storyctl.records import Photo
 from storyctl.reporting import note, progress
 from storyctl.search.settings import SearchOptions
 
+Answering = Callable[[Sequence[Request]], Sequence[Generation]]
 
-def load_generator(generator: Generator, description: str) -> None:
-    with progress(description), _blamed(generator):
-        generator.load()
+
+class Store(Protocol):
+    """Where answers are kept, so that no request is answered twice."""
+
+    def get(self, request: Request) -> Generation | None: ...
+
+    def put(self, answers: Mapping[Request, Generation]) -> None:
+        """Keep the sound answers of one batch."""
+
+
+def ask(
+    generator: Generator,
+    requests: Sequence[Request],
+    search: SearchOptions,
+    store: Store,
+    *,
+    task: str,
+    answering: Answering | None = None,
+) -> list[Generation]:
+    """One answer for each request, from `store` or else from the generator.
+
+    The generator is loaded only if something is left to ask, and the processes of a command share
+    the batches. `task` names the work for the user. `answering` replaces the plain call of the
+    generator, for a caller that samples several answers or tidies them.
+    """
+    group = current_group()
+    # The processes must agree on what is left.
+    kept = group.broadcast({r: answer for r in requests if (answer := store.get(r))})
+    new = [request for request in dict.fromkeys(requests) if request not in kept]
+    if kept:
+        note(f"{task}: {len(new):,} to do, and {len(kept):,} kept from before.")
+    if batches := group.share_batches(new, batch_size(search)):
+        load_generator(generator)
+    found: dict[Request, Generation] = {}
+    with progress(task, sum(map(len, batches))) as bar:
+        for batch in batches:
+            answers = answering(batch) if answering else answers_from(generator, batch, search)
+            found |= zip(batch, answers, strict=True)
+            store.put({request: found[request] for request in batch if not found[request].fault})
+            bar.advance(len(batch))
+    for share in group.gather(found):
+        kept |= share
+    return [kept[request] for request in requests]
+
+
+def batch_size(search: SearchOptions) -> int:
+    """The requests in a batch. Under reranking, each stands for several samples."""
+    return max(1, search.batch_size // (search.draws if search.rerank else 1))
+
+
+def load_generator(generator: Generator) -> None:
+    """Load a generator, unless that has been done."""
+    if not generator.is_loaded:
+        with progress("Loading the model"), _blamed(generator):
+            generator.load()
+        generator.is_loaded = True
 
 
 def answers_from(
     generator: Generator, requests: Sequence[Request], search: SearchOptions, *review: Any
 ) -> Sequence[Generation]:
-    """`review` is for a stepwise generator."""
+    """One checked call of a loaded generator. `review` is for a stepwise one."""
     with _blamed(generator):
         answers = generator.generate(requests, search, *review)
         require_answers(requests, answers)

@@ -1,11 +1,14 @@
 """Choosing among sampled stories by a mix of rewards."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from storyctl.errors import StoryctlError
+from storyctl.generation.generator import Generation, Generator, Request
+from storyctl.generation.requests import answers_from
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.records import Floats, Story
 from storyctl.reporting import warn
@@ -21,6 +24,7 @@ class Reranker:
         self, options: SearchOptions, settings: Mapping[str, Any], inputs: Sequence[Story]
     ) -> None:
         self._terms = choose_rewards(options.rerank, settings)
+        self._search = options
         self._by_sentence = options.rerank_by == "sentence"
         humans = [story for story in inputs if story.sentences]
         self._examples = Examples(humans)
@@ -45,7 +49,38 @@ class Reranker:
         }
         return {"rewards": rewards, "used_references": bool(self._peeking)}
 
-    def winners(self, prompts: Sequence[Story], texts: Sequence[Sequence[str]]) -> list[int]:
+    def record_of(
+        self, prompts: Mapping[Request, Story], answers: Mapping[Request, Generation]
+    ) -> dict[str, Any]:
+        """The `record`, with each story's mean of each reward, times 100."""
+        texts = list(map(_rewardable, answers, answers.values()))
+        values = self._values([prompts[request] for request in answers], texts, last_only=False)
+        scores = {
+            request.id: {name: 100 * float(found[row]) for name, found in values.items()}
+            for row, request in enumerate(answers)
+        }
+        return self.record() | {"scores": scores}
+
+    def best_of(
+        self, generator: Generator, prompts: Mapping[Request, Story], batch: Sequence[Request]
+    ) -> Sequence[Generation]:
+        """The best of several samples for each request. `prompts` are the stories behind them."""
+        search, draws = self._search, self._search.draws
+        samples = [replace(r, id=name) for r in batch for name in search.sample_names(r.id)]
+
+        def winners(places: Sequence[int], texts: Sequence[tuple[str, ...]]) -> list[int]:
+            return self._winners([prompts[batch[place // draws]] for place in places], texts)
+
+        if self._by_sentence:
+            return answers_from(generator, samples, search, winners)[::draws]
+        found = answers_from(generator, samples, search)
+        chosen = winners(range(len(found)), list(map(_rewardable, samples, found)))
+        return [
+            _best_of_group(found[chosen[start]], found[start : start + draws])
+            for start in range(0, len(found), draws)
+        ]
+
+    def _winners(self, prompts: Sequence[Story], texts: Sequence[Sequence[str]]) -> list[int]:
         """For each candidate, the place of the best of those that answer the same prompt."""
         groups = np.unique([prompt.id for prompt in prompts], return_inverse=True)[1]
         values = self._values(prompts, texts, last_only=self._by_sentence)
@@ -54,13 +89,6 @@ class Reranker:
         for place in np.argsort(-merits, kind="stable").tolist():
             best.setdefault(groups[place], place)
         return [best[group] for group in groups]
-
-    def scores(
-        self, prompts: Sequence[Story], texts: Sequence[Sequence[str]]
-    ) -> list[dict[str, float]]:
-        """Each story's mean of each reward, times 100."""
-        values = self._values(prompts, texts, last_only=False)
-        return [{n: 100 * float(v[row]) for n, v in values.items()} for row in range(len(texts))]
 
     def _values(
         self, prompts: Sequence[Story], texts: Sequence[Sequence[str]], *, last_only: bool
@@ -72,3 +100,18 @@ class Reranker:
             return {name: found[counts.cumsum() - 1] for name, found in values.items()}
         starts = counts.cumsum() - counts
         return {name: np.add.reduceat(found, starts) / counts for name, found in values.items()}
+
+
+def _rewardable(request: Request, answer: Generation) -> tuple[str, ...]:
+    """Rewards need a sentence for each photo, whatever the generator gave."""
+    if answer.aligned and not answer.fault:
+        return answer.sentences
+    texts, last = [*answer.sentences, *[""] * request.sentences], request.sentences - 1
+    return (*texts[:last], " ".join(texts[last:]).strip())
+
+
+def _best_of_group(best: Generation, group: Sequence[Generation]) -> Generation:
+    """A sample that failed never wins, and the one that does carries the cost of them all."""
+    sound = next((answer for answer in (best, *group) if not answer.fault), best)
+    read, written = map(sum, zip(*(answer.usage for answer in group), strict=True))
+    return replace(sound, usage=(read, written))

@@ -1,24 +1,28 @@
-"""`load`: a run or a pretrained model, kept ready to write about any number of albums."""
+"""`Storyteller`: a generator with its describer, ready to write about any number of albums."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from storyctl.config import Assignments, Config, settings_from
 from storyctl.data.corrections import Corrections, with_corrections
-from storyctl.data.dataset import DataOptions
+from storyctl.data.dataset import DataOptions, open_dataset
 from storyctl.data.own_photos import sequences_from
-from storyctl.errors import StoryctlError
+from storyctl.errors import StoryctlError, counted
 from storyctl.files.photos import faults_of
 from storyctl.generation.describer import Describer, settings_over
-from storyctl.generation.few_shot import choose_examples
 from storyctl.generation.generator import Generator
-from storyctl.generation.loading import choose_generator, search_for
-from storyctl.generation.requests import load_generator, unusable_photos
-from storyctl.generation.story_generator import StoryGenerator
-from storyctl.records import Photo, Story
-from storyctl.reporting import note, warn
+from storyctl.generation.loading import open_generator, search_for
+from storyctl.generation.requests import (
+    load_generator,
+    unusable_photos,
+)
+from storyctl.generation.writing import WrittenStories, write_stories
+from storyctl.processes import current_group
+from storyctl.records import Photo, Story, hold_out_album_of
+from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.workspace import PathLike, as_paths, in_workspace
@@ -30,19 +34,21 @@ class Storyteller:
     def __init__(self, generator: Generator, config: Config) -> None:
         self._generator, self._config, self._workspace = generator, config, Path.cwd()
         self._describer = Describer(settings_over(generator.describer, config))
-        self._is_loaded = False
 
     def generate(
         self,
         photos: PathLike | Sequence[PathLike],
         *,
+        about: str | None = None,
+        tone: str | None = None,
         describe: Corrections | None = None,
         **search: Any,
     ) -> Story:
         """Write a story about some photos or a folder, or a paragraph about one photo.
 
-        `describe` maps photos to descriptions of your own. The other keywords are `search`
-        settings, such as `beam`, `temperature` or `sentences`.
+        `about` says who, where and why, and `tone` how it should sound. `describe` maps photos to
+        descriptions of your own. The other keywords are `search` settings, such as `beam`,
+        `temperature` or `sentences`.
         """
         with in_workspace(self._workspace):
             inputs = with_corrections(sequences_from(as_paths(photos)), None, describe)
@@ -51,37 +57,32 @@ class Storyteller:
                     "generate writes exactly one story.",
                     hint="Give it photos or one folder. `sample` writes several stories.",
                 )
-            with self.writing(inputs, search, is_strict=True, corrected=bool(describe)) as ready:
-                writer, described = ready
-                return writer.generate(described).stories[0]
+            corrected = bool(describe)
+            written = self.write(inputs, about=about, tone=tone, search=search, corrected=corrected)
+            return written.stories[0]
 
-    @property
-    def describer_record(self) -> dict[str, Any]:
-        return {"describer": self._describer.record} if self._describer.record else {}
-
-    @property
-    def failed_to_describe(self) -> bool:
-        return self._describer.has_failed
-
-    @contextmanager
-    def writing(
+    def write(
         self,
         inputs: Sequence[Story],
-        search: Mapping[str, Any],
         *,
-        is_strict: bool,
-        corrected: bool,
+        about: str | None = None,
+        tone: str | None = None,
+        search: Mapping[str, Any] | None = None,
+        corrected: bool = False,
+        is_strict: bool = True,
         once: bool = False,
-    ) -> Iterator[tuple[StoryGenerator, Sequence[Story]]]:
-        """Yield what writes about `inputs`, and those with their descriptions.
+        attention: Path | None = None,
+    ) -> WrittenStories:
+        """Write a story about the photos of each input.
 
-        `is_strict` refuses any bad photo. With `once`, the describer's memory is freed early.
+        `corrected` says that the user gave descriptions. `is_strict` refuses any bad photo. With
+        `once`, the describer's memory is freed before the generator is loaded. `attention` is a
+        folder for pictures of the regions that each sentence attended to.
         """
         generator, reranker = self._generator, None
-        bad: dict[Photo, str] = {}
         # Whatever may be refused comes before the photos are read, or a model is downloaded.
-        given = self._config.overlaid({"search": search}).section("search")
-        options = search_for(generator, given)
+        options = self._search(search or {})
+        inputs = self._with_notes(inputs, about, tone)
         if corrected and not generator.reads_descriptions:
             raise StoryctlError(
                 "This model does not read descriptions.",
@@ -91,10 +92,9 @@ class Storyteller:
             from storyctl.generation.reranking import Reranker
 
             reranker = Reranker(options, self._config.section("reward"), inputs)
-        if {"min_length", "max_length"} <= {*generator.honours}:
-            _check_lengths(options, given)
         if generator.examples_wanted:
             generator.examples = self._examples(inputs)
+        bad: dict[Photo, str] = {}
         if generator.reads_descriptions:
             inputs, bad = self._describer.describe(inputs, refuse=is_strict)
             if once:
@@ -106,16 +106,53 @@ class Storyteller:
                 raise unusable_photos(bad)
             for photo, reason in bad.items():
                 warn(f"Bad photo: {photo.path or photo.id} ({reason}).")
-            if not self._is_loaded:
-                load_generator(generator, "Loading the model")
-                self._is_loaded = True
+            load_generator(generator)
             if "method" in generator.honours:
                 note(f"Search: {options.description}.")
-            yield StoryGenerator(generator, options, bad, reranker), inputs
+            written = write_stories(generator, inputs, options, bad, reranker)
+            if attention and current_group().is_main:
+                from storyctl.generation.attention import draw_attention
+
+                draw_attention(generator, written.answers, attention)
+        return replace(written, describer=self._describer)
+
+    def _search(self, changes: Mapping[str, Any]) -> SearchOptions:
+        given = self._config.overlaid({"search": changes}).section("search")
+        options = search_for(self._generator, given)
+        has_lengths = {"min_length", "max_length"} <= {*self._generator.honours}
+        if has_lengths and "min_length" in given and options.min_length > options.max_length:
+            warn(
+                f"search.min_length ({options.min_length}) is above search.max_length "
+                f"({options.max_length}), so every sentence is cut at {options.max_length} tokens."
+            )
+        return options
+
+    def _with_notes(
+        self, inputs: Sequence[Story], about: str | None, tone: str | None
+    ) -> list[Story]:
+        """The inputs with the note and tone that they will be told with. The user's beat theirs."""
+        generator, config = self._generator, self._config
+        about, tone = (text and text.strip() for text in (about, tone))
+        usual = config.section("generator").get("tone") or config.section("decoder").get("tone")
+        usual = str(usual) if usual else None
+        if generator.reads_notes:
+            return [
+                replace(story, about=about or story.about, tone=tone or usual or story.tone)
+                for story in inputs
+            ]
+        if about or tone:
+            raise StoryctlError(
+                f"This model cannot use {'a note (--about)' if about else 'a tone'}.",
+                hint="Leave it out, or use the default storyteller: --model default.",
+            )
+        if any(story.about or story.tone for story in inputs):
+            note('This model reads no "about" or "tone", so those of the dataset are not used.')
+        # A generator may still have an option of its own for the tone.
+        return [replace(story, about=None, tone=usual) for story in inputs]
 
     def _examples(self, inputs: Sequence[Story]) -> list[Story]:
         data = self._config.options("data", DataOptions)
-        chosen = choose_examples(self._generator.examples_wanted, data, inputs)
+        chosen = _choose_examples(self._generator.examples_wanted, data, inputs)
         if self._generator.reads_descriptions:
             return self._describer.describe(chosen, refuse=True).stories
         if bad := faults_of([photo for story in chosen for photo in story.photos]):
@@ -123,12 +160,36 @@ class Storyteller:
         return chosen
 
 
-def _check_lengths(options: SearchOptions, given: Mapping[str, Any]) -> None:
-    if options.min_length > options.max_length and "min_length" in given:
-        warn(
-            f"search.min_length ({options.min_length}) is above search.max_length "
-            f"({options.max_length}), so every sentence is cut at {options.max_length} tokens."
+def _choose_examples(count: int, data: DataOptions, inputs: Sequence[Story]) -> list[Story]:
+    """Training stories of the inputs' kind, each from an album of its own that no input shares.
+
+    They are in a fixed random order, so that asking for more keeps the first ones.
+    """
+    path = data.path or Path("data")
+    with quietly():
+        dataset = open_dataset(path, reader_name=data.reader, columns=data.columns)
+        dataset.photos()
+    seen = {photo.id for story in inputs for photo in story.photos}
+    albums = set(map(hold_out_album_of, inputs))
+    are_paragraphs = all(len(story.photos) == 1 for story in inputs)
+    by_album = {
+        hold_out_album_of(story): story
+        for story in (dataset.split("train") if "train" in dataset.splits else ())
+        if story.sentences
+        and (len(story.photos) == 1) == are_paragraphs
+        and seen.isdisjoint(story.photo_ids)
+    }
+    names = sorted(by_album.keys() - albums, key=lambda name: (zlib.crc32(name.encode()), name))
+    if len(names) < count:
+        kind = "paragraphs" if are_paragraphs else "stories"
+        raise StoryctlError(
+            f"The train split of {path} has {kind} of {counted(len(names), 'other album')}, "
+            f"which is too few for {counted(count, 'example')}.",
+            hint="Lower --examples, or name a dataset with a train split in --data.",
         )
+    chosen = [by_album[name] for name in names[:count]]
+    note(f"Examples: {', '.join(story.id for story in chosen)}, from the train split of {path}.")
+    return chosen
 
 
 def load(
@@ -155,8 +216,8 @@ def load(
         path = Path(name)
         is_run = Run.exists(path) or path.parts[:1] == RUNS_FOLDER.parts
         if not endpoint and (is_run or (name != "default" and Run.exists(RUNS_FOLDER / path))):
-            return Storyteller(run_generator(Run.open(path), settings, stores=False), settings)
-        return Storyteller(choose_generator(settings, str(name)), settings)
+            return Storyteller(open_generator(settings, Run.open(path)), settings)
+        return Storyteller(open_generator(settings, str(name)), settings)
 
 
 def model_flags(
@@ -177,12 +238,3 @@ def model_flags(
         "decoder.tone": tone,
         "decoder.trust_remote_code": trust_remote_code or None,
     }
-
-
-def run_generator(run: Run, config: Config, *, stores: Path | bool) -> Generator:
-    """`stores` names the feature store to read, or says whether to look in the workspace's."""
-    from storyctl.generation.decoder import RunGenerator
-
-    if not run.manifest.finished:
-        warn(f"{run.path} has not finished training; these are its best weights so far.")
-    return RunGenerator(run, config.section("decoder"), stores)

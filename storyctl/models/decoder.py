@@ -105,6 +105,9 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     sampling_options: ClassVar[Sequence[str]] = ()
     """The options that `sample` may change after training, such as a prompt."""
 
+    reads_notes: ClassVar[bool] = False
+    """True if it reads `Batch.abouts` and `Batch.tones`. Otherwise `sample` refuses `--about`."""
+
     has_stop_head: bool = False
     """True if `stops` can decide how many sentences a paragraph has."""
 

@@ -67,6 +67,10 @@ class SearchOptions(Options):
         """The stories written for each input."""
         return self.samples or (_USUAL_SAMPLES if self.rerank else 1)
 
+    def sample_names(self, name: str) -> list[str]:
+        """The ids of one input's stories: `ID`, `ID/2` and so on."""
+        return [name, *(f"{name}/{number}" for number in range(2, self.draws + 1))]
+
     @property
     def description(self) -> str:
         method = f"beam {self.beam}" if self.method == "beam" else self.method

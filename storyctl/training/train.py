@@ -1,10 +1,10 @@
 """`train`: run the stages, then write the validation split's stories."""
 
 import filecmp
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from storyctl.files.atomic import json_text, lock_folder, write_text
 from storyctl.files.outputs import check_outputs
 from storyctl.files.text import parse_json, read_text
 from storyctl.generation.decoder import RunGenerator
-from storyctl.generation.story_generator import StoryGenerator
+from storyctl.generation.writing import WrittenStories, write_stories
 from storyctl.models.batch import Batch
 from storyctl.models.checkpoints import load_checkpoint
 from storyctl.models.decoder import Decoder
@@ -122,7 +122,7 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     generator = RunGenerator(run, plan.setup.decoder)
     generator.use(decoder, plan.loader)
     bad = {photo for story in plan.validation for photo in story.photos if photo not in plan.loader}
-    writer = StoryGenerator(generator, plan.setup.search, bad)
+    writer = partial(write_stories, generator, plan.validation, plan.setup.search, bad)
     for stage in plan.setup.stages.values():
         stage.kind.check(stage.options, decoder)
     with current_group().main_first():
@@ -159,12 +159,13 @@ def _train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     return _validation_stories(plan, run, writer)
 
 
-def _validation_stories(plan: TrainPlan, run: Run, writer: StoryGenerator) -> Predictions:
+def _validation_stories(
+    plan: TrainPlan, run: Run, writer: Callable[[], WrittenStories]
+) -> Predictions:
     note(f"Writing the validation stories ({plan.setup.search.description}).")
     split = run.manifest.data.validation_split
-    generated = writer.generate(plan.validation)
     origin = {"split": split, "data": run.manifest.data.path}
-    return writer.predictions(plan.validation, generated, origin, protocol=plan.protocol)
+    return writer().predictions(origin, protocol=plan.protocol)
 
 
 @main_only
@@ -217,7 +218,7 @@ class DecoderStage(Stage):
 
     objective: Objective
     plan: TrainPlan
-    writer: StoryGenerator
+    writer: Callable[[], WrittenStories]
 
     def load(self, items: Sequence[Story]) -> Batch:
         decoder = self.objective.decoder
@@ -229,7 +230,7 @@ class DecoderStage(Stage):
         return Assessment(self._selecting_metric(self._validation_stories()))
 
     def _validation_stories(self) -> list[Story]:
-        return self.writer.generate(self.plan.validation).stories
+        return self.writer().stories
 
     def _selecting_metric(self, written: list[Story]) -> dict[str, float]:
         plan, name = self.plan, self.options.select
@@ -286,7 +287,9 @@ class RewardStage(DecoderStage):
         return Examples(self.plan.validation)
 
 
-def build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], writer: StoryGenerator) -> Stage:
+def build_stage(
+    name: str, plan: TrainPlan, decoder: Decoder[Any], writer: Callable[[], WrittenStories]
+) -> Stage:
     """The stage `mle`, or `rl` once the rewards are prepared."""
     choice, first = plan.setup.stages[name], None
     rewards = plan.setup.terms if name == "rl" else ()

@@ -40,6 +40,7 @@ class ChatGenerator(Generator):
 
     Options: ClassVar[type[Options]] = PromptOptions
     answers_questions = True
+    reads_notes = True
     usual_search: Mapping[str, Any] = {"method": "greedy", "max_length": 60}
 
     def __init__(self, options: Any, *, usual_mode: Mode = "photo") -> None:
@@ -107,7 +108,7 @@ class _Chat:
     def next_call(self) -> Call:
         request, turn = self.request, len(self.replies)
         if request.question is None:
-            self.messages.append(self.prompts.request(request.photos, request.sentences, turn))
+            self.messages.append(self.prompts.message(request, turn))
         else:
             self.messages.append(Message("user", (*request.photos, request.question)))
         name = f"{self.search.seed}/{request.id}/{turn}".encode(errors="replace")

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from storyctl.api import Options, Photo, Story, as_prose, tidy
+from storyctl.api import Options, Photo, Request, Story, as_prose, tidy
+from storyctl_plugins.generators.notes import with_notes
 
 Mode = Literal["photo", "album", "describe"]
 
@@ -64,7 +65,9 @@ class Prompts:
         system = [Message("system", (self._options.system,))] if self._options.system else []
         return system + [message for story in examples for message in self._example(story)]
 
-    def request(self, photos: Sequence[Photo], sentences: int, turn: int) -> Message:
+    def message(self, request: Request, turn: int) -> Message:
+        """What the user says in one turn. The owner's note comes once, in the first."""
+        photos = request.photos
         options, is_paragraph = self._options, len(photos) == 1
         usual: str = "next" if turn else self._mode
         if is_paragraph:
@@ -74,21 +77,28 @@ class Prompts:
             template = f"{{descriptions}}\n{template}"
         descriptions = [tidy(photo.description or "") for photo in photos]
         values = {
-            "count": str(sentences),
+            "count": str(request.sentences),
             "number": str(turn + 1),
             "descriptions": descriptions[0] if is_paragraph else _numbered(descriptions),
         }
         # In one pass, so that braces in a description or elsewhere in the prompt stay text.
         text = _PLACEHOLDER.sub(lambda found: values[found[1]], template)
-        tone = f" Make it {tidy(options.tone).rstrip('.')}." if options.tone else ""
+        text = with_notes(text, None if turn else request.about, request.tone or options.tone)
         shown = {"photo": photos[turn : turn + 1], "album": photos, "describe": ()}[self._mode]
-        return Message("user", (*shown, text + tone))
+        return Message("user", (*shown, text))
 
     def _example(self, story: Story) -> Iterator[Message]:
         sentences, turns = [as_prose(tidy(s)) for s in story.sentences], self.turns(story.photos)
         whole = " ".join(sentences) if len(story.photos) == 1 else _numbered(sentences)
+        request = Request(
+            id=story.id,
+            photos=story.photos,
+            sentences=len(sentences),
+            about=story.about,
+            tone=story.tone,
+        )
         for turn, answer in zip(range(turns), sentences if turns > 1 else [whole], strict=False):
-            yield self.request(story.photos, len(sentences), turn)
+            yield self.message(request, turn)
             yield Message("assistant", (answer,))
 
 

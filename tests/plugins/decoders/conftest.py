@@ -5,7 +5,7 @@ from support.toys import write_workspace
 
 @pytest.fixture(autouse=True)
 def separate_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("storyctl.files.photo_entries.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("storyctl.files.cache.cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 from .commands.compare import compare as compare
 from .commands.export import Export as Export, export as export
 from .commands.extract import Extraction as Extraction, extract as extract
-from .commands.sample_job import sample as sample
+from .commands.sample import load as load, sample as sample
 from .commands.score import score as score
 from .commands.train import train as train
 from .comparison.results import Comparison as Comparison
@@ -36,7 +36,7 @@ from .generation.generator import (
     StepwiseGenerator as StepwiseGenerator,
 )
 from .generation.questions import Question as Question, Respondent as Respondent
-from .generation.storyteller import Storyteller as Storyteller, load as load
+from .generation.storyteller import Storyteller as Storyteller
 from .hookspecs import PluginSpec as PluginSpec, hookimpl as hookimpl
 from .models.batch import (
     Batch as Batch,

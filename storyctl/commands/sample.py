@@ -1,31 +1,38 @@
-"""The `storyctl sample` command."""
+"""The `sample` command, and `load`, which takes the flags that choose its model."""
 
+import inspect
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from storyctl.commands.flags import (
-    AsJson,
-    Assignments,
-    ConfigFile,
-    Data,
-    FeatureFolder,
-    Html,
-    HtmlStories,
-    TrustRemoteCode,
-)
+from storyctl.commands import flags
+from storyctl.commands.flags import Setting, option
+from storyctl.commands.wrapper import command, setting_of
+from storyctl.errors import StoryctlError
 from storyctl.output.console import show_json
 from storyctl.output.stories import show_stories
+from storyctl.processes import current_group
 from storyctl.scoring import defaults
+from storyctl.workspace import PathLike, in_workspace, resolve
+
+if TYPE_CHECKING:
+    from storyctl.config import Assignments, Config
+    from storyctl.generation.storyteller import Storyteller
+    from storyctl.storage.predictions import Predictions
 
 _SHOWN_BESIDE_A_FILE = 3
 
 
-def _option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description)
+def _show(result: "Predictions", *, output: Path | None, as_json: flags.AsJson = False) -> None:
+    if as_json:
+        show_json(result.document())
+    else:
+        show_stories(result.stories[: _SHOWN_BESIDE_A_FILE if output else None])
 
 
+@command(_show)
 def sample(
     photos: Annotated[
         list[Path] | None,
@@ -34,112 +41,186 @@ def sample(
             help="Loose photos make one story, and so does each folder. Default: a dataset's split",
         ),
     ] = None,
-    run: Annotated[Path | None, _option("DIR", "Default: the latest under runs/")] = None,
+    *,
+    about: Annotated[str | None, option("TEXT", "Who is in the photos, where and why.")] = None,
+    tone: Annotated[str | None, Setting("decoder.tone", "TEXT", "Such as funny or warm.")] = None,
+    run: Annotated[Path | None, option("DIR", "Default: the latest under runs/")] = None,
     model: Annotated[
-        str | None,
-        _option(
-            "HUB_NAME",
-            "A pretrained model, or `default` for our storyteller.",
-        ),
+        str | None, option("HUB_NAME", "A pretrained model, or `default` for our storyteller.")
     ] = None,
     generator: Annotated[
-        str | None, _option("NAME", "A generator plugin, which writes in place of a run.")
+        str | None,
+        Setting("generator.name", "NAME", "A generator plugin, which writes in place of a run."),
     ] = None,
     endpoint: Annotated[
         str | None,
-        _option("URL", "An OpenAI-compatible server that has --model. It gets the photos."),
+        Setting(
+            "generator.endpoint",
+            "URL",
+            "An OpenAI-compatible server that has --model. It gets the photos.",
+        ),
     ] = None,
     mode: Annotated[
         str | None,
-        _option("NAME", "photo (one at a time), album (all at once) or describe (first)."),
+        Setting(
+            "generator.mode",
+            "NAME",
+            "photo (one at a time), album (all at once) or describe (first).",
+            convert=str.lower,
+        ),
     ] = None,
     examples: Annotated[
-        int | None, _option("N", "Show the model this many stories of the train split.")
+        int | None,
+        Setting("generator.examples", "N", "Show the model this many stories of the train split."),
     ] = None,
-    prompt: Annotated[str | None, _option("TEXT", "What to ask a pretrained model for.")] = None,
-    about: Annotated[str | None, _option("TEXT", "Who is in the photos, where and why.")] = None,
-    tone: Annotated[str | None, _option("TEXT", "Its tone, such as funny or wistful.")] = None,
+    prompt: Annotated[
+        str | None, Setting("decoder.prompt", "TEXT", "What to ask a pretrained model for.")
+    ] = None,
     describe: Annotated[
-        list[str] | None, _option("PHOTO=TEXT", "Say yourself what a photo shows. Repeat for more.")
+        list[str] | None, option("PHOTO=TEXT", "Say yourself what a photo shows. Repeat for more.")
     ] = None,
     descriptions: Annotated[
-        Path | None, _option("FILE", "Use the descriptions in these saved, edited predictions.")
+        Path | None, option("FILE", "Use the descriptions in these saved, edited predictions.")
     ] = None,
-    trust_remote_code: TrustRemoteCode = False,
-    data: Data = None,
-    split: Annotated[str | None, _option("NAME", "Default: test, or else val")] = None,
-    features: FeatureFolder = None,
-    output: Annotated[Path | None, _option("FILE", "Save predictions for `score`.")] = None,
-    html: Html = None,
-    html_stories: HtmlStories = defaults.HTML_STORIES,
-    samples: Annotated[int | None, _option("N", "Sample this many for each story.")] = None,
+    trust_remote_code: flags.TrustRemoteCode = False,
+    data: flags.Data = None,
+    split: Annotated[str | None, option("NAME", "Default: test, or else val")] = None,
+    features: flags.FeatureFolder = None,
+    output: Annotated[Path | None, option("FILE", "Save predictions for `score`.")] = None,
+    html: flags.Html = None,
+    html_stories: flags.HtmlStories = defaults.HTML_STORIES,
+    samples: Annotated[
+        int | None, Setting("search.samples", "N", "Sample this many for each story.")
+    ] = None,
     rerank: Annotated[
         list[str] | None,
-        _option("REWARD", "Keep the best sample by this reward, or NAME=WEIGHT. Repeat for a mix."),
+        Setting(
+            "search.rerank",
+            "REWARD",
+            "Keep the best sample by this reward, or NAME=WEIGHT. Repeat for a mix.",
+        ),
     ] = None,
-    greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest word.")] = False,
-    beam: Annotated[int | None, _option("N", "Beam search of this width. Default: 5")] = None,
-    temperature: Annotated[float | None, _option("T", "Sample at this temperature.")] = None,
-    top_k: Annotated[int | None, _option("K", "Sample from the K likeliest words.")] = None,
-    top_p: Annotated[float | None, _option("P", "Sample from the nucleus of mass P.")] = None,
-    seed: Annotated[int | None, _option("N", "For sampling. Default: 0")] = None,
-    min_length: Annotated[int | None, _option("N", "Tokens a sentence. Default: 5")] = None,
-    max_length: Annotated[int | None, _option("N", "Tokens a sentence. Default: 100")] = None,
+    greedy: Annotated[
+        bool,
+        Setting(
+            "search.method",
+            help="Take the likeliest word.",
+            flag="--greedy",
+            convert=lambda _: "greedy",
+        ),
+    ] = False,
+    beam: Annotated[int | None, Setting("search.beam", "N", "The beam's width. Default: 5")] = None,
+    temperature: Annotated[
+        float | None, Setting("search.temperature", "T", "Sample at this temperature.")
+    ] = None,
+    top_k: Annotated[
+        int | None, Setting("search.top_k", "K", "Sample from the K likeliest words.")
+    ] = None,
+    top_p: Annotated[
+        float | None, Setting("search.top_p", "P", "Sample from the nucleus of mass P.")
+    ] = None,
+    seed: Annotated[int | None, Setting("search.seed", "N", "For sampling. Default: 0")] = None,
+    min_length: Annotated[
+        int | None, Setting("search.min_length", "N", "Tokens a sentence. Default: 5")
+    ] = None,
+    max_length: Annotated[
+        int | None, Setting("search.max_length", "N", "Tokens a sentence. Default: 100")
+    ] = None,
     length_penalty: Annotated[
-        float | None, _option("A", "The beam divides by length to this power. Default: 1")
+        float | None,
+        Setting(
+            "search.length_penalty", "A", "The beam divides by length to this power. Default: 1"
+        ),
     ] = None,
-    block_ngrams: Annotated[int | None, _option("N", "Repeat no N-gram in a story.")] = None,
+    block_ngrams: Annotated[
+        int | None, Setting("search.block_ngrams", "N", "Repeat no N-gram in a story.")
+    ] = None,
     sentences: Annotated[
-        str | None, _option("N", "A paragraph's count, or `stop` or `reference` for its source.")
+        str | None,
+        Setting(
+            "search.sentences", "N", "A paragraph's count, or `stop` or `reference` for its source."
+        ),
     ] = None,
     attention: Annotated[
-        Path | None, _option("DIR", "Draw each sentence's attended regions into this folder.")
+        Path | None, option("DIR", "Draw each sentence's attended regions into this folder.")
     ] = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
-) -> None:
+    settings: "Config",
+) -> "Predictions":
     """Write stories with a pretrained model or a trained run. Either brings its own search."""
-    from storyctl.commands.sample_job import sample as write_stories
+    from storyctl.data.corrections import with_corrections
+    from storyctl.files.outputs import check_outputs
+    from storyctl.files.text import listing_reads
+    from storyctl.generation.loading import find_run
+    from storyctl.generation.sampling import dataset_inputs, own_inputs, write_predictions
 
-    predictions = write_stories(
-        photos,
-        run=run,
-        model=model,
-        generator=generator,
-        endpoint=endpoint,
-        mode=mode,
-        examples=examples,
-        prompt=prompt,
-        about=about,
-        tone=tone,
-        describe=describe,
-        descriptions=descriptions,
-        trust_remote_code=trust_remote_code,
-        data=data,
-        split=split,
-        features=features,
+    if photos and ((data and not examples) or split or features):
+        raise StoryctlError(
+            "Photos cannot be named together with --data, --split or --features.",
+            hint="Write about either your own photos or a dataset's split.",
+        )
+    writers = {"model": model, "generator": generator, "endpoint": endpoint, "mode": mode}
+    others = [name for name, given in (writers | {"examples": examples}).items() if given]
+    if run and others:
+        raise StoryctlError(
+            f"Both --run and --{others[0]} choose a writer.", hint="Leave out one of them."
+        )
+    with listing_reads() as files:
+        found = find_run(settings, run, model, may_lack=bool(photos))
+        if attention:
+            from storyctl.generation.attention import require_attention
+
+            require_attention(found)
+        inputs = own_inputs(photos) if photos else dataset_inputs(settings, split, found)
+    # Edited predictions may be written again in place, with the corrections kept in them.
+    inputs = inputs._replace(stories=with_corrections(inputs.stories, descriptions, describe))
+    read = chain(settings.files, files, (p.path for story in inputs.stories for p in story.photos))
+    check_outputs(inputs=read, files=[output], pages=[html], folders=[attention])
+    check_outputs(inputs=[descriptions], pages=[html])
+    predictions = write_predictions(
+        settings,
+        inputs,
+        found or model,
+        stores=features or not photos,
         output=output,
-        html=html,
-        html_stories=html_stories,
-        samples=samples,
-        rerank=rerank,
-        greedy=greedy,
-        beam=beam,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        seed=seed,
-        min_length=min_length,
-        max_length=max_length,
-        length_penalty=length_penalty,
-        block_ngrams=block_ngrams,
-        sentences=sentences,
         attention=attention,
-        config=config,
-        set=assignments,
+        about=about,
+        corrected=bool(descriptions or describe),
     )
-    if as_json:
-        show_json(predictions.document())
-    else:
-        show_stories(predictions.stories[: _SHOWN_BESIDE_A_FILE if output else None])
+    if html and current_group().is_main:
+        from storyctl.comparison.html_report import illustrate_predictions
+
+        illustrate_predictions(html, predictions, most=html_stories)
+    return predictions
+
+
+def load(
+    name: PathLike = "default",
+    *,
+    config: PathLike | None = None,
+    set: "Assignments | None" = None,
+    workspace: PathLike | None = None,
+    **keywords: object,
+) -> "Storyteller":
+    """Open a run, a pretrained model by its name or folder, or the default storyteller.
+
+    The keywords are those flags of `storyctl sample` that stand for a setting, such as `endpoint`,
+    `mode`, `prompt` and `tone`.
+    """
+    from storyctl.config import load_config
+    from storyctl.generation.loading import open_generator
+    from storyctl.generation.storyteller import Storyteller
+    from storyctl.storage.runs import RUNS_FOLDER, Run
+
+    parameters, given = inspect.signature(sample).parameters, {}
+    for keyword, value in keywords.items():
+        if not (setting := keyword in parameters and setting_of(parameters[keyword])):
+            raise TypeError(f"load() got an unexpected keyword argument {keyword!r}")
+        if value is not None and value is not False:
+            given[setting.key] = setting.convert(value)
+    with in_workspace(workspace):
+        settings = load_config(config, set or ()).with_flags(given)
+        is_run = Run.exists(resolve(name)) or Path(name).parts[:1] == RUNS_FOLDER.parts
+        is_run |= name != "default" and Run.exists(resolve(RUNS_FOLDER / name))
+        is_served = "generator.endpoint" in given
+        source = Run.open(resolve(name)) if is_run and not is_served else str(name)
+        return Storyteller(open_generator(settings, source), settings)

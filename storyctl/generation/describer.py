@@ -51,7 +51,6 @@ class Describer:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = dict(settings)
         self.record: dict[str, Any] | None = None
-        self.has_failed = False
 
     def describe(self, stories: Sequence[Story], *, refuse: bool = False) -> Described:
         """With `refuse`, a photo that cannot be described is an error before any work."""
@@ -61,7 +60,6 @@ class Describer:
             raise unusable_photos(faults)
         texts, failed = self._texts([photo for photo in lacking if photo not in faults])
         faults |= {photo: f"the describer failed: {reason}" for photo, reason in failed.items()}
-        self.has_failed |= bool(failed)
         if failed and refuse:
             raise unusable_photos(faults)
         described = {photo: replace(photo, description=text) for photo, text in texts.items()}

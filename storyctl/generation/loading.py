@@ -12,6 +12,7 @@ from storyctl.options import parse_options
 from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions, search_options
 from storyctl.storage.runs import RUNS_FOLDER, Run
+from storyctl.workspace import resolve
 
 DEFAULT_MODEL = "default"
 """What `--model` takes for the default storyteller."""
@@ -29,13 +30,13 @@ def find_run(config: Config, path: Path | None, model: str | None, *, may_lack: 
     It is None where a model or a generator is named, and with `may_lack` where there is no run.
     """
     # An exported adapter has no config.json, and is opened as the run that it also is.
-    if model and Run.exists(Path(model)) and not Path(model, "config.json").exists():
-        return Run.open(Path(model))
+    if model and Run.exists(resolve(model)) and not (resolve(model) / "config.json").exists():
+        return Run.open(resolve(model))
     if path:
         return Run.open(path)
     if model or _NAMING_A_GENERATOR & config.section("generator").keys():
         return None
-    if runs := Run.paths_in(RUNS_FOLDER):
+    if runs := Run.paths_in(resolve(RUNS_FOLDER)):
         note(f"Run: {runs[0]}, the latest. --model default uses a pretrained model instead.")
         return Run.open(runs[0])
     if may_lack:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from storyctl.config import Assignments, Config, settings_from
+from storyctl.config import Config
 from storyctl.data.corrections import Corrections, with_corrections
 from storyctl.data.dataset import DataOptions, open_dataset
 from storyctl.data.own_photos import sequences_from
@@ -14,7 +14,7 @@ from storyctl.errors import StoryctlError, counted
 from storyctl.files.photos import faults_of
 from storyctl.generation.describer import Describer, settings_over
 from storyctl.generation.generator import Generator
-from storyctl.generation.loading import open_generator, search_for
+from storyctl.generation.loading import search_for
 from storyctl.generation.requests import (
     load_generator,
     unusable_photos,
@@ -24,15 +24,14 @@ from storyctl.processes import current_group
 from storyctl.records import Photo, Story, hold_out_album_of
 from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions
-from storyctl.storage.runs import RUNS_FOLDER, Run
-from storyctl.workspace import PathLike, as_paths, in_workspace
+from storyctl.workspace import PathLike, as_paths, in_workspace, resolve, workspace_folder
 
 
 class Storyteller:
     """A generator with its describer, as `load` returns it. Each is loaded on first use."""
 
     def __init__(self, generator: Generator, config: Config) -> None:
-        self._generator, self._config, self._workspace = generator, config, Path.cwd()
+        self._generator, self._config, self._workspace = generator, config, workspace_folder()
         self._describer = Describer(settings_over(generator.describer, config))
 
     def generate(
@@ -114,7 +113,7 @@ class Storyteller:
                 from storyctl.generation.attention import draw_attention
 
                 draw_attention(generator, written.answers, attention)
-        return replace(written, describer=self._describer)
+        return replace(written, describer=self._describer.record)
 
     def _search(self, changes: Mapping[str, Any]) -> SearchOptions:
         given = self._config.overlaid({"search": changes}).section("search")
@@ -165,7 +164,7 @@ def _choose_examples(count: int, data: DataOptions, inputs: Sequence[Story]) -> 
 
     They are in a fixed random order, so that asking for more keeps the first ones.
     """
-    path = data.path or Path("data")
+    path = data.path or resolve("data")
     with quietly():
         dataset = open_dataset(path, reader_name=data.reader, columns=data.columns)
         dataset.photos()
@@ -190,51 +189,3 @@ def _choose_examples(count: int, data: DataOptions, inputs: Sequence[Story]) -> 
     chosen = [by_album[name] for name in names[:count]]
     note(f"Examples: {', '.join(story.id for story in chosen)}, from the train split of {path}.")
     return chosen
-
-
-def load(
-    name: PathLike = "default",
-    *,
-    generator: str | None = None,
-    endpoint: str | None = None,
-    mode: str | None = None,
-    examples: int | None = None,
-    prompt: str | None = None,
-    tone: str | None = None,
-    trust_remote_code: bool = False,
-    config: PathLike | None = None,
-    set: Assignments | None = None,
-    workspace: PathLike | None = None,
-) -> Storyteller:
-    """Open a run, a pretrained model by its name or folder, or the default storyteller.
-
-    The keywords are the flags of `storyctl sample`.
-    """
-    with in_workspace(workspace):
-        flags = model_flags(generator, endpoint, mode, examples, prompt, tone, trust_remote_code)
-        settings = settings_from(config, set, flags)
-        path = Path(name)
-        is_run = Run.exists(path) or path.parts[:1] == RUNS_FOLDER.parts
-        if not endpoint and (is_run or (name != "default" and Run.exists(RUNS_FOLDER / path))):
-            return Storyteller(open_generator(settings, Run.open(path)), settings)
-        return Storyteller(open_generator(settings, str(name)), settings)
-
-
-def model_flags(
-    generator: str | None,
-    endpoint: str | None,
-    mode: str | None,
-    examples: int | None,
-    prompt: str | None,
-    tone: str | None,
-    trust_remote_code: bool,
-) -> dict[str, Any]:
-    return {
-        "generator.name": generator,
-        "generator.endpoint": endpoint,
-        "generator.mode": mode and mode.lower(),
-        "generator.examples": examples,
-        "decoder.prompt": prompt,
-        "decoder.tone": tone,
-        "decoder.trust_remote_code": trust_remote_code or None,
-    }

@@ -24,7 +24,6 @@ from storyctl.search.settings import SearchOptions
 from storyctl.storage.predictions import Predictions, StoredStory
 
 if TYPE_CHECKING:
-    from storyctl.generation.describer import Describer
     from storyctl.generation.reranking import Reranker
 
 _GENERATION = TypeAdapter(Generation)
@@ -44,16 +43,12 @@ class WrittenStories:
     generator: Generator
     search: SearchOptions
     reranking: dict[str, Any] | None = None
-    describer: "Describer | None" = None
+    describer: Mapping[str, Any] | None = None
 
     @property
     def faults(self) -> dict[str, str]:
         """The reason for each story that is empty because the generator failed on it."""
         return {r.id: answer.fault for r, answer in self.answers.items() if answer.fault}
-
-    @property
-    def is_whole(self) -> bool:
-        return not (self.faults or (self.describer and self.describer.has_failed))
 
     def predictions(self, origin: Mapping[str, Any], *, protocol: str | None = None) -> Predictions:
         """`origin` says where the photos are from. Inputs that have text become the references."""
@@ -72,13 +67,12 @@ class WrittenStories:
         cut_short = [request.id for request, answer in answers.items() if answer.cut_short]
         unaligned = [request.id for request, answer in answers.items() if not answer.aligned]
         self._warn_of(cut_short, unaligned)
-        describer = self.describer and self.describer.record
         source = {
             "storyctl": __version__,
             **({"generator": generator.name} if generator.name else {}),
             **generator.record(),
             **origin,
-            **({"describer": describer} if describer else {}),
+            **({"describer": self.describer} if self.describer else {}),
             "search": search_record(generator, search),
             "sentence_count": counted_by,
             "stand_ins": self.stand_ins,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from storyctl.api import Options, Photo, Request, Story, as_prose, tidy
-from storyctl_plugins.generators.notes import with_notes
+from storyctl_plugins.decoders.pretrained.notes import with_notes
 
 Mode = Literal["photo", "album", "describe"]
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from storyctl import registry
 from storyctl.commands.experiment.recipe import Recipe
-from storyctl.commands.sample_job import write_predictions
 from storyctl.comparison.compare import Comparison, compare
 from storyctl.comparison.controls import chosen_controls
 from storyctl.config import Config, Source
 from storyctl.data.fields import canonical_split
 from storyctl.errors import StoryctlError, name_some
+from storyctl.generation.sampling import dataset_inputs, write_predictions
 from storyctl.processes import current_group
 from storyctl.reporting import note, progress, quietly, warn
 from storyctl.scoring.measurement import choose_metrics
@@ -256,7 +256,9 @@ def _validation_stories(config: Config, path: Path) -> Path:
 
 def _write(config: Config, run: Path, split: str | None) -> Path:
     features = config.options("train", TrainOptions).features
-    predictions = write_predictions(config, run_path=run, split=split, features=features)
+    opened = Run.open(run)
+    inputs = dataset_inputs(config, split, opened)
+    predictions = write_predictions(config, inputs, opened, stores=features or True)
     path = run / f"preds-{predictions.source['split']}.json"
     if current_group().is_main:
         predictions.write(path)

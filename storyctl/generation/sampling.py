@@ -1,0 +1,123 @@
+"""One job of writing: finding its photo sequences, and resuming it from a journal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from storyctl.config import Config
+from storyctl.data.dataset import DataOptions, Dataset, open_dataset
+from storyctl.data.fields import canonical_split
+from storyctl.data.hold_out import with_hold_out
+from storyctl.data.own_photos import sequences_from
+from storyctl.errors import StoryctlError, counted
+from storyctl.files.cache import cache_folder
+from storyctl.files.journal import Journal, digest_of, keeping
+from storyctl.files.outputs import check_outputs
+from storyctl.files.stamps import stamp_of
+from storyctl.generation.loading import open_generator
+from storyctl.generation.storyteller import Storyteller
+from storyctl.processes import current_group
+from storyctl.records import Story
+from storyctl.reporting import note, progress, warn
+from storyctl.scoring.metric import collecting_tallies
+from storyctl.storage.predictions import Predictions
+from storyctl.storage.runs import Run
+from storyctl.workspace import resolve, workspace_folder
+
+
+class Inputs(NamedTuple):
+    """The photo sequences to write about. `origin` says where they are from.
+
+    With `is_strict`, a bad photo stops the job.
+    """
+
+    stories: list[Story]
+    origin: dict[str, Any]
+    protocol: str | None = None
+    is_strict: bool = True
+
+
+def own_inputs(paths: Sequence[Path]) -> Inputs:
+    """The sequences of the photos and folders that a user named."""
+    stories = sequences_from(paths)
+    files = {p.id: str(p.path.absolute()) for story in stories for p in story.photos if p.path}
+    return Inputs(stories, {"split": None, "files": files})
+
+
+def dataset_inputs(config: Config, split: str | None, run: Run | None) -> Inputs:
+    """A split of the dataset that the settings name, or else of the one that `run` trained on."""
+    options = config.options("data", DataOptions)
+    path, reader = options.path, options.reader
+    columns: dict[Any, str] = options.columns
+    if path is None and run and (path := run.dataset_path()):
+        reader, columns = reader or run.manifest.data.reader, columns or run.manifest.data.columns
+    dataset = open_dataset(path or resolve("data"), reader_name=reader, columns=columns)
+    dataset.photos()
+    if run:
+        dataset = with_hold_out(dataset, run.manifest.data)
+    split = canonical_split(split) if split else _default_split(dataset, run)
+    record: dict[str, Any] = {"split": split, "data": str(dataset.path.absolute())}
+    record |= {"columns": columns} if columns else {}
+    return Inputs(dataset.split(split), record, dataset.protocol, options.bad_photos == "stop")
+
+
+def write_predictions(
+    config: Config,
+    inputs: Inputs,
+    source: Run | str | None,
+    *,
+    stores: Path | bool,
+    output: Path | None = None,
+    attention: Path | None = None,
+    **telling: Any,
+) -> Predictions:
+    """Write about `inputs` with a run or a model, and save the predictions if there is an `output`.
+
+    Until then a journal keeps what is written, beside `output` or else in the cache. `stores` goes
+    to `open_generator`, and `telling` to `Storyteller.write`.
+    """
+    group = current_group()
+    # Pictures of attention need each story's tokens, which the journal does not hold.
+    journal = Journal(None if attention else _journal_path(output, source, inputs))
+    if len(journal):
+        note(f"Resuming: what {journal.path} holds is not written again.")
+    group.wait()
+    # Importing torch takes some seconds.
+    with progress("Starting"):
+        storyteller = Storyteller(open_generator(config, source, stores=stores), config)
+    with keeping(journal), collecting_tallies():
+        written = storyteller.write(
+            inputs.stories, is_strict=inputs.is_strict, once=True, attention=attention, **telling
+        )
+    predictions = written.predictions(inputs.origin, protocol=inputs.protocol)
+    if output and group.is_main:
+        predictions.write(output)
+        note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")
+    if journal.path and written.faults:
+        note("Repeat the command to try only the failed stories again.")
+    elif journal.path and group.is_main:
+        journal.path.unlink(missing_ok=True)
+    return predictions
+
+
+def _journal_path(output: Path | None, source: Run | str | None, inputs: Inputs) -> Path | None:
+    # A run that trains on has other weights under the same name.
+    weights = stamp_of(source.best_checkpoint()) if isinstance(source, Run) else None
+    mark = f".{weights.digest[:8]}" if weights else ""
+    if output and (output.is_file() or not output.exists()):
+        return output.with_name(f"{output.name}{mark}.partial")
+    folder = cache_folder() / "unfinished"
+    try:
+        check_outputs(inputs=(), folders=[folder])
+    except StoryctlError as error:
+        warn(f"{error.message} If this command is stopped, it will start again.")
+        return None
+    model = None if isinstance(source, Run) else source
+    return folder / f"{digest_of([workspace_folder(), model, inputs.origin])}{mark}.partial"
+
+
+def _default_split(dataset: Dataset, run: Run | None) -> str:
+    preferred = ("test", run.manifest.data.validation_split if run else "val", *dataset.splits)
+    split = next(name for name in preferred if name in dataset.splits)
+    note(f"Split: {split}.")
+    return split

@@ -29,6 +29,7 @@ class VlmGenerator(DecoderGenerator):
     """The `vlm` decoder without adapters, which needs no run."""
 
     Options: ClassVar[type[Options]] = VlmGeneratorOptions
+    reads_notes = True
     usual_search: Mapping[str, Any] = Vlm.defaults["search"]
 
     @classmethod

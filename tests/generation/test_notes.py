@@ -7,7 +7,7 @@ import pytest
 
 from storyctl import registry
 from storyctl.api import StoryctlError, load
-from support.described import change_lines, write_described
+from support.described import change_lines
 
 PLUGIN = """
 from pathlib import Path
@@ -40,12 +40,9 @@ PHOTOS = ["data/red.png", "data/blue.png"]
 
 
 @pytest.fixture(autouse=True)
-def workspace(tmp_path, own_cache, storyctl, monkeypatch):
-    write_described(tmp_path, photos=True)
+def parrot(workspace, tmp_path, monkeypatch):
     (tmp_path / "parrot.py").write_text(PLUGIN)
     monkeypatch.setenv("STORYCTL_PLUGINS", str(tmp_path / "parrot.py"))
-    registry.discover.cache_clear()
-    yield tmp_path
     registry.discover.cache_clear()
 
 
@@ -100,3 +97,24 @@ def test_a_served_model_is_told_the_note_once_and_the_tone(storyctl, server, mod
     assert storyctl("sample", *PHOTOS, *flags).status == 0
     chat = json.dumps(server.bodies[-1]["messages"])
     assert chat.count("Ada turns six") == 1 and "Make it warm." in chat
+
+
+@pytest.mark.parametrize("own_forward", [False, True])
+def test_an_image_text_model_reads_the_note_in_its_first_prompt(tiny_vlm, own_forward):
+    import torch
+
+    from storyctl.api import Batch, Photo, Story
+    from support.decoders import vlm_of
+
+    def log_probs(about=None, tone=None, **options):
+        decoder = vlm_of(tiny_vlm, rank=0, own_forward=own_forward, **options)
+        photos = tuple(Photo(name, Path(name)) for name in PHOTOS)
+        story = Story(id="1", photos=photos, sentences=("", ""), about=about, tone=tone)
+        sentence = [*decoder.tokenizer.encode("a red rose"), decoder.tokenizer.end]
+        return decoder.log_probs(Batch.of([story], {}, torch.device("cpu")), [[sentence] * 2])
+
+    told = "The owner of the photos says: a red rose. Use this, and any names in it.\nGo."
+    expected = log_probs(prompt=f"{told} Make it sad.", next_prompt="On. Make it sad.")
+    assert torch.equal(log_probs("a red rose", "sad", prompt="Go.", next_prompt="On."), expected)
+    assert not torch.equal(log_probs(prompt="Go.", next_prompt="On."), expected)
+    assert log_probs("It has an <image> in it").isfinite().all()

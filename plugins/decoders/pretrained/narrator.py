@@ -90,6 +90,7 @@ class Narrator(CausalDecoder, Exportable):
     options: NarratorOptions
     tokenizer: HFTokenizer
     streams = (DESCRIPTIONS,)
+    reads_notes = True
     sampling_options: ClassVar[Sequence[str]] = (
         *("prompt", "next_prompt", "tone"),
         *("banned_words", "copy_bonus", "dtype", "quantise", "trust_remote_code"),

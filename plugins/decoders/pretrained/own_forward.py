@@ -54,17 +54,17 @@ class OwnState:
 
 
 class OwnForward:
-    """The methods of a decoder, for a `model` whose chats are laid out by `texts`."""
+    """The methods of a decoder, for a `model` whose chats `texts` lays out by note and tone."""
 
     def __init__(
         self,
         model: LanguageModel,
         processor: Processor,
-        texts: dict[Turn, str],
+        texts: Callable[[str | None, str | None], dict[Turn, str]],
         open_image: Callable[[Photo], Any],
     ) -> None:
         self._model, self._processor, self._open_image = model, processor, open_image
-        self._texts = texts | {"next-sentence": ""}
+        self._texts = texts
         processor.tokenizer.add_tokens([_SLOT], special_tokens=True)
         self._slot = processor.tokenizer.convert_tokens_to_ids(_SLOT)
 
@@ -159,6 +159,9 @@ class OwnForward:
     def join(self, states: Sequence[OwnState]) -> OwnState:
         return OwnState(states[0].image_of, [story for s in states for story in s.stories])
 
+    def _text(self, cue: Cue) -> str:
+        return "" if cue.turn == "next-sentence" else self._texts(cue.about, cue.tone)[cue.turn]
+
     def _inputs(
         self, stories: Sequence[_Story], image_of: Callable[[int], Any], side: Any
     ) -> tuple[Any, list[list[int]]]:
@@ -168,7 +171,7 @@ class OwnForward:
         """
         begun = [story.cues[: len(story.sentences)] for story in stories]
         inputs = self._processor(
-            ["".join(self._texts[cue.turn] + _SLOT for cue in cues) for cues in begun],
+            ["".join(self._text(cue) + _SLOT for cue in cues) for cues in begun],
             [[image_of(c.photo) for c in cues if c.turn != "next-sentence"] for cues in begun],
         )
         ids, sources, tokens, starts = inputs["input_ids"], [], [], []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -45,6 +45,7 @@ from storyctl_plugins.decoders.pretrained.model_choice import (
     pinned,
     source_of,
 )
+from storyctl_plugins.decoders.pretrained.notes import with_notes
 from storyctl_plugins.decoders.pretrained.own_forward import OwnForward
 from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
 from storyctl_plugins.decoders.pretrained.processor import Processor
@@ -99,11 +100,15 @@ class VlmOptions(PretrainedOptions):
 
     @property
     def prompts(self) -> dict[Turn, str]:
-        tone = f" Make it {self.tone.strip().rstrip('.')}." if self.tone else ""
+        return self.prompts_for(None, None)
+
+    def prompts_for(self, about: str | None, tone: str | None) -> dict[Turn, str]:
+        """The prompts of a story that has this note and tone. The note comes only once."""
+        tone = tone or self.tone
         return {
-            "story": (self.prompt or _STORY) + tone,
-            "paragraph": (self.prompt or _PARAGRAPH) + tone,
-            "next-photo": (self.next_prompt or self.prompt or _NEXT) + tone,
+            "story": with_notes(self.prompt or _STORY, about, tone),
+            "paragraph": with_notes(self.prompt or _PARAGRAPH, about, tone),
+            "next-photo": with_notes(self.next_prompt or self.prompt or _NEXT, None, tone),
         }
 
 
@@ -117,6 +122,7 @@ class Vlm(CausalDecoder, Exportable):
     Options = VlmOptions
     options: VlmOptions
     streams = ()
+    reads_notes = True
     sampling_options: ClassVar[Sequence[str]] = (
         "prompt",
         "next_prompt",
@@ -189,19 +195,22 @@ class Vlm(CausalDecoder, Exportable):
             self.processor, self._chat = self._processor.inner, Chat(self._processor)
             self.tiling = self._processor.tiling
             reason = beyond_fast_search(config_of(options), with_photos=True)
-            self._around = {} if reason or options.own_forward else self._chat.cues(options.prompts)
+            is_fast = not (reason or options.own_forward)
+            if is_fast:
+                # A chat template that does not suit is refused before the weights load.
+                self._chat.cues(options.prompts)
             whole = load_pretrained(in_precision(options, context.precision))
             self.model = LanguageModel(whole, options)
         self.state_width, self._is_checked = self.model.state_width, False
         recipe = options.model_dump(include={"model", "revision", "tiles", "quantise"})
         self._cache = PhotoCache(recipe | {"type": str(whole.dtype), "version": 2})
         self._own: OwnForward | None = None
-        if not self._around:
+        if not is_fast:
             note(
                 f"The model runs through its own forward pass, since {reason or 'that was asked'}."
             )
             size = None if options.tiles else _PHOTO_SIZE
-            texts = self._chat.texts(options.prompts)
+            texts = lru_cache(256)(lambda *notes: self._chat.texts(self._prompts(*notes)))
             self._own = OwnForward(self.model, self._processor, texts, partial(_opened, size))
 
     @property
@@ -227,15 +236,21 @@ class Vlm(CausalDecoder, Exportable):
         return self._steps.join(states)
 
     def cues(self, batch: Batch) -> PromptEmbeddings:
+        around = cache(lambda *notes: self._chat.cues(self._prompts(*notes)))
+
         @cache
-        def embed(photo: int, turn: Turn) -> Tensor:
+        def embed(photo: int, turn: Turn, *notes: str | None) -> Tensor:
             # A paragraph's sentences follow one another within one answer.
             if turn == "next-sentence":
                 return self.model.embed([])
-            before, after = map(self.model.embed, self._around[turn])
+            before, after = map(self.model.embed, around(*notes)[turn])
             return torch.cat([before, self._embedded(batch.photos[photo]).to(before), after])
 
-        return PromptEmbeddings(lambda cue: embed(cue.photo, cue.turn))
+        return PromptEmbeddings(lambda cue: embed(cue.photo, cue.turn, cue.about, cue.tone))
+
+    def _prompts(self, about: str | None, tone: str | None) -> dict[Turn, str]:
+        about, tone = (text and self._processor.defused(text) for text in (about, tone))
+        return self.options.prompts_for(about, tone)
 
     def _embedded(self, photo: Photo) -> Tensor:
         with _naming(photo):

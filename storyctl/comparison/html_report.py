@@ -1,10 +1,12 @@
 """What the illustrated page shows of one system's predictions, or of a comparison."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import combinations, islice, product, zip_longest
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from storyctl.comparison.marks import Marker, entities_in, unmarked
 from storyctl.comparison.page import (
@@ -14,11 +16,13 @@ from storyctl.comparison.page import (
     Summary,
     SummaryRow,
     Telling,
+    without_folders,
     write_page,
 )
 from storyctl.comparison.results import Output, SystemResult, gap
 from storyctl.comparison.tables import Layout, label
 from storyctl.data.story_file import StoryFile
+from storyctl.errors import name_some
 from storyctl.records import Photo, Story, album_of, sequence_of
 from storyctl.reporting import note, warn
 from storyctl.scoring import defaults
@@ -28,13 +32,13 @@ from storyctl.scoring.protocols import title
 from storyctl.storage.predictions import Predictions, StoredStory
 
 _MINOR_SCORES = ("bleu-1", "bleu-2", "bleu-3")
+# In a signature, the folders of a model that is on the author's disk.
+_FOLDERS = re.compile(r"(?<![\w./])(?:~|\.\.?)?/(?:[^|/]+/)+")
 
 
 def illustrate_predictions(path: Path, predictions: Predictions, *, most: int) -> None:
     source, stories = predictions.source, list(map(StoredStory.story, predictions.stories))
     locate = PhotoLocator([StoryFile(name="", format="", stories=stories, source=source)], None)
-    model = source.get("decoder", {}).get("model")
-    generator = f"the generator {source.get('generator')}" + (f", on {model}" if model else "")
     descriptions = {story.id: story.descriptions or () for story in predictions.stories}
     scores = source.get("reranking", {}).get("scores", {})
     marker = Marker((album_of(story), story.sentences) for story in stories)
@@ -47,7 +51,7 @@ def illustrate_predictions(path: Path, predictions: Predictions, *, most: int) -
         entities = entities_in(human.text for human in own)
         tellings = [
             Telling(
-                sample.id if len(samples) > 1 else "model",
+                without_folders(sample.id) if len(samples) > 1 else "model",
                 marker.marked(sample.sentences, entities),
                 photos,
                 scores.get(sample.id) or {},
@@ -56,15 +60,20 @@ def illustrate_predictions(path: Path, predictions: Predictions, *, most: int) -
         ]
         references = [Telling("human", unmarked(human.sentences), human.photos) for human in own]
         shown.append(Illustrated(samples[0].id, tellings, references))
-    notes = [f"Written by {source.get('run') or generator}."]
+    notes = []
     if any(descriptions.values()):
-        notes.append(
-            "The model read only the small text under each photo. To correct one, add "
-            '--describe "PHOTO=what it shows" to the command.'
-        )
+        notes.append("The model read only the small text under each photo.")
     if len(shown) < len(sequences):
         notes.append(f"The first {len(shown):,} of {len(sequences):,} stories.")
-    write_page(path, shown, total=len(sequences), notes=notes)
+    write_page(path, shown, title=_heading_of(source), total=len(sequences), notes=notes)
+
+
+def _heading_of(source: Mapping[str, Any]) -> str:
+    """The page's title, which names the run, or else the model or the generator."""
+    options = source.get("decoder") or source.get("options") or {}
+    writer = source.get("run") or options.get("model") or source.get("generator")
+    stories = f"{source['split']} stories".capitalize() if source.get("split") else "Stories"
+    return f"{stories} by {PureWindowsPath(str(writer)).name}" if writer else stories
 
 
 def illustrate_comparison(
@@ -81,13 +90,14 @@ def illustrate_comparison(
     Without `most`, the page has the text of many more stories than it has the photos of.
     """
     total, locate = len(outputs[0].stories), cache(pairing.locate)
+    layout = _for_sharing(layout, pairing.names)
+    systems = [s.name for s in layout.comparison.systems if not s.control and not s.quoted]
     names = sorted(layout.names, key=lambda name: name != ranking)
     kept = _likeliest_first(outputs, names)[: most or defaults.HTML_COMPARED_STORIES]
     bare = set() if most else _past_the_photo_limit(kept, outputs, locate)
     notes = []
     if unknown := pairing.unknown_photos():
         warn(unknown)
-        notes.append(unknown)
     if (whole := len(kept) - len(bare)) < total:
         texts = f"{len(kept):,} of the" if len(kept) < total else "all"
         notes.append(
@@ -98,15 +108,41 @@ def illustrate_comparison(
         note(notes[-1] + f" --html-stories {total} shows every photo." * bool(bare))
     if any(system.seeds > 1 for system in layout.comparison.systems):
         notes.append("Of several seeds, the first one's stories and their own scores are shown.")
-    stories = _illustrated(set(kept), outputs, pairing, locate)
+    stories = _illustrated(set(kept), dict(zip(systems, outputs, strict=True)), pairing, locate)
     write_page(
         path,
         [replace(story, has_photos=story.name not in bare) for story in stories],
+        title=f"Stories by {name_some(systems, most=4)}",
         total=total,
         notes=notes,
-        summary=_summary(layout, [output.name for output in outputs], names[0]),
+        summary=_summary(layout, systems, names[0]),
         decimals=layout.decimals,
     )
+
+
+def _for_sharing(layout: Layout, files: Sequence[str]) -> Layout:
+    """The comparison without its author's paths. `files` names each seed's predictions."""
+    comparison = layout.comparison
+    names: dict[str, str] = {}
+    for system in comparison.systems:
+        name, path = system.name, Path(system.name)
+        # Files of one name are told apart by their paths.
+        if path.parent.name and any(Path(file).is_relative_to(path) for file in files):
+            name = f"{path.name} ({path.parent.name})"
+        names[system.name] = f"{name} {len(names) + 1}" if name in names.values() else name
+    owners = (names[s.name] for s in comparison.systems for _ in range(s.seeds))
+    names = dict(zip(files, owners, strict=False)) | names
+    checks = [
+        finding | {"file": names.get(finding["file"], Path(finding["file"]).name)}
+        for finding in comparison.checks
+    ]
+    shared = replace(
+        comparison,
+        systems=[replace(system, name=names[system.name]) for system in comparison.systems],
+        checks=checks,
+        signature=_FOLDERS.sub("…/", comparison.signature),
+    )
+    return replace(layout, comparison=shared)
 
 
 def _by_sequence(stories: Iterable[Story]) -> dict[object, list[Story]]:
@@ -152,9 +188,12 @@ def _past_the_photo_limit(
 
 
 def _illustrated(
-    kept: set[str], outputs: Sequence[Output], pairing: Pairing, locate: Callable[[Photo], Photo]
+    kept: set[str],
+    systems: Mapping[str, Output],
+    pairing: Pairing,
+    locate: Callable[[Photo], Photo],
 ) -> list[Illustrated]:
-    targets = pairing.references.targets
+    targets, outputs = pairing.references.targets, list(systems.values())
     sentences = [
         {t: pairing.references.passage(story).written_sentences for t, story in o.stories.items()}
         for o in outputs
@@ -166,12 +205,14 @@ def _illustrated(
         entities = entities_in(human.story.text for human in humans)
         tellings = [
             Telling(
-                output.name,
+                system,
                 marker.marked(told[target], entities),
                 list(map(locate, output.stories[target].photos)),
                 {title(name): score for name, score in output.scores[target].items()},
             )
-            for output, marker, told in zip(outputs, markers, sentences, strict=True)
+            for (system, output), marker, told in zip(
+                systems.items(), markers, sentences, strict=True
+            )
         ]
         references = [
             Telling("human", unmarked(h.written_sentences), h.story.photos) for h in humans

@@ -4,7 +4,7 @@ import hashlib
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -58,7 +58,7 @@ class Illustrated:
 
     @property
     def anchor(self) -> str:
-        return f"story-{quote(self.name, safe='', errors='backslashreplace')}"
+        return f"story-{quote(without_folders(self.name), safe='', errors='backslashreplace')}"
 
     @property
     def scenes(self) -> list[Scene]:
@@ -108,6 +108,7 @@ def write_page(
     path: Path,
     stories: Sequence[Illustrated],
     *,
+    title: str,
     total: int,
     notes: Sequence[str] = (),
     summary: Summary | None = None,
@@ -120,7 +121,9 @@ def write_page(
     marks = {mark for s in sentences for _, marks in s.spans for mark in marks.split()}
     page = render(
         "stories.html",
+        title=title,
         stories=stories,
+        without_folders=without_folders,
         notes=notes,
         summary=summary,
         decimals=decimals,
@@ -164,6 +167,13 @@ class _Photos:
     def take(self, number: int) -> str | None:
         """The photo's data, the first time that it is asked for."""
         return self._unwritten.pop(number, None)
+
+
+def without_folders(name: str) -> str:
+    """A name as a page may show it: a path that leads out of the workspace loses its folders."""
+    # This kind of path is cut at either slash.
+    path = PureWindowsPath(name)
+    return (path.name or name) if path.root or path.parts[:1] in (("..",), ("~",)) else name
 
 
 def _ids(telling: Telling) -> tuple[str, ...]:

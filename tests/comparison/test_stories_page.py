@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from storyctl.api import compare
+from storyctl.api import Photo, Story, compare
 from storyctl.comparison.marks import Marker, entities_in
 from storyctl.scoring import defaults
 
@@ -92,15 +92,18 @@ def test_the_keyboard_sorts_searches_turns_pages_and_follows_links(field, page):
     tab_to("h2 a")
     page.keyboard.press("Enter")
     linked = shown(page)[0]
-    assert page.url.endswith(f"#story-{linked}")
+    assert f"#story-{linked}&" in page.url
     tab_to(".references summary")
     page.keyboard.press("Enter")
     assert page.locator(".references li:visible").count() == 3
 
+    address_of_story = page.url
+    page.select_option("#system", "ours")
     page.fill("#search", "\\INPUT{x}  50%")
     assert shown(page) == [WORST]
     page.fill("#search", "no such words")
     assert shown(page) == [] and "No story" in page.inner_text("#status")
+    page.goto(address_of_story)
     page.reload()
     assert linked in shown(page) and 0 <= page.locator(f"#story-{linked}").bounding_box()["y"] < 50
 
@@ -169,8 +172,9 @@ def test_each_story_stands_under_its_own_photos_or_none(illustrated, albums, pag
         (backwards[0].photo_ids, ["d"]),
         ((), ["e"]),
     ]
-    for said in (warnings, page.inner_text("main")):
-        assert "e.json" in said and "--photos-from" in said
+    assert "e.json" in warnings and "--photos-from" in warnings
+    assert "of this story are not known" in page.inner_text("#story-1")
+    assert "--photos-from" not in page.inner_text("main")
     # Each photo is stored once, and drawn wherever it is told.
     assert path.read_text().count("data:image/jpeg") == 36
     drawn = "all => Promise.all(all.map(photo => photo.decode())).then(done => done.length)"
@@ -216,3 +220,162 @@ def test_the_page_counts_stock_sentences_as_the_metric_does(albums, tmp_path):
     result = compare([stock, albums.system(1)], references=albums.humans, **settings)
     marked = settings["html"].read_text().count("Also written for 5 other albums")
     assert marked == 6 == pytest.approx(24 * result.systems[0].scores["stock-sentences"] / 100)
+
+
+TOLD = {
+    "base": ["a cat sat .", "the groom met the bride .", "we could n't stay .", "a catalogue ."],
+    "ours": [
+        "The bride's cat.",
+        "We could stay.",
+        "Her groom couldn’t see the bride.",
+        "Vacation.",
+    ],
+    "third": ["a dog ."] * 4,
+}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """Three systems tell 24 albums of seven photos. The first sentences of four are `TOLD`."""
+    folder = tmp_path_factory.mktemp("small")
+    photos = []
+    for place in range(7):
+        Image.new("RGB", (300, 200 + 30 * place), "teal").save(path := folder / f"{place}.png")
+        photos.append(path)
+
+    def stories(name, firsts):
+        for album in range(24):
+            texts = [f"{name} tells photo {place} ." for place in range(7)]
+            texts[0] = firsts[album] if album < len(firsts) else texts[0]
+            told = tuple(Photo(f"{album}-{path.stem}", path) for path in photos)
+            yield Story(id=str(album), album=f"a{album}", photos=told, sentences=tuple(texts))
+
+    systems = {name: list(stories(name, firsts)) for name, firsts in TOLD.items()}
+    humans = list(stories("human", ["a zebra ."]))
+    settings = {"metrics": ["rouge-l", "length"], "resamples": 100, "protocol": "vist-sequence"}
+    compare(systems, references=humans, html=folder / "page.html", **settings)
+    return (folder / "page.html").as_uri()
+
+
+@pytest.mark.parametrize(
+    ("width", "media"), [(390, "screen"), (880, "screen"), (1366, "screen"), (720, "print")]
+)
+def test_each_sentence_is_under_its_own_photo_at_any_width(small, page, width, media):
+    page.set_viewport_size({"width": width, "height": 700})
+    page.emulate_media(media=media)
+    page.goto(small)
+    boxes = "all => all.map(one => [one.alt ?? one.innerText, one.getBoundingClientRect()])"
+    photos, sentences = (
+        page.locator(f"#story-9 {s}").evaluate_all(boxes) for s in ("img", "td.text")
+    )
+    assert len(sentences) == 4 * len(photos) == 28
+    for text, box in sentences:
+        middle = box["x"] + box["width"] / 2
+        above = [
+            p for p in photos if p[1]["y"] < box["y"] and p[1]["left"] < middle < p[1]["right"]
+        ]
+        assert max(above, key=lambda photo: photo[1]["y"])[0] == f"9-{text.split()[3].rstrip('.')}"
+    label = "cell => getComputedStyle(cell, '::before').content"
+    is_stacked = media == "screen" and width < 900
+    assert (page.locator("#story-9 td.text").first.evaluate(label) == '"base"') == is_stacked
+    assert page.get_by_text("also written for another album").is_visible()
+    assert not scrolls_sideways(page)
+
+
+def test_the_search_takes_whole_words_in_any_order_in_the_chosen_system(small, page):
+    page.goto(small)
+    for system, words, expected in [
+        ("ours", "cat", "0"),
+        ("ours", "BRIDE,  groom", "2"),
+        ("ours", '"the bride" see', "2"),
+        ("ours", '"bride groom"', ""),
+        ("ours", "could n't", "2"),
+        ("ours", "could", "1"),
+        ("ours", "zebra", ""),
+        ("base", "bride groom", "1"),
+        ("base", "couldn’t", "2"),
+        ("base", "could", ""),
+        ("base", "cat", "0"),
+        ("third", "cat", ""),
+        ("third", "(", ""),
+    ]:
+        page.select_option("#system", system)
+        page.fill("#search", words)
+        assert shown(page) == list(expected), (system, words)
+    page.fill("#search", "zebra dog")
+    page.check("#references")
+    assert shown(page) == ["0"] and page.evaluate("CSS.highlights.get('found').size") == 3
+
+
+@pytest.mark.parametrize("width", [390, 1366])
+def test_a_link_a_reload_and_back_keep_the_view(small, browser, width):
+    def view():
+        controls = "all => all.map(one => one.type === 'checkbox' ? one.checked : one.value)"
+        pressed = page.locator("[aria-pressed=true]").inner_text()
+        return page.locator("input, select").evaluate_all(controls), pressed, shown(page)
+
+    size = {"width": width, "height": 700}
+    with browser.new_context(offline=True, viewport=size, has_touch=True) as context:
+        page = context.new_page()
+        page.goto(small)
+        views = [view()]
+        for step in [
+            lambda: page.select_option("#score", "length"),
+            lambda: page.select_option("#system", "base"),
+            lambda: page.tap("[data-order=wins]"),
+            lambda: page.locator("#search").press_sequentially("photo"),
+            lambda: page.uncheck("#stock"),
+            lambda: page.tap("#next"),
+        ]:
+            step()
+            assert view() not in views
+            views.append(view())
+        page.reload()
+        assert view() == views[-1]
+        for earlier in reversed(views[:-1]):
+            page.go_back()
+            assert view() == earlier
+        for later in views[1:]:
+            page.go_forward()
+            assert view() == later
+
+        story = page.locator(".item:not([hidden])").nth(1)
+        for _ in range(2):
+            story.locator("h2 a").evaluate("link => { scrollTo(0, 0); link.click(); }")
+            assert 0 <= story.bounding_box()["y"] < 50
+        address, page = page.url, context.new_page()
+        page.goto(address)
+        assert view() == views[-1]
+        page.goto(f"{small}#story-gone&order=constructor&system=gone&page=-3")
+        assert view() == views[0]
+
+
+def test_the_arrow_keys_take_against_past_the_chosen_system(small, page):
+    page.goto(small)
+    page.focus("#against")
+    for key, expected in (("ArrowDown", "third"), ("ArrowUp", "base")):
+        page.keyboard.press(key)
+        assert page.inner_text("#status").endswith(f"of ours minus {expected}")
+
+
+def test_printing_has_every_story_that_was_found(small, page):
+    page.goto(small + "#search=photo")
+    count = "window.printed = document.querySelectorAll('.item:not([hidden]) img[src]').length"
+    page.evaluate(f"addEventListener('beforeprint', () => {{ {count} }})")
+    page.pdf(page_ranges="1")
+    assert page.evaluate("printed") == 24 * 7 and len(shown(page)) == 20
+
+
+def test_the_page_has_a_title_and_none_of_its_authors_paths(storyctl, write, albums, tmp_path):
+    files = []
+    for seed, folder in enumerate(["private/first", "private/second"]):
+        Path(folder).mkdir(parents=True)
+        stories = albums.system(seed) | {"1": ""}
+        files.append(tmp_path / write(f"{folder}/out.json", stories))
+    flags = ["--references", tmp_path / write("r.jsonl", albums.lines), "--metric", "rouge-l"]
+    outcome = storyctl("compare", *files, *flags, "--resamples", 100, "--html", "page.html")
+    assert outcome.status == 0, outcome.stderr
+    text = re.sub(r"(?s)<(style|script).*?</\1>", "", Path("page.html").read_text())
+    assert "<title>Stories by out.json (first), out.json (second)</title>" in text
+    assert "Texts in out.json (second): 1 empty" in text
+    assert not re.search(rf"private|{tmp_path.name}|--[a-z]", text)

@@ -136,7 +136,7 @@ def test_a_key_that_is_held_acts_once(form):
 
 def test_next_waits_for_every_line_and_returns_to_the_top(form):
     page = form("sliders")
-    for button in page.locator("[value='70']").all():
+    for button in page.locator("button[value='70']").all():
         page.get_by_role("button", name="Next").tap()
         assert "Answer every line" in page.inner_text("#message")
         button.tap()

@@ -38,7 +38,7 @@ def test_a_task_is_sent_only_when_every_line_is_answered(export, browser, servic
     with browser.new_page() as page:
         open_task(page, f"?assignmentId=A1&turkSubmitTo={address}")
         assert "Worth ${photos}?" in page.locator(".criterion").first.inner_text()
-        for answer in page.locator("[value=tie], [value='50']").all():
+        for answer in page.locator("button[value=tie], button[value='50']").all():
             page.get_by_role("button", name="Submit").click()
             answer.click()
         with page.expect_navigation():

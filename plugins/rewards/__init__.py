@@ -8,6 +8,7 @@ _REWARDS = (
     ("coherence", "The chance that a sentence follows the one before", "coherence:Coherence"),
     ("expressiveness", "1 - BLEU against the earlier sentences", "reco:Expressiveness"),
     ("grounding", "Agreement of sentence and photo under a CLIP-like model", "grounding:Grounding"),
+    ("faithfulness", "Whether what it names is supported", "faithfulness.reward:Faithfulness"),
     ("bleu", "Smoothed sentence BLEU against the story's own sentence", "bleu:Bleu"),
     ("cider", "CIDEr-D with the training data's frequencies", "cider:Cider"),
     ("meteor", "METEOR 1.5 against a photo's sentences", "meteor:Meteor"),

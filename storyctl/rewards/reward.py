@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,6 +21,8 @@ class Example:
     sentences that it stands in for: one in training, and each story's in scoring. `written_for`
     holds every sentence about its photo. Where its photo is unknown, that is None and both hold
     the whole album's sentences. `shown` is the story's photos, even if no one wrote about them.
+    `descriptions` and the owner's note, `about`, are those of the whole story, even while only its
+    first sentences are judged.
     """
 
     photos: tuple[Photo | None, ...]
@@ -28,6 +30,8 @@ class Example:
     written_for: tuple[tuple[str, ...], ...]
     album: tuple[Story, ...]
     shown: tuple[Photo, ...] = ()
+    descriptions: tuple[str, ...] = ()
+    about: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +71,7 @@ class Reward(Plugin, ABC):
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Its method's settings in the section `rl`. Users' beat them."""
 
-    needs_references: ClassVar[bool] = True
+    needs_references: bool = True
     """False if it reads no human text, and so can judge stories about anyone's photos."""
 
     needs_photos: ClassVar[bool] = False
@@ -93,6 +97,12 @@ class Reward(Plugin, ABC):
     @abstractmethod
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> ArrayLike:
         """One finite value a sentence, flat and in order. A sentence may be empty."""
+
+    def unsupported_words(
+        self, examples: Sequence[Example], stories: Sequence[Sequence[str]]
+    ) -> Sequence[Collection[str]]:
+        """For each sentence, the words in lower case that a page should mark as unsupported."""
+        return [() for story in stories for _ in story]
 
     def signature(self) -> Mapping[str, object]:
         """The choices that move the values. The default is every option that was changed."""
@@ -159,7 +169,7 @@ def example_for(
 ) -> Example:
     """Gather the human texts that a story is judged against.
 
-    Only the photos and the sentence count of `story` matter.
+    Only the photos, the note and the sentence count of `story` matter.
     """
     everything = tuple(sentence for other in album for sentence in other.sentences)
     known = [
@@ -176,6 +186,8 @@ def example_for(
         written_for=tuple(tuple(written_for(p.id)) if p else everything for p in known),
         album=tuple(album),
         shown=story.photos,
+        descriptions=tuple(photo.description for photo in story.photos if photo.description),
+        about=story.about,
     )
 
 

@@ -1,0 +1,1 @@
+"""Faithfulness: whether what a sentence names is supported."""

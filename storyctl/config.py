@@ -108,18 +108,6 @@ def load_config(
     return config
 
 
-def settings_from(
-    file: PathLike | None,
-    assignments: Assignments | None,
-    flags: Mapping[str, Any],
-    *,
-    ignoring: Sequence[str] = (),
-) -> Config:
-    """The settings of one command: its files, then `--set`, then its other flags."""
-    config = load_config(file, assignments or (), skip=ignoring)
-    return config.with_flags(flags)
-
-
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if isinstance(value, dict):

@@ -1,7 +1,11 @@
 """The exceptions that users see, and the wording that their messages share."""
 
+import re
 from collections.abc import Collection
 from itertools import islice
+
+INSTALL_HINT = "Run `pip install .` in storyctl's folder, which adds all the packages that it uses."
+_PACKAGE_OF = {"PIL": "pillow", "ot": "pot", "google": "protobuf"}
 
 
 class StoryctlError(Exception):
@@ -41,3 +45,27 @@ def first_line(error: BaseException) -> str:
     """Shorten a library's exception to something that fits in a message."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def missing_package(error: BaseException | None) -> StoryctlError | None:
+    """The error to show if `error`, or what caused it, is the lack of a dependency."""
+    if error is None:
+        return None
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = _PACKAGE_OF.get(error.name, error.name.replace("_", "-"))
+        if package in _required():
+            return StoryctlError(
+                f"This needs the package {package}, which is not installed.",
+                hint=f"{INSTALL_HINT} `pip install {package}` adds this one alone.",
+            )
+    return missing_package(error.__cause__)
+
+
+def _required() -> set[str]:
+    from importlib.metadata import PackageNotFoundError, requires
+
+    try:
+        lines = requires("storyctl") or []
+    except PackageNotFoundError:
+        return set()
+    return {re.split(r"[^\w-]", line)[0] for line in lines if "extra" not in line}

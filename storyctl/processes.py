@@ -6,7 +6,7 @@ Every process makes the same calls here in the same order. The main process alon
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from storyctl.errors import StoryctlError
@@ -92,3 +92,11 @@ def main_only(action: Callable[Arguments, None]) -> Callable[Arguments, None]:
             action(*arguments, **keywords)
 
     return act
+
+
+@cache
+def usable_cores() -> int:
+    """The machine's cores, within this process's affinity and its cgroup's quota."""
+    import joblib
+
+    return int(joblib.cpu_count())

@@ -19,9 +19,8 @@ from typing import Any
 import pluggy
 
 from storyctl import hookspecs
-from storyctl.errors import StoryctlError, first_line
+from storyctl.errors import StoryctlError, first_line, missing_package
 from storyctl.hookspecs import ENTRY_POINT_GROUP, KINDS, PluginSpec
-from storyctl.installed import missing_package
 
 BUILT_IN = "storyctl"
 _FILES_VARIABLE = "STORYCTL_PLUGINS"

@@ -7,7 +7,6 @@ from storyctl.config import (
     Source,
     as_typed,
     load_config,
-    settings_from,
 )
 from storyctl.data.dataset import DataOptions
 
@@ -109,7 +108,7 @@ def test_a_named_file_must_exist():
 def test_each_value_remembers_where_it_came_from():
     Path("storyctl.toml").write_text("[search]\nbeam = 2\nseed = 1\ntop-k = 3\ntop_p = 0.5")
     Path("more.toml").write_text("[search]\nseed = 1")
-    config = settings_from("more.toml", ["search.top_p=0.5"], {"search.temperature": 2})
+    config = load_config("more.toml", ["search.top_p=0.5"]).with_flags({"search.temperature": 2})
     config = config.over({"search": {"min_length": 1, "beam": 9}})
     keys = ("beam", "top_k", "seed", "top_p", "temperature", "min_length")
     assert [config.source_of(f"search.{key}") for key in keys] == [

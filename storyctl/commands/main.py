@@ -15,8 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from storyctl import __version__
-from storyctl.errors import StoryctlError, first_line, name_some
-from storyctl.installed import missing_package
+from storyctl.errors import StoryctlError, first_line, missing_package, name_some
 from storyctl.output.console import TerminalReporter
 from storyctl.reporting import reporting_to, warn
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from storyctl import registry
-from storyctl.cores import usable_cores
 from storyctl.errors import BadPhotoError, StoryctlError
 from storyctl.files.stamps import Stamp, stamp_of, stamp_of_text
 from storyctl.options import parse_options
+from storyctl.processes import usable_cores
 from storyctl.records import Photo
 from storyctl.reporting import progress
 from storyctl.storage.encoder import Encoder, Features

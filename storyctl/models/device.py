@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from storyctl.cores import usable_cores
 from storyctl.errors import StoryctlError
+from storyctl.processes import usable_cores
 
 _VARIABLE = "STORYCTL_DEVICE"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

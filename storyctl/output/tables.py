@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import sys
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,13 +13,48 @@ from functools import partial
 
 from rich.text import Text
 
+from storyctl.errors import name_some
 from storyctl.output.console import plain, show
-from storyctl.output.latex import latex_text, mention_foreign_characters
 from storyctl.reporting import warn
 
 DECIMALS = 2
 
 _GAP = 2
+
+
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
+_MORE_GREEK = "pi rho varsigma sigma tau upsilon phi chi psi omega"
+_MATHS = {
+    **{chr(ord("α") + place): name for place, name in enumerate(_GREEK.split())},
+    **{chr(ord("π") + place): name for place, name in enumerate(_MORE_GREEK.split())},
+    "Δ": "Delta",
+    "Σ": "Sigma",
+    "±": "pm",
+    "×": "times",
+    "≤": "leq",
+    "≥": "geq",
+    "↑": "uparrow",
+    "↓": "downarrow",
+    "→": "rightarrow",
+    "≈": "approx",
+}
+_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"$\\{name}$" for character, name in _MATHS.items()},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # After the `\\` that ends a row, either of these would be read as its argument.
+        "[": "{[}",
+        "*": "{*}",
+    }
+)
+# All but what pdfLaTeX sets in its default font encoding.
+_FOREIGN = re.compile("[^ -~\xa0¡£§©®°·¿À-ÏÑ-Ýß-ïñ-ýÿ-ăĆ-ďĒ-ėĚ-ĥİıŁ-ňŌ-ťŨ-űŴ-ž–—‘’“”†‡•…€]+")
 
 
 @dataclass(frozen=True)
@@ -158,11 +194,11 @@ def as_csv(table: Table) -> str:
         # A spreadsheet would run these as formulas.
         return f"'{text}" if (text := _text(cell)).lstrip().startswith(tuple("=+-@")) else text
 
-    signed = bool(table.signature)
+    header, signature = (["signature"], [table.signature]) if table.signature else ([], [])
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(guarded, [*table.header, *["signature"] * signed]))
-    writer.writerows(map(guarded, [*row, *[table.signature] * signed]) for row in table.rows)
+    writer.writerow(map(guarded, [*table.header, *header]))
+    writer.writerows(map(guarded, [*row, *signature]) for row in table.rows)
     return text.getvalue()
 
 
@@ -191,7 +227,9 @@ def _show_in_terminal(table: Table) -> None:
         for (heading, texts), row in zip(rows, table.rows, strict=True):
             if heading:
                 panel.add_row(Text(heading, "italic underline"))
-            cells = (Text(texts[n], "bold" * isinstance(row[n], Bold)) for n in (0, *columns))
+            cells = (
+                Text(texts[n], "bold" if isinstance(row[n], Bold) else "") for n in (0, *columns)
+            )
             panel.add_row(*cells, style="dim" if texts[0].startswith(" ") else None)
         if number:
             print()
@@ -216,3 +254,17 @@ def _panels(rows: list[list[str]], width: int) -> Iterator[list[int]]:
             columns = []
         columns.append(column)
     yield columns
+
+
+def latex_text(text: str) -> str:
+    """One line of text, escaped. A character that would stop pdfLaTeX is left to other engines."""
+    escaped = unicodedata.normalize("NFC", text).translate(_ESCAPES)
+    return _FOREIGN.sub(lambda run: rf"\ifdefined\Umathcode {run[0]}\else?\fi{{}}", escaped)
+
+
+def mention_foreign_characters(latex: str) -> None:
+    if found := dict.fromkeys("".join(_FOREIGN.findall(latex))):
+        warn(
+            f"pdfLaTeX prints ? for {name_some(found)}. "
+            "Use XeLaTeX or LuaLaTeX, with a font that has them."
+        )

@@ -15,7 +15,7 @@ from scipy import stats
 from storyctl.api import compare
 from storyctl.comparison.plot import figure
 from storyctl.comparison.tables import Layout
-from storyctl.output.latex import latex_text
+from storyctl.output.tables import latex_text
 
 NASTY = r"=1+1 <script>alert(1)</script> \input{secret} 50% $x^2$ & #1 ^^5cinput{secret} β 好 🙂"
 PLUGIN = """

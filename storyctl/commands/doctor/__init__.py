@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from storyctl.commands.flags import AsJson, Assignments, ConfigFile
-from storyctl.errors import StoryctlError, first_line
-from storyctl.installed import missing_package
+from storyctl.errors import StoryctlError, first_line, missing_package
 from storyctl.output.console import plain, show, show_json
 from storyctl.reporting import progress, quietly
 

@@ -9,11 +9,10 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from storyctl import installed, registry
+from storyctl import errors, registry
 from storyctl.commands.doctor import Check
-from storyctl.errors import StoryctlError, counted, first_line, name_some
+from storyctl.errors import StoryctlError, counted, first_line, missing_package, name_some
 from storyctl.files.cache import cache_folder
-from storyctl.installed import missing_package
 from storyctl.scoring.java import (
     INSTALL_HINT,
     METEOR_JAR,
@@ -158,7 +157,7 @@ def _load_all(entries: list[registry.PluginEntry]) -> str:
     if faults and not find_spec("torch"):
         raise StoryctlError(
             f"{counted(len(faults), 'plugin')} cannot load without torch or other packages.",
-            hint=installed.INSTALL_HINT,
+            hint=errors.INSTALL_HINT,
         )
     if faults:
         distributions = sorted({entry.distribution for entry, _ in faults})

@@ -15,7 +15,7 @@ import torch
 from scipy.stats import binomtest
 
 from storyctl.api import RewardContext
-from storyctl.data.jsonl import parse_story_lines
+from storyctl.data.published import parse_story_lines
 from storyctl.files.text import read_json_lines
 from storyctl_plugins.rewards.coherence import BERT, Coherence, CoherenceOptions
 from storyctl_plugins.rewards.next_sentence import FOLLOWS, balanced_pairs

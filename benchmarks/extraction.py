@@ -27,7 +27,7 @@ from torch import Tensor, nn
 from torchvision import transforms
 
 from storyctl.api import Encoder, Photo, open_photo
-from storyctl.data.photo_search import photos_in
+from storyctl.data.photos import photos_in
 from storyctl.features.encoding import build_encoder, encode_into
 from storyctl.models.device import best_device
 from storyctl.storage.encoder import EncoderRecord

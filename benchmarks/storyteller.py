@@ -35,7 +35,7 @@ from storyctl.api import (
     Story,
     StreamShape,
 )
-from storyctl.data.jsonl import parse_story_lines
+from storyctl.data.published import parse_story_lines
 from storyctl.files.text import read_json_lines
 from storyctl.models.vocabulary import Vocabulary
 from storyctl.rewards.mix import choose_rewards

@@ -5,11 +5,14 @@ from .commands.sample import load as load, sample as sample
 from .commands.score import score as score
 from .commands.train import train as train
 from .comparison.results import Comparison as Comparison
-from .data.fields import Fields as Fields
-from .data.jsonl import is_story_line as is_story_line, parse_story_lines as parse_story_lines
-from .data.photo_files import find_photos as find_photos
-from .data.photo_search import PhotoFinder as PhotoFinder, files_below as files_below
-from .data.reader import Reader as Reader
+from .data.cells import Fields as Fields
+from .data.dataset import Reader as Reader
+from .data.photos import (
+    PhotoFinder as PhotoFinder,
+    files_below as files_below,
+    find_photos as find_photos,
+)
+from .data.published import is_story_line as is_story_line, parse_story_lines as parse_story_lines
 from .errors import (
     BadPhotoError as BadPhotoError,
     StoryctlError as StoryctlError,

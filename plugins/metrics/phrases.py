@@ -23,11 +23,10 @@ from storyctl.api import (
     find_model,
     open_photo,
     progress,
-    read_text,
     words_of,
 )
-from storyctl.data.columns import plain_name
-from storyctl.data.csv_tables import cell_number, parse_table
+from storyctl.data.cells import cell_number, plain_name
+from storyctl.data.tables import read_records
 from storyctl.files.stamps import stamp_of
 from storyctl_plugins.encoders.regions import Detector, crops_of
 from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
@@ -184,17 +183,19 @@ def _kind(word: str, tag: str) -> str:
 
 def read_concreteness(path: Path) -> dict[str, float]:
     """A table with the columns `Word` and `Conc.M`, as Brysbaert et al. 2014 published theirs."""
-    table = parse_table(
-        read_text(path), path, is_header=lambda cells: "word" in map(plain_name, cells)
-    )
-    names = list(map(plain_name, table.header or ("word", "rating")))
-    if not (rated := [name for name in _RATINGS if name in names]):
-        raise StoryctlError(f"{path} has no column of ratings.", hint='Name it "concreteness".')
-    word, rating, found = names.index("word"), names.index(rated[0]), {}
-    for line, cells in table.rows:
-        if len(cells) <= max(word, rating) or (value := cell_number(cells[rating])) is None:
-            raise StoryctlError(f"{path}, line {line}: there is no rating.", hint="Write a number.")
-        found[cells[word].strip().lower()] = value
+    records = read_records(path, is_header=lambda cells: "word" in map(plain_name, cells))
+    word, rating = (records.header or ("id", "text"))[:2]
+    if records.has_names and records.rows:
+        if not (rated := [name for name in _RATINGS if records.key(name)]):
+            raise StoryctlError(f"{path} has no column of ratings.", hint='Name it "concreteness".')
+        word, rating = "word", rated[0]
+    found = {}
+    for row, cells in enumerate(zip(records.column(word), records.column(rating), strict=True)):
+        if cells[0] is None or (value := cell_number(str(cells[1]))) is None:
+            raise StoryctlError(
+                f"{records.place(row)}: there is no rating.", hint="Write a number."
+            )
+        found[str(cells[0]).strip().lower()] = value
     if not any(found):
         raise StoryctlError(f"{path} rates no words.", hint="Give a word and its rating a line.")
     return found

@@ -9,14 +9,14 @@ def storyctl_readers() -> list[PluginSpec]:
         PluginSpec(
             "vist",
             "Official VIST: story-in-sequence JSON and image folders",
-            f"{__name__}.vist:VistReader",
+            f"{__name__}.published:VistReader",
         ),
         PluginSpec(
             "stanford",
             "Stanford's image paragraphs with their split lists",
-            f"{__name__}.stanford:StanfordReader",
+            f"{__name__}.published:StanfordReader",
         ),
-        PluginSpec("coco", "COCO captions and image folders", f"{__name__}.coco:CocoReader"),
+        PluginSpec("coco", "COCO captions and image folders", f"{__name__}.published:CocoReader"),
         PluginSpec(
             "jsonl", "JSON Lines, one human text a line", f"{__name__}.jsonl:JsonLinesReader"
         ),

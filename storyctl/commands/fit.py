@@ -43,7 +43,7 @@ def fit(
 ) -> dict[str, object]:
     """Fit a reward's model by itself. The stories need no photos."""
     from storyctl.data.dataset import DataOptions, open_dataset
-    from storyctl.data.fields import canonical_split
+    from storyctl.data.splits import canonical_split
     from storyctl.files.outputs import check_outputs
     from storyctl.rewards.mix import choose_rewards
     from storyctl.rewards.reward import RewardContext

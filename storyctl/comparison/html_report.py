@@ -21,7 +21,7 @@ from storyctl.comparison.page import (
 )
 from storyctl.comparison.results import Output, SystemResult, gap
 from storyctl.comparison.tables import Layout, label
-from storyctl.data.story_file import StoryFile
+from storyctl.data.stories import StoryFile
 from storyctl.errors import name_some
 from storyctl.records import Photo, Story, album_of, sequence_of
 from storyctl.reporting import note, warn

@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from storyctl import registry
 from storyctl.comparison.results import ByScore, SystemResult
 from storyctl.comparison.tables import quoted_mark
-from storyctl.data.columns import plain_name
-from storyctl.data.csv_tables import Table, cell_number
-from storyctl.data.documents import JsonLines, ParquetRows, TextLines, read_document
+from storyctl.data.cells import cell_number, plain_name
+from storyctl.data.tables import KEYED_FORMAT, LINES_FORMAT, json_records, read_records
 from storyctl.errors import StoryctlError, name_some
 from storyctl.reporting import note, warn
 from storyctl.scoring.reward_metrics import reward_metric_names
@@ -142,58 +141,33 @@ def _on_our_scale(row: Quoted, scores: ByScore, percentages: Collection[str]) ->
     return scores
 
 
-def _records(path: Path, metrics: Collection[str]) -> Iterable[_Record]:
+def _records(path: Path, metrics: Collection[str]) -> Iterator[_Record]:
     def is_header(cells: list[str]) -> bool:
         # A title may mention a metric, but only in passing.
         named = (_names_a_score(cell, metrics) and " " not in _bare(cell) for cell in cells)
         return any(named) and all(cell_number(cell) is None for cell in cells)
 
-    match document := read_document(path, is_header=is_header):
-        case Table(header=[*header]):
-            return _table_records(header, document, path)
-        case Table() | TextLines():
-            raise StoryctlError(f"{path} has no header that names a score.", hint=_HINT)
-        case JsonLines(lines):
-            return [(f"{path}, line {line}", _cells(value, path)) for line, value in lines]
-        case ParquetRows(rows):
-            return _json_records(rows, path)
-    return _json_records(document, path)
-
-
-def _json_records(document: Any, path: Path) -> Iterator[_Record]:
-    if isinstance(document, list):
-        for number, value in enumerate(document, start=1):
-            yield f"{path}, record {number}", _cells(value, path)
-    elif not isinstance(document, dict):
-        yield str(path), _cells(document, path)
-    elif "scores" not in document and all(isinstance(row, dict) for row in document.values()):
-        for name, value in document.items():
-            yield f"{path}, {name}", [("system", name), *_cells(value, path)]
-    elif len(document) == 1 and isinstance(rows := next(iter(document.values())), list):
-        yield from _json_records(rows, path)
-    else:
-        yield str(path), _cells(document, path)
-
-
-def _cells(record: Any, path: Path) -> list[tuple[str, Any]]:
-    if not isinstance(record, dict):
-        raise StoryctlError(f"{path} holds a value that is not a row of scores.", hint=_HINT)
-    inner = record.get("scores")
-    cells = record | inner if isinstance(inner, dict) else record
-    return [(key, value) for key, value in cells.items() if key != "scores"]
-
-
-def _table_records(header: list[str], table: Table, path: Path) -> Iterator[_Record]:
-    width = len(header)
-    for line, cells in table.rows:
-        filled = [place for place, cell in enumerate(cells) if cell.strip()]
-        if filled[-1] >= width or 1 < len(cells) < width:
+    records = read_records(path, is_header=is_header)
+    if records.format == LINES_FORMAT or (records.is_sheet and not records.has_names):
+        raise StoryctlError(f"{path} has no header that names a score.", hint=_HINT)
+    if records.format == KEYED_FORMAT:
+        records = json_records(_keyed_rows(records.document), str(path))
+    for index, row in enumerate(records.rows):
+        if records.is_sheet and 1 < len(row) < (width := len(records.header)):
             raise StoryctlError(
-                f"{path}, line {line}: {len(cells)} cells stand under {width} columns.",
-                hint="Give each column a cell, with - for no score, and put quotes around a cell "
-                f"that holds {table.delimiter!r}.",
+                f"{records.place(index)}: {len(row)} cells stand under {width} columns.",
+                hint="Give each column a cell, with - for no score.",
             )
-        yield f"{path}, line {line}", list(zip(header, cells, strict=False))
+        cells = row | row["scores"] if isinstance(row.get("scores"), dict) else row
+        yield records.place(index), [cell for cell in cells.items() if cell[0] != "scores"]
+
+
+def _keyed_rows(document: dict[str, Any]) -> list[Any]:
+    """An object holds a row for each system's name, or a list of rows, or is itself one row."""
+    values = list(document.values())
+    if "scores" not in document and all(isinstance(row, dict) for row in values):
+        return [{"system": name} | row for name, row in document.items()]
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else [document]
 
 
 def _scores(cells: list[tuple[str, Any]], place: str) -> ByScore:

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from storyctl.data.story_file import StoryFile
+from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError
 from storyctl.records import Story
 from storyctl.reporting import note, warn

@@ -1,20 +1,23 @@
-"""What one cell or JSON value holds: an id, a list, or the names of photos."""
+"""A file's rows as `Records`, and what one cell holds: an id, a number or a list."""
 
 import ast
 import json
-import posixpath
+import math
 import re
 import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from storyctl.data.fields import as_id, is_null
-from storyctl.data.photo_search import is_photo_name
 from storyctl.errors import StoryctlError
-from storyctl.records import Photo
 
+_NUMBER = re.compile(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_ROUNDED_ID = re.compile(r"[0-9][.,][0-9]+[Ee]\+[0-9]+")
+# Data frames add `.0`, and people guard long ids from spreadsheets with `'` or `="..."`.
+_GUARDED_ID = re.compile(r"""([0-9]+)[.,]0+|'([0-9]+)|="(.*)\"""")
 _LONGEST_LIST = 2**17
-_LONGEST_NAME = 1000
 _OPENS_A_LIST = re.compile(
     r"""\s*(\[[\s\[]*\{?['"]|\[[0-9\s,]*\]\s*$|\(['"].*['"],.*\)\s*$|\{['"][^:]*['"]\}\s*$)"""
 )
@@ -22,17 +25,185 @@ _ARRAY = re.compile(r"\s*(?:array|list)\((\[.*\])(?:,\s*dtype=[^()]*)?\)\s*", re
 _ELEMENT = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\b[0-9]+\b)(\s+(?=['"0-9]))?""")
 
 
-def cell_id(cell: str, place: str) -> str:
-    """An id as it was before a spreadsheet or a data frame saved it."""
-    cell = cell.strip().lstrip("\ufeff")
-    if re.fullmatch(r"[0-9][.,][0-9]+[Ee]\+[0-9]+", cell):
-        raise StoryctlError(
-            f"{place}: a spreadsheet has rounded the id to {cell}.",
-            hint="Import the original file with the id column as text, and save it again.",
-        )
-    # Data frames add `.0`, and people guard long ids from spreadsheets with `'` or `="..."`.
-    guarded = re.fullmatch(r"""([0-9]+)[.,]0+|'([0-9]+)|="(.*)\"""", cell)
-    return guarded[guarded.lastindex or 0] if guarded else cell
+class Fields:
+    """One JSON record, whose fields are checked as they are read.
+
+    Errors name its `place`, such as `stories.jsonl, line 3`.
+    """
+
+    def __init__(self, record: Any, place: str) -> None:
+        if not isinstance(record, dict):
+            raise StoryctlError(
+                f"{place}: expected a JSON object, found {_preview(record)}.",
+                hint="Correct or remove this record.",
+            )
+        self._record, self.place = record, place
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(self._record)
+
+    def get(self, key: str) -> Any:
+        if key in self._record:
+            return self._record[key]
+        return next((v for k, v in self._record.items() if k.strip().lower() == key), None)
+
+    def id(self, key: str) -> str:
+        if (value := as_id(self.get(key))) is None:
+            raise self.fault(key, "a name or a whole number")
+        return value
+
+    def optional_id(self, key: str) -> str | None:
+        return None if is_blank(self.get(key)) else self.id(key)
+
+    def whole_number(self, key: str) -> int:
+        if (value := whole_number(self.get(key))) is None:
+            raise self.fault(key, "a whole number from 0")
+        return value
+
+    def ids(self, key: str) -> list[str]:
+        value = self.get(key)
+        if not isinstance(value, list) or None in map(as_id, value):
+            raise self.fault(key, "a list of names or whole numbers")
+        return list(filter(None, map(as_id, value)))
+
+    def text(self, key: str) -> str:
+        if not isinstance(value := self.get(key), str):
+            raise self.fault(key, "text")
+        return value
+
+    def optional_text(self, key: str) -> str | None:
+        return None if is_blank(self.get(key)) else self.text(key).strip()
+
+    def texts(self, key: str) -> list[str]:
+        value = self.get(key)
+        if not isinstance(value, list) or not all(isinstance(part, str) for part in value):
+            raise self.fault(key, "a list of texts")
+        return value
+
+    def fault(self, key: str, expected: str) -> StoryctlError:
+        value = self.get(key)
+        found = "missing" if value is None else _preview(value)
+        return StoryctlError(f'{self.place}: "{key}" is {found}.', hint=f"It must be {expected}.")
+
+
+@dataclass
+class Records:
+    """A file's rows as dictionaries, whatever its format. Iterating gives each row's `Fields`.
+
+    Row n stands at `unit` number `places[n]`, as in `line 3`. `has_names` is false where the file
+    names no columns, so that the keys are ours. A sheet has a `header`, and `document` is the
+    JSON object around the rows.
+    """
+
+    name: str
+    format: str
+    rows: list[dict[str, Any]]
+    places: Sequence[Any]
+    unit: str = "line"
+    has_names: bool = True
+    header: Sequence[str] = ()
+    document: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for index, row in enumerate(self.rows):
+            if not isinstance(row, dict):
+                Fields(row, self.place(index))
+
+    def __iter__(self) -> Iterator[Fields]:
+        return (Fields(row, self.place(index)) for index, row in enumerate(self.rows))
+
+    @property
+    def is_sheet(self) -> bool:
+        return bool(self.header)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The columns' names, in the file's order."""
+        layouts = dict.fromkeys(map(tuple, self.rows))
+        keys = list(dict.fromkeys(key for layout in layouts for key in layout))
+        spelt = {plain_name(key): key for key in reversed(keys)}
+        if len(layouts) == 1 or len(spelt) == len(keys) or self.is_sheet:
+            return keys
+        # Joined files may spell one key in two ways.
+        self.rows = [{spelt[plain_name(k)]: v for k, v in row.items()} for row in self.rows]
+        return [key for key in keys if spelt[plain_name(key)] == key]
+
+    def key(self, name: str) -> str | None:
+        """The column of this name, as the file spells it."""
+        alike = (key for key in self.keys if plain_name(key) == plain_name(name))
+        return name if name in self.keys else next(alike, None)
+
+    def column(self, name: str, most: int | None = None) -> list[Any]:
+        """The cells of a column, or its first `most`."""
+        key = self.key(name) or name
+        return [row.get(key) for row in self.rows[:most]]
+
+    def ids(self, name: str | None) -> list[str | None]:
+        """A column's cells as ids, with None for the blank ones or if there is no column."""
+        if name is None:
+            return [None] * len(self.rows)
+        known: dict[Any, str | None] = {}
+        ids = []
+        for index, cell in enumerate(self.column(name)):
+            if type(cell) is not str or cell not in known:
+                found = as_id(self.unguarded(cell, index))
+                if found is None and not is_blank(cell):
+                    raise self.fault(index, name, "a name or a whole number")
+                known[cell] = found
+            ids.append(known[cell])
+        return ids
+
+    def unguarded(self, cell: Any, index: int) -> Any:
+        """An id as it was before a spreadsheet or a data frame saved it."""
+        if not self.is_sheet or cell is None:
+            return cell
+        cell = cell.strip().lstrip("\ufeff")
+        if _ROUNDED_ID.fullmatch(cell):
+            raise StoryctlError(
+                f"{self.place(index)}: a spreadsheet has rounded the id to {cell}.",
+                hint="Import the original file with the id column as text, and save it again.",
+            )
+        guarded = _GUARDED_ID.fullmatch(cell)
+        return guarded[guarded.lastindex or 0] if guarded else cell
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, {self.unit} {self.places[index]}"
+
+    def fault(self, index: int, name: str, expected: str) -> StoryctlError:
+        return Fields({name: self.column(name)[index]}, self.place(index)).fault(name, expected)
+
+
+def plain_name(key: str) -> str:
+    """A key without case or punctuation, so that `Story ID`, `story_id` and `storyId` are equal."""
+    return re.sub(r"[\W_]+", "", key.casefold())
+
+
+def as_id(value: Any) -> str | None:
+    """The value as an id, or None if it cannot be one. `1`, `1.0` and `"1"` are one id."""
+    if isinstance(value, str):
+        return value.strip() or None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return str(value) if type(value) is int else None
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a cell is empty. Data frames write null or NaN, and Visual Writing Prompts `{}`."""
+    if isinstance(value, str):
+        return value.strip() in ("", "{}")
+    return value is None or (type(value) is float and math.isnan(value))
+
+
+def cell_number(cell: str) -> float | None:
+    """A number as a spreadsheet writes it, with a decimal point or a decimal comma."""
+    text = cell.strip().replace("\u2212", "-").replace(",", ".")
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def whole_number(value: Any) -> int | None:
+    digits = (as_id(value) or "").removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) <= 6 else None
 
 
 def unpacked(value: Any, place: str) -> Any:
@@ -63,35 +234,6 @@ def unpacked(value: Any, place: str) -> Any:
     )
 
 
-def is_blank(value: Any) -> bool:
-    # Visual Writing Prompts marks an empty cell with `{}`.
-    return is_null(value) or (isinstance(value, str) and value.strip() in ("", "{}"))
-
-
-def photos_in_cell(value: Any, place: str, *, is_list: bool) -> list[Photo] | None:
-    """The photos that a value names, or None if it holds something else."""
-    value = unpacked(value, place)
-    if is_blank(value):
-        return []
-    parts = _names_in(value, is_list=is_list) if isinstance(value, str) else value
-    photos = list(map(_photo, parts if isinstance(parts, list) else [parts]))
-    return None if None in photos else list(filter(None, photos))
-
-
-def _names_in(cell: str, *, is_list: bool) -> list[str]:
-    for separator in (r"[;|\n]", ",", r"\s"):
-        parts = [part.strip() for part in re.split(separator, cell) if part.strip()]
-        are_names = all(is_photo_name(part) or part.isdigit() for part in parts)
-        are_bare = is_list and separator != r"\s" and not is_photo_name(cell)
-        if len(parts) > 1 and (are_names or are_bare):
-            return parts
-    return [cell]
-
-
-def _photo(value: Any) -> Photo | None:
-    if isinstance(value, Photo):
-        return value
-    name = as_id(value.get("path") if isinstance(value, dict) else value)
-    if name is None or len(name) > _LONGEST_NAME or "\0" in name:
-        return None
-    return Photo(name if "://" in name else posixpath.normpath(name.replace("\\", "/")))
+def _preview(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=repr)
+    return text if len(text) <= 60 else f"{text[:57]}..."

@@ -1,14 +1,16 @@
-"""Finds which key or column of a record holds the id, the text, the album and the photos."""
+"""Finds which column of a table holds the id, the text, the album and the photos."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from storyctl.data.photo_search import is_photo_name
-from storyctl.errors import name_some
+from storyctl.data.cells import Records, as_id, plain_name
+from storyctl.data.photos import is_photo_name
+from storyctl.errors import StoryctlError, name_some
+from storyctl.records import Photo
 
-Role = Literal["predictions", "references", "dataset", "photos"]
+Role = Literal["predictions", "references", "dataset", "ratings", "photos"]
 """What a file is read as. One that only states `photos` needs no text."""
 
 
@@ -19,7 +21,7 @@ def _names(names: str) -> tuple[str, ...]:
 # Each list is in order of preference, as `plain_name` spells it.
 _PHOTO_IDS = _names("cocoid imageid imgid photoid photoflickrid flickrid")
 # COCO's records have an `id` of their own beside the image's, so that name comes late.
-_IDS = ("storyid", "cocoid", "imageid", "imgid", "id", "photoid", "itemid", "key", "exampleid")
+_IDS = _names("storyid cocoid imageid imgid id photoid itemid key exampleid")
 _LAST_RESORT_IDS = _names("item sampleid questionid sequenceid index idx unnamed0")
 _ALBUMS = _names("albumid album scenefullid")
 _PHOTO_LISTS = _names(
@@ -35,6 +37,12 @@ _POSITIONS = _names(
     "position pos order workerarrangedphotoorder photoorder imageorder photoindex imageindex "
     "sentenceorder sentenceindex sentenceidx sentencenumber sentencenum sentenceno sentidx "
     "sentenceposition photoposition photonumber photono"
+)
+# These are positions only where they number each story's rows anew.
+_COUNTERS = _names("sentence sent sentenceid sentid step frame")
+# What else may be numbered anew for each story.
+_WHOLE_TEXTS = re.compile(
+    "ref|sample|seed|run|beam|rank|cand|version|epoch|caption|story|writer|worker|annot|author|rat"
 )
 _WRITERS = _names("referenceid refid workerid writerid annotatorid worker writer annotator author")
 _SPLITS = _names("split partition set")
@@ -54,20 +62,18 @@ _NEUTRAL = (
     _names("story storytext storytextnormalized text caption paragraph"),
     _names("sentence description texts narrative raw answer comment"),
 )
-_TEXTS = {name for tier in (*_PREDICTIONS, *_REFERENCES, *_NEUTRAL) for name in tier}
+_TEXTS = {"sentences"}.union(*_PREDICTIONS, *_REFERENCES, *_NEUTRAL)
+_KEYS = {*_IDS, *_LAST_RESORT_IDS, *_ALBUMS, *_PHOTO_IDS, *_PHOTO_LISTS, *_PHOTO_FILES}
 _NUMBERED_SENTENCE = re.compile(r"(?:sentence|sent|text)([0-9]{1,3})")
 _NUMBERED_STORY = re.compile(r"(?:reference|ref|caption|story)([0-9]{1,3})")
 _NUMBERED_PHOTO = re.compile(
     r"(?:photo|image|img|picture|link|url|file|filename)(?:id|path|url)?([0-9]{1,3})"
 )
+_ROWS_SAMPLED = 50
 
 
-class ColumnError(ValueError):
-    """The error for keys of which none, or several `rivals`, could hold one `part` of a story."""
-
-    def __init__(self, part: str, problem: str, rivals: Sequence[str] = ()) -> None:
-        super().__init__(problem)
-        self.part, self.rivals = part, rivals
+class UnclearTableError(StoryctlError):
+    """The error for a table that can be read in several ways."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,21 +81,23 @@ class Columns:
     """The keys that hold each part of a story, as the file spells them.
 
     `texts` are one story's sentences if `are_sentences`. `position` orders the rows of a story
-    that takes several, and `writer` tells such stories apart where they share an id.
+    that takes several, and `writer` tells such stories apart where they share an id. In a file
+    that `is_published`, each cell is filled, and means just what it says.
     """
 
-    id: str | None
-    album: str | None
-    photos: tuple[str, ...]
-    texts: tuple[str, ...]
-    are_sentences: bool
-    split: str | None
-    position: str | None
-    writer: str | None
+    id: str | None = None
+    album: str | None = None
+    photos: tuple[str, ...] = ()
+    texts: tuple[str, ...] = ()
+    are_sentences: bool = False
+    split: str | None = None
+    position: str | None = None
+    writer: str | None = None
+    is_published: bool = False
 
     def described(self, role: Role) -> str:
         """Say which column was taken for what, as in `ids in 'key', albums in 'album_id'`."""
-        texts = "texts" if role in ("dataset", "photos") else role
+        texts = role if role in ("predictions", "references") else "texts"
         parts = {"ids": [self.id], "albums": [self.album], "photos": self.photos}
         parts |= {texts: self.texts, "splits": [self.split]}
         spans = {
@@ -100,124 +108,179 @@ class Columns:
         return ", ".join(f"{part} in {span}" for part, span in spans.items())
 
 
-class _Keys:
-    """A record's keys, looked up by their plain names."""
-
-    def __init__(self, keys: Sequence[str], named: Mapping[str, str]) -> None:
-        self._all, self._named = keys, named
-        taken = {key for part in named for key in self.named(part)}
-        self.free = {key: plain_name(key) for key in keys if key not in taken}
-
-    def named(self, part: str) -> tuple[str, ...]:
-        """The keys that the user named for this part. Several are separated by commas."""
-        if not (typed := self._named.get(part)):
-            return ()
-        spelt = {plain_name(key): key for key in self._all} | {key: key for key in self._all}
-        names = [typed] if typed in spelt else typed.split(",")
-        found = [spelt.get(name, spelt.get(plain_name(name))) for name in names]
-        if None in found:
-            known = name_some([repr(key) for key in self._all], most=8)
-            raise ColumnError(
-                part, f"there is no column {names[found.index(None)]!r} among {known}"
-            )
-        return tuple(key for key in found if key is not None)
-
-    def first(self, part: str, names: Sequence[str]) -> str | None:
-        found = (key for name in names for key, plain in self.free.items() if plain == name)
-        return next(iter(self.named(part) or found), None)
-
-    def only(self, part: str, names: Collection[str]) -> tuple[str, ...]:
-        return _only(part, [key for key, plain in self.free.items() if plain in names])
-
-    def numbered(self, pattern: re.Pattern[str]) -> tuple[str, ...]:
-        found = [
-            (int(m[1]), key) for key, name in self.free.items() if (m := pattern.fullmatch(name))
-        ]
-        return tuple(key for _, key in sorted(found))
-
-
-def find_columns(
-    keys: Sequence[str],
-    role: Role,
-    named: Mapping[str, str] | None = None,
-    prose: Collection[str] = (),
-) -> Columns:
-    """Find the key of each part of a story, or raise `ColumnError`.
-
-    `named` holds the user's own choices. `prose` are the keys whose values read as text, of which
-    a lone one is the text whatever its name.
-    """
-    found = _Keys(keys, named or {})
-    album, position = found.first("album", _ALBUMS), found.first("position", _POSITIONS)
-    photos = found.named("photos") or _photo_keys(found, is_strict=role == "dataset")
-    story_ids = [name for name in _IDS if name not in _PHOTO_IDS]
-    if position and (album or found.first("id", story_ids)):
-        id_key = found.first("id", story_ids)
-    else:
+def find_columns(records: Records, role: Role, named: Mapping[str, str] | None = None) -> Columns:
+    """Find the column of each part of a story. `named` holds the user's own choices."""
+    found = _Finder(records, role, named or {})
+    album, split = found.first("album", _ALBUMS), found.first("split", _SPLITS)
+    position, photos = found.first("position", _POSITIONS), found.photos()
+    id_key = found.first("id", [name for name in _IDS if name not in _PHOTO_IDS])
+    if not (position and (album or id_key)):
         # Karpathy's `imgid` is only a count, where there is a file's name.
-        id_key = found.first("id", [n for n in _IDS if n != "imgid" or not photos])
+        id_key = found.first("id", [name for name in _IDS if name != "imgid" or not photos])
     photo_id = found.first("photos", _PHOTO_IDS)
     if photo_id and not photos and (photo_id != id_key or role == "dataset"):
         photos = (photo_id,)
     if not (id_key or album or photos):
         id_key = found.first("id", (*_LAST_RESORT_IDS, ""))
-    split = found.first("split", _SPLITS)
-    spare = [key for key in found.free if key in prose and key not in (id_key, album, *photos)]
-    texts, are_sentences = _text_keys(found, role, spare, has_sequences=len(photos) > 1)
-    if not texts and role != "photos":
-        problem = f"none of {name_some([repr(key) for key in keys], most=8)} names the text"
-        raise ColumnError("text", problem)
+    texts, are_sentences = found.texts((id_key, album, *photos), has_sequences=len(photos) > 1)
+    spare = [key for key in found.sample if key not in (*texts, id_key, album)]
+    if not photos:
+        # A column of photos' names is known by them, whatever it is called.
+        files = [key for key in spare if all(map(_is_photo_file, found.sample[key]))]
+        if not files and role == "dataset" and id_key is not None:
+            files = [id_key] if all(map(_is_photo_file, found.sample[id_key])) else []
+        photos = tuple(files) if len(files) == 1 else ()
+    if id_key is None and not (album or photos) and len(found.sample) == 2:
+        id_key = next((key for key in spare if not names_a_text(key)), None)
     return Columns(
         id=id_key,
         album=album,
         photos=photos,
         texts=texts,
-        are_sentences=are_sentences or role in ("predictions", "photos"),
+        are_sentences=are_sentences or role not in ("references", "dataset"),
         split=split,
         position=position,
         writer=found.first("writer", _WRITERS),
     )
 
 
-def _photo_keys(found: _Keys, *, is_strict: bool) -> tuple[str, ...]:
-    if numbered := found.numbered(_NUMBERED_PHOTO):
-        return numbered
-    # An imagefolder's photos are under `file_name`, or any name that ends so.
-    suffixed = [name for name in found.free.values() if name.endswith(("filename", "filenames"))]
-    for names in (_PHOTO_LISTS, (*_PHOTO_FILES, *suffixed)):
-        if (key := found.first("photos", names)) is not None:
-            return found.only("photos", names) if is_strict else (key,)
-    return (key,) if (key := found.first("photos", _PHOTO_PLACES)) else ()
+class _Finder:
+    """Looks up a table's columns by their plain names, and by what their first rows hold."""
 
+    def __init__(self, records: Records, role: Role, named: Mapping[str, str]) -> None:
+        self._records, self._role = records, role
+        cells = {key: list(map(_first, records.column(key, _ROWS_SAMPLED))) for key in records.keys}
+        # Some tables hold each photo itself, in base64.
+        self.sample = {k: v for k, v in cells.items() if len(cells) < 3 or not _is_encoded(v)}
+        self._prose = [k for k, v in self.sample.items() if 2 * sum(map(is_prose, v)) > len(v)]
+        self._named = self._shown() | {p: self._keys(p, name) for p, name in named.items() if name}
+        taken = {key for keys in self._named.values() for key in keys}
+        self._free = {key: plain_name(key) for key in self.sample if key not in taken}
 
-def _text_keys(
-    found: _Keys, role: Role, spare: Sequence[str], *, has_sequences: bool
-) -> tuple[tuple[str, ...], bool]:
-    """The keys of the text, and whether they hold one story's sentences."""
-    if keys := found.named("text"):
-        return keys, has_sequences or plain_name(keys[0]).startswith("sent")
-    is_human = role in ("references", "dataset")
-    own, other = (_REFERENCES, _PREDICTIONS) if is_human else (_PREDICTIONS, _REFERENCES)
-    for tier in own:
-        if keys := found.only("text", tier):
+    def first(self, part: str, names: Sequence[str]) -> str | None:
+        found = (key for name in names for key, plain in self._free.items() if plain == name)
+        return next(iter(self._named.get(part) or found), None)
+
+    def photos(self) -> tuple[str, ...]:
+        if keys := self._named.get("photos") or self._numbered(_NUMBERED_PHOTO):
+            return keys
+        # An imagefolder's photos are under `file_name`, or any name that ends so.
+        suffixed = [name for name in self._free.values() if re.search("filenames?$", name)]
+        for names in (_PHOTO_LISTS, (*_PHOTO_FILES, *suffixed)):
+            if (key := self.first("photos", names)) is not None:
+                return self._only("photos", names) if self._role == "dataset" else (key,)
+        return (key,) if (key := self.first("photos", _PHOTO_PLACES)) else ()
+
+    def texts(
+        self, taken: Collection[str | None], *, has_sequences: bool
+    ) -> tuple[tuple[str, ...], bool]:
+        """The keys of the text, and whether they hold one story's sentences."""
+        if keys := self._named.get("text"):
+            return keys, has_sequences or plain_name(keys[0]).startswith("sent")
+        is_human = self._role in ("references", "dataset")
+        own, other = (_REFERENCES, _PREDICTIONS) if is_human else (_PREDICTIONS, _REFERENCES)
+        for tier in own:
+            if keys := self._only("text", tier):
+                return keys, False
+        if (is_human or has_sequences) and (keys := self._numbered(_NUMBERED_STORY)):
+            return keys, has_sequences and not plain_name(keys[0]).startswith(("ref", "story"))
+        if keys := self._only("text", ["sentences"]) or self._numbered(_NUMBERED_SENTENCE):
+            return keys, True
+        # Training on the wrong column costs hours, so a dataset's fallbacks count as rivals.
+        for tier in [(*_NEUTRAL[0], *_NEUTRAL[1])] if self._role == "dataset" else _NEUTRAL:
+            if keys := self._only("text", tier):
+                return keys, False
+        if self._role == "photos":
+            return (), False
+        prose = {plain_name(key) for key in self._prose if key not in taken}
+        if keys := self._only("text", prose.difference(*other)):
             return keys, False
-    if (is_human or has_sequences) and (keys := found.numbered(_NUMBERED_STORY)):
-        return keys, has_sequences and not plain_name(keys[0]).startswith(("ref", "story"))
-    if keys := found.only("text", ["sentences"]) or found.numbered(_NUMBERED_SENTENCE):
-        return keys, True
-    # Training on the wrong column costs hours, so a dataset's fallbacks count as rivals.
-    for tier in [(*_NEUTRAL[0], *_NEUTRAL[1])] if role == "dataset" else _NEUTRAL:
-        if keys := found.only("text", tier):
-            return keys, False
-    unnamed = [key for key in spare if not any(plain_name(key) in tier for tier in other)]
-    return () if role == "photos" else _only("text", unnamed), False
+        raise self._fault("text", f"none of {self._listed()} names the text")
+
+    def _only(self, part: str, names: Collection[str]) -> tuple[str, ...]:
+        keys = tuple(key for key, plain in self._free.items() if plain in names)
+        if len(keys) > 1:
+            problem = f"{name_some([repr(key) for key in keys])} could each be the {part}"
+            raise self._fault(part, problem, keys)
+        return keys
+
+    def _numbered(self, pattern: re.Pattern[str]) -> tuple[str, ...]:
+        found = {key: m for key, name in self._free.items() if (m := pattern.fullmatch(name))}
+        return tuple(sorted(found, key=lambda key: int(found[key][1])))
+
+    def _keys(self, part: str, typed: str) -> tuple[str, ...]:
+        """The keys that the user named. Several are separated by commas."""
+        names = [typed] if typed in self.sample else typed.split(",")
+        keys = [self._records.key(name) for name in names]
+        if None in keys:
+            problem = f"there is no column {names[keys.index(None)]!r} among {self._listed()}"
+            raise self._fault(part, problem)
+        return tuple(key for key in keys if key is not None)
+
+    def _shown(self) -> dict[str, tuple[str, ...]]:
+        """The parts that the values show, where a column's name says nothing or misleads."""
+        parts, spelt = dict[str, tuple[str, ...]](), {plain_name(key): key for key in self.sample}
+        if len(held := [k for k, cells in self.sample.items() if isinstance(cells[0], Photo)]) == 1:
+            parts["photos"] = (held[0],)
+        if not any(map(names_a_text, self._prose)):
+            return parts
+        story = spelt.get("storyid")
+        if story is None and (key := spelt.get("story")) and all(map(_is_word, self.sample[key])):
+            story, parts["id"] = key, (key,)
+        # Beside any other id than a story's, most counters would number whole texts.
+        others = [name for name in spelt if story and not _WHOLE_TEXTS.search(name)]
+        if (owner := story or spelt.get("id") or spelt.get("albumid")) is not None:
+            counters = (spelt[name] for name in (*_COUNTERS, *others) if name in spelt)
+            if key := next((k for k in counters if _counts_rows(self._records, k, owner)), None):
+                parts["position"] = (key,)
+        return parts
+
+    def _listed(self) -> str:
+        return name_some([repr(key) for key in self.sample], most=8)
+
+    def _fault(self, part: str, problem: str, rivals: Sequence[str] = ()) -> StoryctlError:
+        side = "reference" if self._role == "references" else "prediction"
+        hint = f'Name the one to score "{side}".'
+        if self._role == "dataset":
+            hint = f'Say which, as in --set data.columns.{part}="{next(iter(rivals), "NAME")}".'
+        kind = UnclearTableError if rivals else StoryctlError
+        return kind(f"{self._records.place(0)}: {problem}.", hint=hint)
 
 
-def _only(part: str, keys: Sequence[str]) -> tuple[str, ...]:
-    if len(keys) > 1:
-        listed = name_some([repr(key) for key in keys])
-        raise ColumnError(part, f"{listed} could each be the {part}", keys)
-    return tuple(keys)
+def _counts_rows(records: Records, key: str, owner: str) -> bool:
+    """Whether this column numbers the rows of each `owner` anew, from 0 or 1."""
+    if not (as_id(records.column(key, 1)[0]) or "").isdecimal():
+        return False
+    numbers: dict[str | None, list[str | None]] = {}
+    for name, number in zip(records.column(owner), records.column(key), strict=True):
+        numbers.setdefault(as_id(name), []).append(as_id(number))
+    return len(numbers) < len(records.rows) and any(
+        all(set(own) == set(map(str, range(first, first + len(own)))) for own in numbers.values())
+        for first in (0, 1)
+    )
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else value
+
+
+def _is_encoded(cells: list[Any]) -> bool:
+    return all(isinstance(c, str) and len(c) > 1000 and c.isascii() and " " not in c for c in cells)
+
+
+def _is_word(value: Any) -> bool:
+    return len((as_id(value) or "").split()) == 1
+
+
+def _is_photo_file(value: Any) -> bool:
+    return isinstance(value, str) and is_photo_name(value.strip(" ]'\""))
+
+
+def is_prose(value: Any) -> bool:
+    """Whether a value reads as a text: it has several words, or is long and in another script."""
+    if not isinstance(value, str) or _is_photo_file(value):
+        return False
+    return " " in value.strip() or sum(not letter.isascii() for letter in value) > 5
 
 
 def is_header(cells: list[str]) -> bool:
@@ -231,23 +294,17 @@ def is_header(cells: list[str]) -> bool:
     keys = [name for name in names if names_an_id(name)]
     has_text = any(map(names_a_text, names))
     # `key` and `photo` are ordinary words too, and prose has spaces after its commas.
-    is_prose = any(cell.startswith(" ") for cell in cells)
-    if any(name.endswith("id") for name in keys) or (keys and (has_text or not is_prose)):
+    is_spaced = any(cell.startswith(" ") for cell in cells)
+    if any(name.endswith("id") for name in keys) or (keys and (has_text or not is_spaced)):
         return True
     is_pair = len(names) == 2 and not any(map(str.isdigit, names[0]))
-    return (names_a_text(names[-1]) and is_pair) or (has_text and not is_prose and len(names) > 2)
-
-
-def plain_name(key: str) -> str:
-    """A key without case or punctuation, so that `Story ID`, `story_id` and `storyId` are equal."""
-    return re.sub(r"[\W_]+", "", key.casefold())
+    return (names_a_text(names[-1]) and is_pair) or (has_text and not is_spaced and len(names) > 2)
 
 
 def names_an_id(key: str) -> bool:
     """Whether a column of this name holds the ids of stories, albums or photos."""
     name = plain_name(key)
-    known = (_IDS, _LAST_RESORT_IDS, _ALBUMS, _PHOTO_IDS, _PHOTO_LISTS, _PHOTO_FILES, _PHOTO_PLACES)
-    return any(name in names for names in known) or bool(_NUMBERED_PHOTO.fullmatch(name))
+    return name in _KEYS or name in _PHOTO_PLACES or bool(_NUMBERED_PHOTO.fullmatch(name))
 
 
 def names_photos(key: str) -> bool:
@@ -256,8 +313,7 @@ def names_photos(key: str) -> bool:
 
 def names_a_text(key: str) -> bool:
     name = plain_name(key)
-    numbered = _NUMBERED_SENTENCE.fullmatch(name) or _NUMBERED_STORY.fullmatch(name)
-    return name in _TEXTS or name == "sentences" or bool(numbered)
+    return name in _TEXTS or any(p.fullmatch(name) for p in (_NUMBERED_SENTENCE, _NUMBERED_STORY))
 
 
 def names_whole_stories(key: str) -> bool:

@@ -1,22 +1,21 @@
-"""Opening a dataset with whichever reader recognises it."""
+"""The contract of a reader, and opening a dataset with whichever reader recognises it."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator
 
 from storyctl import registry
-from storyctl.data.fields import canonical_split
-from storyctl.data.reader import Reader
-from storyctl.data.splits import warn_of_misspelt_splits
+from storyctl.data.splits import canonical_split, warn_of_misspelt_splits, with_made_splits
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.memory import within_memory
 from storyctl.files.text import listing_reads
-from storyctl.options import Options, added_option
+from storyctl.options import Options, Plugin, added_option
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, quietly, warn
 
@@ -42,6 +41,28 @@ class DataOptions(Options):
     columns: dict[_Part, Annotated[str, BeforeValidator(_joined)]] = added_option({})
 
 
+class Reader(Plugin, ABC):
+    """Turns a dataset's files into human stories."""
+
+    protocol: ClassVar[str | None] = None
+    """The scoring protocol that papers on this dataset use."""
+
+    columns: Mapping[str, str] | None = None
+    """The user's `data.columns`. A reader that heeds them declares `columns = {}`."""
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, path: Path) -> bool:
+        """Say, cheaply, whether this file or folder is in the reader's format."""
+
+    @abstractmethod
+    def read(self, path: Path) -> list[Story]:
+        """Return the stories of every split. The usual splits are `train`, `val` and `test`.
+
+        A photo whose file is absent is no error here: the core lists those.
+        """
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
     """A dataset's stories, each with its split. `protocol` is the one that its reader names.
@@ -53,6 +74,7 @@ class Dataset:
     protocol: str | None
     stories: list[Story]
     files: tuple[Path, ...] = ()
+    has_made_splits: bool = False
 
     @property
     def splits(self) -> Counter[str]:
@@ -114,13 +136,23 @@ def open_dataset(
             reader.columns = columns
         read = list(reader.read(path))
     warn_of_misspelt_splits(read, path)
+    has_made_splits = is_fallback(name) and all(s.photos and not s.split for s in read)
+    if has_made_splits:
+        note(f"{path} has no splits, so seeded ones are made that keep each album together.")
+        read = with_made_splits(read)
     unsplit = [story.id for story in read if not story.split]
     if 0 < len(unsplit) < len(read):
         warn(f"{path} names no split for {name_some(unsplit)}, so they count as training data.")
     stories = [story if story.split else replace(story, split="train") for story in read]
     if not stories:
         raise StoryctlError(f"{path} holds no stories.", hint="Check the path.")
-    dataset = Dataset(path=path, protocol=reader.protocol, stories=stories, files=(path, *files))
+    dataset = Dataset(
+        path=path,
+        protocol=reader.protocol,
+        stories=stories,
+        files=(path, *files),
+        has_made_splits=has_made_splits,
+    )
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.splits.items())
     note(f"Data: {path}, read as {name}; {counted(len(stories), 'story')} ({sizes}).")
     return dataset

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from storyctl.data.dataset import DataOptions, Dataset
-from storyctl.data.fields import canonical_split
+from storyctl.data.splits import canonical_split
 from storyctl.errors import StoryctlError, counted
 from storyctl.records import Story, hold_out_album_of
 from storyctl.reporting import note

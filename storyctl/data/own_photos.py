@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from storyctl.data.photo_search import photos_in
+from storyctl.data.photos import photos_in
 from storyctl.errors import StoryctlError
 from storyctl.files.camera_roll import camera_roll
 from storyctl.records import Photo, Story

@@ -1,27 +1,34 @@
-"""A dataset's splits: named by a path or a list of photos, misspelt, or made where it has none."""
+"""A dataset's splits: named by a column or a path, misspelt, or made where it has none."""
 
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from pathlib import Path
 from string import digits
 
-from storyctl.data.fields import canonical_split
-from storyctl.data.photo_search import photo_stem
-from storyctl.data.story_file import StoryFile
-from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.text import read_text
+from storyctl.errors import counted, name_some
 from storyctl.records import Story
-from storyctl.reporting import note, warn
+from storyctl.reporting import warn
 
 _USUAL = ("train", "training", "val", "valid", "validation", "test", "testing")
 _IN_A_NAME = re.compile(
     rf"(?<![a-z])({'|'.join(sorted(_USUAL, reverse=True))}|dev|eval|evaluation)(?![a-z])"
 )
-_LIST_NAME = re.compile(r"(?:.*[._-])?(train|val|dev|test)(?:[._-]?images)?\.txt", re.IGNORECASE)
+_SPLIT_SPELLINGS = {
+    "training": "train",
+    "dev": "val",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
 _HELD_OUT_SHARE = 0.1
+
+
+def canonical_split(name: str) -> str:
+    """The usual name of a split, in lower case: `dev` and `Validation` both give `val`."""
+    name = name.strip().lower()
+    return _SPLIT_SPELLINGS.get(name, name)
 
 
 def split_named_by(parts: Iterable[str]) -> str | None:
@@ -42,41 +49,6 @@ def split_called(folders: Iterable[str]) -> str | None:
 
 def without_splits(path: str) -> str:
     return _IN_A_NAME.sub("", path)
-
-
-def is_split_list(file: Path) -> bool:
-    """Whether this is a split's list of photos, and not a table of its texts."""
-    return bool(_LIST_NAME.fullmatch(file.name) and _listed_names(file))
-
-
-def with_listed_splits(file: StoryFile, path: Path) -> StoryFile:
-    """The file with the splits that lists of photos beside it give, as Flickr's do."""
-    if not all(len(story.photos) == 1 and not story.split for story in file.stories):
-        return file
-    splits: dict[str, str] = {}
-    for listing in sorted(path.resolve().parent.glob("*.txt")):
-        if (found := _LIST_NAME.fullmatch(listing.name)) and not listing.samefile(path):
-            split = canonical_split(found[1])
-            for name in map(photo_stem, _listed_names(listing)):
-                if splits.setdefault(name, split) != split:
-                    raise StoryctlError(
-                        f"{listing}: photo {name} is also in the {splits[name]} split.",
-                        hint="Keep each photo in one split only.",
-                    )
-    stories = [replace(s, split=splits.get(photo_stem(s.photos[0].id))) for s in file.stories]
-    if not (listed := [story for story in stories if story.split]):
-        return file
-    # Counting the rest as training data could put test photos into it.
-    rest = list(dict.fromkeys(story.photos[0].id for story in stories if not story.split))
-    left_out = f"; left out {counted(len(rest), 'photo')} in none ({name_some(rest, most=3)})"
-    note(f"{path}: the splits are from the lists of photos beside it{left_out * bool(rest)}.")
-    return replace(file, stories=listed)
-
-
-def _listed_names(listing: Path) -> list[str]:
-    names = [line.strip() for line in read_text(listing).splitlines() if line.strip()]
-    is_table = any(re.search(r"[\t,;]", name) for name in names)
-    return [] if is_table else names
 
 
 def warn_of_misspelt_splits(stories: Sequence[Story], name: object) -> None:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from storyctl.config import Config
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
-from storyctl.data.fields import canonical_split
 from storyctl.data.hold_out import with_hold_out
 from storyctl.data.own_photos import sequences_from
+from storyctl.data.splits import canonical_split
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.cache import cache_folder
 from storyctl.files.journal import Journal, digest_of, keeping

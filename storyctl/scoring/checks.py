@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypedDict
 
-from storyctl.data.story_file import StoryFile
+from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story
 from storyctl.reporting import note, warn

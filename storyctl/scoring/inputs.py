@@ -8,17 +8,15 @@ from typing import Any, cast
 
 from storyctl.data.columns import Role
 from storyctl.data.dataset import columns_of, detect_reader, is_fallback, open_dataset
-from storyctl.data.detect import parse_stories
-from storyctl.data.documents import read_document
-from storyctl.data.layouts import keyed_records
-from storyctl.data.records import stories_from_records
+from storyctl.data.published import read_stories
 from storyctl.data.splits import warn_of_misspelt_splits
-from storyctl.data.story_file import KEYED_FORMAT, StoryFile
+from storyctl.data.stories import StoryFile
+from storyctl.data.tables import KEYED_FORMAT, keyed_records, read_records
 from storyctl.errors import StoryctlError
 from storyctl.files.memory import within_memory
 from storyctl.files.text import listing_reads
 from storyctl.records import Story
-from storyctl.reporting import note
+from storyctl.reporting import note, quietly
 from storyctl.storage.predictions import Predictions, StoredStory
 from storyctl.storage.runs import Run, predictions_in
 from storyctl.text.preparation import sentences_of
@@ -155,13 +153,12 @@ def _open(path: Path, role: Role) -> StoryFile:
 
 
 def _read(path: Path, role: Role) -> StoryFile:
-    document = read_document(path)
-    if not isinstance(document, dict):
-        return parse_stories(document, path, role)
+    records = read_records(path)
+    document = records.document
     if isinstance(document.get("signature"), str) and isinstance(document.get("scores"), dict):
         raise ScoresGivenError(path, document["signature"])
     if not str(document.get("format")).startswith("storyctl-"):
-        return parse_stories(document, path, role)
+        return read_stories(records, role)
     stored = Predictions.parse(document, path)
     file = StoryFile(
         name=str(path),
@@ -176,7 +173,8 @@ def _read(path: Path, role: Role) -> StoryFile:
 
 def _in_memory(source: Iterable[Story] | Mapping[Any, Any], name: str, role: Role) -> StoryFile:
     if isinstance(source, Mapping):
-        stories = stories_from_records(keyed_records(source, name), role)
+        with quietly():
+            stories = read_stories(keyed_records(source, name), role).stories
     else:
         stories = list(source)
     if not all(isinstance(story, Story) for story in stories):

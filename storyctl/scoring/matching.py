@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from storyctl.data.photo_search import photo_stem
-from storyctl.data.story_file import StoryFile, sequence_id
+from storyctl.data.photos import photo_stem, sequence_id
+from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story, natural_key, sequence_of
 from storyctl.scoring.inputs import open_predictions

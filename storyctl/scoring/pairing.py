@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict
 
-from storyctl.data.fields import canonical_split
-from storyctl.data.story_file import COCO_FORMAT, StoryFile, sequence_id
-from storyctl.data.vist_template import read_template
+from storyctl.data.photos import sequence_id
+from storyctl.data.published import COCO_FORMAT, challenge_sequences
+from storyctl.data.splits import canonical_split
+from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story, natural_key
 from storyctl.reporting import note, warn
@@ -276,7 +277,7 @@ def _required_targets(
             hint="Leave out one of the two.",
         )
     names = {t.references[0].story.photo_ids: name for name, t in references.targets.items()}
-    sequences = read_template(Path(template))
+    sequences = challenge_sequences(Path(template))
     if absent := [sequence_id(photos) for photos in sequences if photos not in names]:
         problem = f"{counted(len(absent), 'sequence')} with no references"
         if not subset or len(absent) == len(sequences):

@@ -5,10 +5,9 @@ from functools import cache, cached_property
 from pathlib import Path, PurePath
 
 from storyctl.data.dataset import columns_of, dataset_at
-from storyctl.data.photo_search import photos_by_stem
-from storyctl.data.story_file import StoryFile
+from storyctl.data.photos import PhotoFinder
+from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError
-from storyctl.files.photos import PHOTO_SUFFIXES
 from storyctl.records import Photo, Story
 from storyctl.storage.runs import dataset_behind
 
@@ -77,7 +76,7 @@ def _is_file(path: Path) -> bool:
 
 def _finder_for(path: Path, stories: Sequence[Story]) -> _Finder:
     known = {photo.id: photo.path for story in stories for photo in story.photos}
-    below = cache(lambda: photos_by_stem(path))
+    finder = PhotoFinder(path)
 
     def find(name: str) -> Path | None:
         if name in known or not path.is_dir():
@@ -85,6 +84,6 @@ def _finder_for(path: Path, stories: Sequence[Story]) -> _Finder:
         file = PurePath(name)
         if not file.is_absolute() and ".." not in file.parts and _is_file(path / file):
             return path / file
-        return below()(file.stem if file.suffix.lower() in PHOTO_SUFFIXES else file.name).path
+        return finder.search([name]).get(name)
 
     return find

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from storyctl.data.story_file import StoryFile
+from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError, name_some
 from storyctl.records import Floats, Story
 from storyctl.rewards.mix import name_and_weight

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from storyctl.data.columns import plain_name
-from storyctl.data.csv_tables import Table, cell_number
-from storyctl.data.documents import read_document
-from storyctl.data.photo_search import files_below
+from storyctl.data.cells import cell_number, plain_name
+from storyctl.data.photos import files_below
+from storyctl.data.tables import read_records
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.memory import require_memory
 from storyctl.records import natural_key
@@ -139,15 +138,17 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             f"{path} is larger than the limit of {_MOST_BYTES >> 20} MiB for a file of answers.",
             hint="Split it into several files, each with the first row.",
         )
-    table = read_document(path, is_header=_is_header)
-    if not isinstance(table, Table) or table.header is None:
+    table = read_records(path, is_header=_is_header)
+    if not (table.is_sheet and table.has_names):
         raise StoryctlError(f"{path} has no columns named study and question.", hint=hint)
     require_memory(path, _BYTES_A_ROW * len(table.rows))
-    names = column_names(table.header)
+    names = column_names(table.keys)
     if repeated := [name for name, uses in Counter(names).items() if name and uses > 1]:
         raise StoryctlError(f"{path} has two columns named {repeated[0]}.", hint="Remove one.")
-    for line, cells in table.rows:
-        row = dict.fromkeys(names, "") | dict(zip(names, map(str.strip, cells), strict=False))
+    for line, cells in zip(table.places, table.rows, strict=True):
+        row = {
+            name: cells.get(key, "").strip() for name, key in zip(names, table.keys, strict=True)
+        }
         if (stated := row.get("format", "").lower()).startswith("storyctl-") and stated != FORMAT:
             raise StoryctlError(f"{path} is in the format {stated}.", hint="Upgrade storyctl.")
         yield line, row

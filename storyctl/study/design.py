@@ -12,7 +12,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
-from storyctl.data.columns import plain_name
+from storyctl.data.cells import plain_name
 from storyctl.errors import StoryctlError
 from storyctl.files.manifest import Manifest
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,16 +11,16 @@ from random import Random
 from typing import Any
 
 from storyctl.comparison.systems import open_systems
+from storyctl.data.cells import as_id
 from storyctl.data.dataset import Dataset, dataset_at
-from storyctl.data.detect import read_document
-from storyctl.data.fields import as_id
-from storyctl.data.story_file import StoryFile
+from storyctl.data.stories import StoryFile
+from storyctl.data.tables import read_records
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.atomic import atomic_path
 from storyctl.files.outputs import check_outputs
 from storyctl.files.photos import faults_of
 from storyctl.records import Photo, Story
-from storyctl.reporting import note, warn
+from storyctl.reporting import note, quietly, warn
 from storyctl.scoring.pairing import Pairing, pair
 from storyctl.study.blinding import blind_texts
 from storyctl.study.design import Key, Plan, StudyItem, design_study, without_photos
@@ -174,8 +175,8 @@ class Originals:
             (as_id(record.get("story_id")), str(record.get("text"))): record["original_text"]
             for path in dict.fromkeys(files)
             if path.suffix.lower() == ".json"
-            for record in _annotations(read_document(path))
-            if isinstance(record, dict) and isinstance(record.get("original_text"), str)
+            for record in _annotations(path)
+            if isinstance(record.get("original_text"), str)
         }
 
     def sentences(self, story: Story) -> list[str]:
@@ -183,10 +184,11 @@ class Originals:
         return [self._typed.get((story.id, text)) or text for text in story.sentences]
 
 
-def _annotations(document: Any) -> Iterator[Any]:
-    entries = document.get("annotations") if isinstance(document, dict) else None
-    for entry in entries if isinstance(entries, list) else ():
-        yield from entry if isinstance(entry, list) else [entry]
+def _annotations(path: Path) -> list[dict[str, Any]]:
+    # A dataset's other files, such as its lists of splits, need not hold records.
+    with suppress(StoryctlError), quietly():
+        return read_records(path).rows
+    return []
 
 
 def export_study(

@@ -9,14 +9,10 @@ from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, NamedTuple
 
-from storyctl.data.cells import unpacked
-from storyctl.data.columns import find_columns, names_an_id, plain_name
-from storyctl.data.csv_tables import cell_number
-from storyctl.data.detect import layout_of
-from storyctl.data.documents import TextLines, read_document
-from storyctl.data.fields import Fields
-from storyctl.data.layouts import Record
-from storyctl.data.records import stories_from_records
+from storyctl.data.cells import Fields, cell_number, plain_name, unpacked
+from storyctl.data.columns import Columns, find_columns, names_an_id
+from storyctl.data.stories import to_stories
+from storyctl.data.tables import LINES_FORMAT, read_records
 from storyctl.errors import StoryctlError, counted
 from storyctl.records import Story
 from storyctl.reporting import note, warn
@@ -85,7 +81,7 @@ def read_ratings(path: Path, aspects: Sequence[str] = ()) -> list[Rated]:
 
     Records with one system and one id are further raters of one story.
     """
-    records = [_record(place, record) for place, record in _records(path)]
+    records = _records(path)
     cells = defaultdict(list)
     for name, cell in (pair for r in records for rater in r.raters for pair in rater.items()):
         cells[name].append(cell)
@@ -115,35 +111,34 @@ def system_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" .,;")
 
 
-def _records(path: Path) -> list[Record]:
-    if isinstance(document := read_document(path), TextLines):
+def _records(path: Path) -> list[_Record]:
+    if (records := read_records(path)).format == LINES_FORMAT:
         raise StoryctlError(f"{path} is not JSON, or a table with a header.", hint=_HINT)
-    return layout_of(document, path, "predictions").records
+    if not records.rows:
+        return []
+    for fields in records:
+        if fields.get("format") not in (None, FORMAT):
+            raise fields.fault("format", f"{FORMAT}; a later one needs a later storyctl")
+    columns = find_columns(records, "ratings")
+    stories, _ = to_stories(records, columns, "ratings")
+    if len(stories) != len(records.rows):
+        raise StoryctlError(f"{path} has a record with several stories.", hint=_HINT)
+    return [_record(*pair, columns) for pair in zip(records, stories, strict=True)]
 
 
-def _record(place: str, record: Any) -> _Record:
-    fields = Fields(record, place)
-    if fields.get("format") not in (None, FORMAT):
-        raise fields.fault("format", f"{FORMAT}; a later one needs a later storyctl")
-    try:
-        columns = find_columns(tuple(record), "predictions")
-    except ValueError as error:
-        raise StoryctlError(f"{place}: {error}.", hint=_HINT) from None
-    stories = stories_from_records([(place, record)], "predictions")
-    if len(stories) != 1:
-        raise fields.fault(columns.texts[0], "one story")
-    if (given := unpacked(fields.get("ratings"), place)) is not None:
+def _record(fields: Fields, story: Story, columns: Columns) -> _Record:
+    if (given := unpacked(fields.get("ratings"), fields.place)) is not None:
         listed = given if isinstance(given, list) else [given]
         raters = [rater if isinstance(rater, dict) else {"rating": rater} for rater in listed]
-        return _Record(fields, stories[0], list(map(by_aspect, raters)))
+        return _Record(fields, story, list(map(by_aspect, raters)))
     further = {
-        name: cell
-        for name, cell in record.items()
-        if name not in (*columns.texts, columns.photos, columns.split, _system_column(fields))
+        name: fields.get(name)
+        for name in fields.keys
+        if name not in (*columns.texts, columns.split, _system_column(fields))
         and plain_name(name) not in ("", "format")
         and not names_an_id(name)
     }
-    return _Record(fields, stories[0], [by_aspect(further)])
+    return _Record(fields, story, [by_aspect(further)])
 
 
 def _system_column(fields: Fields) -> str:

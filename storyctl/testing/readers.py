@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from storyctl.data.reader import Reader
+from storyctl.data.dataset import Reader
 from storyctl.records import Story
 
 

@@ -113,7 +113,7 @@ def test_columns_that_are_left_out_are_named(quoting):
         ("Old,12.4\n", "no header that names a score"),
         ("", "is empty"),
         ('{"1": "a story"}', "holds no scores"),
-        ("[[1, 2]]", "not a row of scores"),
+        ("[[1, 2]]", "record 1: expected a JSON object"),
         ("system,BLEU-4\n" + "Old,12\n" * 1001, "limit of 1,000"),
     ],
     ids=lambda value: value[:30],

@@ -164,12 +164,41 @@ def test_rows_whose_photos_and_texts_do_not_line_up_are_counted(caplog):
 
 
 def test_a_photo_is_never_taken_for_its_namesake(caplog):
-    for path in ("a/1.jpg", "b/1.jpg", "c/2.jpg", "d/3.jpg", "e/4.jpg", "e/COCO_val2014_0005.JPG"):
-        save(DATA / "img" / path, pixels(0))
+    paths = "a/1.jpg", "b/1.jpg", "c/2.jpg", "d/3.jpg", "e/4.jpg", "e/COCO_val2014_0005.JPG"
+    for number, path in enumerate(paths):
+        save(DATA / "img" / path, pixels(number))
     names = ["1.jpg", "x/2.jpg", "y/2.jpg", "img/d/3.jpg", "img/d/4.jpg", "C:\\mine\\e\\5.png"]
     save_csv(DATA / "t.csv", [("image", "text"), *((name, "A dog.") for name in names)])
     found = [photo.path and photo.path.name for photo in open_dataset(DATA).photos()]
     assert found == [None, None, None, "3.jpg", None, "COCO_val2014_0005.JPG"]
+    assert "Several files fit 1 photo" in caplog.text
+
+
+def published(kind):
+    """A text about the photos 7, 8 and img_9 in a published layout, and the file's name."""
+    names = "7", "8", "img_9"
+    if kind == "vist":
+        told = {"story_id": 1, "album_id": 2, "text": "a dog ."}
+        rows = [
+            told | {"photo_flickr_id": name, "worker_arranged_photo_order": place}
+            for place, name in enumerate(names)
+        ]
+        return "val.story-in-sequence.json", {"annotations": rows}
+    rows = [{"image_id": name, kind: "A dog."} for name in names]
+    if kind == "caption":
+        return "captions_val2017.json", {"images": [], "annotations": rows}
+    return "paragraphs_v1.json" if kind == "paragraph" else "table.json", rows
+
+
+@pytest.mark.parametrize("kind", ["vist", "caption", "paragraph", "text"])
+def test_every_reader_finds_photos_by_one_rule(kind, caplog):
+    name, document = published(kind)
+    save(DATA / name, json.dumps(document))
+    files = {"a/7.jpg": 0, "b/7.jpg": 1, "a/8.jpg": 2, "b/8.jpg": 2, "b/IMG_9.PNG": 3}
+    for path, album in (files | {"b/IMG_9.gif": 4}).items():
+        save(DATA / path, pixels(album))
+    found = [photo.path for photo in open_dataset(DATA).photos()]
+    assert found == [None, DATA / "a/8.jpg", DATA / "b/IMG_9.PNG"]
     assert "Several files fit 1 photo" in caplog.text
 
 

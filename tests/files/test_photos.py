@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from storyctl.api import BadPhotoError, Photo, open_photo
-from storyctl.data.photo_search import PhotoFinder, photos_by_stem, photos_in
+from storyctl.data.photos import PhotoFinder, photos_in
 from storyctl.files.photos import faults_of
 
 
@@ -149,8 +149,7 @@ def test_the_search_follows_links_but_not_loops_or_side_folders(tmp_path):
     touch(tmp_path, "elsewhere/1.png", "root/a/b/2.jpg", "root/__MACOSX/3.jpg", "root/.git/4.jpg")
     (tmp_path / "root" / "linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "root" / "a" / "loop").symlink_to(tmp_path / "root")
-    find = photos_by_stem(tmp_path / "root")
-    assert [stem for stem in "1234" if find(stem).path] == ["1", "2"]
+    assert list(PhotoFinder(tmp_path / "root").search("1234")) == ["1", "2"]
 
 
 def test_large_photos_are_decoded_one_at_a_time_and_shrunk(tmp_path, scene, monkeypatch):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from storyctl.data.story_file import MAX_TEXT_CHARACTERS
+from storyctl.data.stories import MAX_TEXT_CHARACTERS
 from storyctl.files.text import MAX_FILE_BYTES, MAX_NESTING
 
 

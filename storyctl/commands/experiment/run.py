@@ -12,7 +12,7 @@ from storyctl.commands.experiment.recipe import Recipe
 from storyctl.comparison.compare import Comparison, compare
 from storyctl.comparison.controls import chosen_controls
 from storyctl.config import Config, Source
-from storyctl.data.fields import canonical_split
+from storyctl.data.splits import canonical_split
 from storyctl.errors import StoryctlError, name_some
 from storyctl.generation.sampling import dataset_inputs, write_predictions
 from storyctl.processes import current_group

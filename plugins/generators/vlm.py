@@ -52,6 +52,9 @@ class VlmGenerator(DecoderGenerator):
         tokenizer = Vlm.fit_tokenizer(self._pinned, ())
         return Vlm(self._pinned, DecoderContext(tokenizer=tokenizer, streams={}))
 
+    def most_photos(self) -> int | None:
+        return Vlm.most_photos(self._pinned)
+
     def record(self) -> dict[str, Any]:
         return {"decoder": self._pinned.model_dump(mode="json")}
 

@@ -9,11 +9,13 @@ import typer
 
 from storyctl.commands import flags
 from storyctl.commands.flags import Setting, option
+from storyctl.commands.show import save_page
 from storyctl.commands.wrapper import command, setting_of
-from storyctl.errors import StoryctlError
+from storyctl.errors import StoryctlError, counted
 from storyctl.output.console import show_json
 from storyctl.output.stories import show_stories
 from storyctl.processes import current_group
+from storyctl.reporting import note
 from storyctl.scoring import defaults
 from storyctl.workspace import PathLike, in_workspace, resolve
 
@@ -28,8 +30,13 @@ _SHOWN_BESIDE_A_FILE = 3
 def _show(result: "Predictions", *, output: Path | None, as_json: flags.AsJson = False) -> None:
     if as_json:
         show_json(result.document())
-    else:
-        show_stories(result.stories[: _SHOWN_BESIDE_A_FILE if output else None])
+        return
+    shown = result.stories[: _SHOWN_BESIDE_A_FILE if output and not result.has_own_photos else None]
+    show_stories(shown)
+    if len(shown) < len(result.stories):
+        note(
+            f"These are {len(shown)} of {len(result.stories):,}. `storyctl show {output}` has all."
+        )
 
 
 @command(_show)
@@ -44,6 +51,10 @@ def sample(
     *,
     about: Annotated[str | None, option("TEXT", "Who is in the photos, where and why.")] = None,
     tone: Annotated[str | None, Setting("decoder.tone", "TEXT", "Such as funny or warm.")] = None,
+    pick: Annotated[int | None, option("N", "Tell N unlike photos that span each album.")] = None,
+    order: Annotated[
+        str | None, option("time|name", "Default: time, where all of a folder's photos have one")
+    ] = None,
     run: Annotated[Path | None, option("DIR", "Default: the latest under runs/")] = None,
     model: Annotated[
         str | None, option("HUB_NAME", "A pretrained model, or `default` for our storyteller.")
@@ -86,7 +97,7 @@ def sample(
     data: flags.Data = None,
     split: Annotated[str | None, option("NAME", "Default: test, or else val")] = None,
     features: flags.FeatureFolder = None,
-    output: Annotated[Path | None, option("FILE", "Save predictions for `score`.")] = None,
+    output: Annotated[Path | None, option("FILE", "Save predictions, to edit or score.")] = None,
     html: flags.Html = None,
     html_stories: flags.HtmlStories = defaults.HTML_STORIES,
     samples: Annotated[
@@ -147,16 +158,23 @@ def sample(
     settings: "Config",
 ) -> "Predictions":
     """Write stories with a pretrained model or a trained run. Either brings its own search."""
+    from storyctl.config import Source
     from storyctl.data.corrections import with_corrections
     from storyctl.files.outputs import check_outputs
     from storyctl.files.text import listing_reads
     from storyctl.generation.loading import find_run
     from storyctl.generation.sampling import dataset_inputs, own_inputs, write_predictions
+    from storyctl.storage.edited_predictions import edited_sentences, needs_no_model, read_reworded
 
     if photos and ((data and not examples) or split or features):
         raise StoryctlError(
             "Photos cannot be named together with --data, --split or --features.",
             hint="Write about either your own photos or a dataset's split.",
+        )
+    if not photos and (pick is not None or order):
+        raise StoryctlError(
+            "--pick and --order are for your own photos, and a dataset's stories keep theirs.",
+            hint="Name a folder of photos, or leave out the flag.",
         )
     writers = {"model": model, "generator": generator, "endpoint": endpoint, "mode": mode}
     others = [name for name, given in (writers | {"examples": examples}).items() if given]
@@ -170,26 +188,41 @@ def sample(
             from storyctl.generation.attention import require_attention
 
             require_attention(found)
-        inputs = own_inputs(photos) if photos else dataset_inputs(settings, split, found)
+        if photos:
+            inputs = own_inputs(photos, pick=pick, order=order)
+        else:
+            inputs = dataset_inputs(settings, split, found)
     # Edited predictions may be written again in place, with the corrections kept in them.
     inputs = inputs._replace(stories=with_corrections(inputs.stories, descriptions, describe))
     read = chain(settings.files, files, (p.path for story in inputs.stories for p in story.photos))
     check_outputs(inputs=read, files=[output], pages=[html], folders=[attention])
     check_outputs(inputs=[descriptions], pages=[html])
-    predictions = write_predictions(
-        settings,
-        inputs,
-        found or model,
-        stores=features or not photos,
-        output=output,
-        attention=attention,
-        about=about,
-        corrected=bool(descriptions or describe),
-    )
+    saved = read_reworded(descriptions) if descriptions and photos else None
+    has_flags = any(settings.source_of(key) is Source.COMMAND_LINE for key in settings.dotted())
+    has_changes = has_flags or any([about, describe, pick, order, run, model, attention])
+    if saved and not has_changes and needs_no_model(saved, inputs.stories):
+        note(f"Only sentences are edited in {descriptions}, so it stands, as in `storyctl show`.")
+        predictions = saved
+        if output and current_group().is_main:
+            predictions.write(output)
+    else:
+        if edits := edited_sentences(saved) if saved else {}:
+            note(f"Keeping {counted(len(edits), 'edited sentence')} of {descriptions}.")
+        if descriptions:
+            note(f"The story is written anew. `storyctl show {descriptions}` shows it as it is.")
+        predictions = write_predictions(
+            settings,
+            inputs,
+            found or model,
+            stores=features or not photos,
+            output=output,
+            attention=attention,
+            edits=edits,
+            about=about,
+            corrected=bool(descriptions or describe),
+        )
     if html and current_group().is_main:
-        from storyctl.comparison.html_report import illustrate_predictions
-
-        illustrate_predictions(html, predictions, most=html_stories)
+        save_page(html, predictions, most=html_stories, saved_as=descriptions)
     return predictions
 
 

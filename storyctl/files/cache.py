@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from storyctl.errors import BadPhotoError, StoryctlError
 from storyctl.files.atomic import atomic_path, json_text
 from storyctl.files.manifest import Manifest
+from storyctl.files.photos import is_recoloured
 from storyctl.records import Photo
 from storyctl.reporting import warn
 
@@ -70,4 +71,5 @@ def photo_entry(photo: Photo, suffix: str) -> str:
         raise BadPhotoError("there is no such file")
     with photo.path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    return f"{digest[:2]}/{digest}{suffix}"
+    # The first releases cached what models made of such photos in the wrong colours.
+    return f"{digest[:2]}/{digest}{'-srgb' if is_recoloured(photo.path) else ''}{suffix}"

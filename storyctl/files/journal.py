@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.files.atomic import cannot_write
+from storyctl.files.photos import is_recoloured
 from storyctl.files.stamps import stamp_of
 from storyctl.records import Photo
 from storyctl.scoped import holding
@@ -66,6 +67,8 @@ def photo_keys(photos: Sequence[Photo]) -> list[Any]:
     stamps = (stamp_of(photo.path) for photo in photos)
     return [
         [photo.id, photo.description, stamp and [stamp.size, stamp.digest]]
+        # The first releases showed models such photos in the wrong colours.
+        + (["srgb"] if is_recoloured(photo.path) else [])
         for photo, stamp in zip(photos, stamps, strict=True)
     ]
 

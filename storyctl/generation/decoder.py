@@ -117,6 +117,9 @@ class RunGenerator(DecoderGenerator):
     def build(self) -> Decoder[Any]:
         return load_decoder(self.run, self._choice)
 
+    def most_photos(self) -> int | None:
+        return self._choice.kind.most_photos(self._choice.options)
+
     def record(self) -> dict[str, Any]:
         manifest = self.run.manifest
         source = {

@@ -100,6 +100,13 @@ class Generator(Plugin, ABC):
         """The generator that should take these options, as typed, in its place. None keeps it."""
         return None
 
+    def most_photos(self) -> int | None:
+        """About how many photos fit in one story, or None if that is not known.
+
+        A longer story is refused before any work, so this must not fetch or load weights.
+        """
+        return None
+
     def load(self) -> None:
         """Fetch and load the model. It is called once, and only if there is something to write."""
 

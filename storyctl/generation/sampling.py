@@ -20,6 +20,7 @@ from storyctl.processes import current_group
 from storyctl.records import Story
 from storyctl.reporting import note, progress, warn
 from storyctl.scoring.metric import collecting_tallies
+from storyctl.storage.edited_predictions import Edits, put_back, with_checksums
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import Run
 from storyctl.workspace import resolve, workspace_folder
@@ -37,9 +38,9 @@ class Inputs(NamedTuple):
     is_strict: bool = True
 
 
-def own_inputs(paths: Sequence[Path]) -> Inputs:
+def own_inputs(paths: Sequence[Path], *, pick: int | None, order: str | None) -> Inputs:
     """The sequences of the photos and folders that a user named."""
-    stories = sequences_from(paths)
+    stories = sequences_from(paths, pick=pick, order=order)
     files = {p.id: str(p.path.absolute()) for story in stories for p in story.photos if p.path}
     return Inputs(stories, {"split": None, "files": files})
 
@@ -69,12 +70,13 @@ def write_predictions(
     stores: Path | bool,
     output: Path | None = None,
     attention: Path | None = None,
+    edits: Edits | None = None,
     **telling: Any,
 ) -> Predictions:
     """Write about `inputs` with a run or a model, and save the predictions if there is an `output`.
 
     Until then a journal keeps what is written, beside `output` or else in the cache. `stores` goes
-    to `open_generator`, and `telling` to `Storyteller.write`.
+    to `open_generator`, and `telling` to `Storyteller.write`. `edits` replace what is written.
     """
     group = current_group()
     # Pictures of attention need each story's tokens, which the journal does not hold.
@@ -90,6 +92,9 @@ def write_predictions(
             inputs.stories, is_strict=inputs.is_strict, once=True, attention=attention, **telling
         )
     predictions = written.predictions(inputs.origin, protocol=inputs.protocol)
+    if predictions.has_own_photos:
+        predictions = with_checksums(predictions)
+        put_back(edits or {}, predictions)
     if output and group.is_main:
         predictions.write(output)
         note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")

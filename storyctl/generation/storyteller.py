@@ -26,6 +26,9 @@ from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions
 from storyctl.workspace import PathLike, as_paths, in_workspace, resolve, workspace_folder
 
+# Up to VIST's length, a story is not worth the second that it takes to measure a model's room.
+_USUAL_PHOTOS = 5
+
 
 class Storyteller:
     """A generator with its describer, as `load` returns it. Each is loaded on first use."""
@@ -40,17 +43,20 @@ class Storyteller:
         *,
         about: str | None = None,
         tone: str | None = None,
+        pick: int | None = None,
+        order: str | None = None,
         describe: Corrections | None = None,
         **search: Any,
     ) -> Story:
         """Write a story about some photos or a folder, or a paragraph about one photo.
 
-        `about` says who, where and why, and `tone` how it should sound. `describe` maps photos to
-        descriptions of your own. The other keywords are `search` settings, such as `beam`,
-        `temperature` or `sentences`.
+        `about` says who, where and why, and `tone` how it should sound. `pick` tells only that many
+        of the photos, and `order` is `time` or `name`. `describe` maps photos to descriptions of
+        your own. The other keywords are `search` settings, such as `beam` or `temperature`.
         """
         with in_workspace(self._workspace):
-            inputs = with_corrections(sequences_from(as_paths(photos)), None, describe)
+            sequences = sequences_from(as_paths(photos), pick=pick, order=order)
+            inputs = with_corrections(sequences, None, describe)
             if len(inputs) != 1 or (search.get("samples", 1) != 1 and not search.get("rerank")):
                 raise StoryctlError(
                     "generate writes exactly one story.",
@@ -82,6 +88,7 @@ class Storyteller:
         # Whatever may be refused comes before the photos are read, or a model is downloaded.
         options = self._search(search or {})
         inputs = self._with_notes(inputs, about, tone)
+        self._require_room(inputs)
         if corrected and not generator.reads_descriptions:
             raise StoryctlError(
                 "This model does not read descriptions.",
@@ -125,6 +132,19 @@ class Storyteller:
                 f"({options.max_length}), so every sentence is cut at {options.max_length} tokens."
             )
         return options
+
+    def _require_room(self, inputs: Sequence[Story]) -> None:
+        longer = [story for story in inputs if len(story.photos) > _USUAL_PHOTOS]
+        most = self._generator.most_photos() if longer else None
+        for story in longer:
+            if most is not None and len(story.photos) > most:
+                raise StoryctlError(
+                    f"The story {story.id} has {len(story.photos):,} photos, and this model has "
+                    f"room for about {most:,} in one story.",
+                    hint="Shorten the dataset's stories, or use a model with a longer context."
+                    if story.split
+                    else f"Add --pick {max(1, min(most, 8))} to tell that many of them.",
+                )
 
     def _with_notes(
         self, inputs: Sequence[Story], about: str | None, tone: str | None

@@ -129,6 +129,11 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
         """Fetch what these pinned options need, or raise `StoryctlError`. `doctor` calls this."""
 
     @classmethod
+    def most_photos(cls, options: Any) -> int | None:
+        """About how many photos fit in one story, found without weights. None is any number."""
+        return None
+
+    @classmethod
     def fit_tokenizer(cls, options: Any, sentences: Iterable[str]) -> Tokenizer:
         """Make a new run's tokenizer. The default needs options built on `VocabularyOptions`."""
         return Vocabulary.fit(sentences, options)

@@ -1,7 +1,8 @@
 """Saved predictions as their owner has edited them: checked, and with their photos found again."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -10,6 +11,9 @@ from storyctl.files.text import read_json
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.storage.predictions import Predictions, StoredStory
+
+Edits = Mapping[tuple[str, int], str]
+"""Sentences, each by its photo's id and its count among the sentences about that photo."""
 
 
 def read_edited(path: Path) -> Predictions:
@@ -81,10 +85,59 @@ def _near(saved_as: Path, place: Path) -> Iterator[Path]:
     return (saved_as.parent.joinpath(*parts[start:]) for start in range(len(parts)))
 
 
-def checksums(predictions: Predictions) -> list[int]:
-    """A checksum of each sentence and description, by which later edits can be recognised."""
+def with_checksums(predictions: Predictions) -> Predictions:
+    """Record a checksum of each sentence and description, by which later edits are recognised."""
     texts = (text for s in predictions.stories for text in [*s.sentences, *(s.descriptions or ())])
-    return sorted({_checksum(text) for text in texts if text})
+    checksums = sorted({_checksum(text) for text in texts if text})
+    return predictions.model_copy(update={"source": predictions.source | {"checksums": checksums}})
+
+
+def edited_sentences(predictions: Predictions) -> Edits:
+    """The sentences that are their owner's and not the model's."""
+    return {
+        place: story.sentences[number]
+        for place, story, number in _places(predictions)
+        if _is_edited(story.sentences[number], predictions)
+    }
+
+
+def read_reworded(path: Path) -> Predictions | None:
+    """Read predictions as `read_edited` does, or return None if no sentence of them is edited."""
+    return read_edited(path) if edited_sentences(Predictions.read(path)) else None
+
+
+def needs_no_model(predictions: Predictions, inputs: Sequence[Story]) -> bool:
+    """Whether the predictions tell the inputs' photos, with no text emptied or described anew."""
+    stories = predictions.stories
+    descriptions = [text for story in stories for text in story.descriptions or ()]
+    return (
+        all(text and not _is_edited(text, predictions) for text in descriptions)
+        and all(text.strip() for story in stories for text in story.sentences)
+        and {p for s in stories for p in s.photos} == {p for s in inputs for p in s.photo_ids}
+    )
+
+
+def put_back(edits: Edits, predictions: Predictions) -> None:
+    """Put edited sentences in place of those that were written anew about the same photos."""
+    left = dict(edits)
+    for place, story, number in _places(predictions):
+        story.sentences[number] = left.pop(place, story.sentences[number])
+    for (photo, _), sentence in left.items():
+        warn(f"The new story has no place for your sentence about {photo}: {sentence}")
+
+
+def _places(predictions: Predictions) -> Iterator[tuple[tuple[str, int], StoredStory, int]]:
+    """Yield each sentence's key among `Edits`, with its story and its number there."""
+    counts: Counter[str] = Counter()
+    for story in predictions.stories:
+        for number in range(len(story.sentences) if story.photos else 0):
+            counts[photo := story.photos[min(number, len(story.photos) - 1)]] += 1
+            yield (photo, counts[photo]), story, number
+
+
+def _is_edited(text: str, predictions: Predictions) -> bool:
+    written = predictions.source.get("checksums")
+    return isinstance(written, list) and bool(text.strip()) and _checksum(text) not in written
 
 
 def _checksum(text: str) -> int:

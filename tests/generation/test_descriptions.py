@@ -18,10 +18,10 @@ def described_so_far():
 
 
 def test_descriptions_are_written_once_saved_and_shown(storyctl):
-    predictions = storyctl("sample", *PHOTOS, *ECHO, "--html", "page.html").json
+    predictions = storyctl("sample", *PHOTOS, *ECHO).json
     assert predictions["stories"][0]["descriptions"] == [RED, BLUE]
     assert predictions["source"]["describer"]["generator"] == "pixel"
-    assert f"blue.png: {BLUE}" in Path("page.html").read_text()
+    assert f"Described as: {BLUE}" in storyctl("sample", *PHOTOS, *ECHO[:-1]).stdout
     shutil.copy("data/red.png", "renamed.png")
     assert storyctl("sample", "renamed.png", PHOTOS[1], *ECHO).status == 0
     assert described_so_far() == 2

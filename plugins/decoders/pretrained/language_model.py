@@ -128,7 +128,7 @@ class LanguageModel(nn.Module):
         if tokens > self._most_tokens:
             raise StoryctlError(
                 f"A story has outgrown the {self._most_tokens:,} tokens that {self._name} reads.",
-                hint="Use fewer photos in one story, or a model with a longer context.",
+                hint="Tell fewer photos, with --pick N, or use a model with a longer context.",
             )
 
 

@@ -35,6 +35,7 @@ from storyctl.api import (
 from storyctl.files.hub import TOKENIZER_FILES
 from storyctl.options import LISTED
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
+from storyctl_plugins.decoders.pretrained.context import DESCRIPTION_TOKENS, photos_that_fit
 from storyctl_plugins.decoders.pretrained.exporting import export_lora
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
@@ -117,6 +118,11 @@ class Narrator(CausalDecoder, Exportable):
     @classmethod
     def check(cls, options: NarratorOptions) -> None:
         source_of(options).fetched(TOKENIZER_FILES, code=options.trust_remote_code)
+
+    @classmethod
+    def most_photos(cls, options: NarratorOptions) -> int | None:
+        # Each description is read twice.
+        return photos_that_fit(options, 2 * DESCRIPTION_TOKENS)
 
     @classmethod
     def fit_tokenizer(cls, options: NarratorOptions, sentences: Iterable[str]) -> Tokenizer:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from storyctl.api import Batch, DecoderContext, Tokenizer
 from storyctl.files.hub import TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
+from storyctl_plugins.decoders.pretrained.context import photos_that_fit
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     pinned,
@@ -58,6 +59,10 @@ class PrefixLm(CausalDecoder):
     @classmethod
     def check(cls, options: PrefixLmOptions) -> None:
         source_of(options).fetched(TOKENIZER_FILES, code=options.trust_remote_code)
+
+    @classmethod
+    def most_photos(cls, options: PrefixLmOptions) -> int | None:
+        return photos_that_fit(options, options.prefix)
 
     @classmethod
     def fit_tokenizer(cls, options: PrefixLmOptions, sentences: Iterable[str]) -> Tokenizer:

@@ -32,6 +32,7 @@ from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl.files.shrunk import open_shrunk
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
 from storyctl_plugins.decoders.pretrained.chat import Chat
+from storyctl_plugins.decoders.pretrained.context import photo_tokens, photos_that_fit
 from storyctl_plugins.decoders.pretrained.exporting import export_lora
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
 from storyctl_plugins.decoders.pretrained.model_choice import (
@@ -158,6 +159,12 @@ class Vlm(CausalDecoder, Exportable):
     @classmethod
     def check(cls, options: VlmOptions) -> None:
         source_of(options).fetched(TOKENIZER_FILES, PROCESSOR_FILES, code=options.trust_remote_code)
+
+    @classmethod
+    def most_photos(cls, options: VlmOptions) -> int | None:
+        prompt = options.next_prompt or options.prompt or _NEXT
+        cue = photo_tokens(options, prompt, tiles=options.tiles, size=_PHOTO_SIZE)
+        return photos_that_fit(options, cue)
 
     @classmethod
     def fit_tokenizer(cls, options: VlmOptions, sentences: Iterable[str]) -> Tokenizer:

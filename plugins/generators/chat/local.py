@@ -10,6 +10,11 @@ from torch import Tensor
 from storyctl.api import Photo, SearchOptions, StoryctlError, best_device, note
 from storyctl.files.hub import quiet_transformers
 from storyctl.files.shrunk import open_shrunk
+from storyctl_plugins.decoders.pretrained.context import (
+    DESCRIPTION_TOKENS,
+    photo_tokens,
+    photos_that_fit,
+)
 from storyctl_plugins.decoders.pretrained.model_choice import (
     ModelOptions,
     config_of,
@@ -55,6 +60,13 @@ class TransformersGenerator(ChatGenerator):
             self.describer = self.describing_as("transformers")
         elif not self.reads_descriptions:
             raise self._blind()
+
+    def most_photos(self) -> int | None:
+        options = self.options
+        if self.reads_descriptions:
+            return photos_that_fit(options, DESCRIPTION_TOKENS)
+        cue = photo_tokens(options, "", tiles=options.tiles, size=options.photo_size)
+        return photos_that_fit(options, cue)
 
     def load(self) -> None:
         with loading_decoder(source_of(self.options), _ROLE):
@@ -138,7 +150,7 @@ class TransformersGenerator(ChatGenerator):
             raise StoryctlError(
                 f"A prompt and its answer need {tokens:,} tokens, "
                 f"and {self.options.model} reads {most:,}.",
-                hint="Use fewer photos or examples, --mode describe, or a lower --max-length.",
+                hint="Use --pick N, fewer examples, --mode describe, or a lower --max-length.",
             )
 
     def _blind(self) -> StoryctlError:

@@ -138,4 +138,4 @@ def test_the_page_shows_photos_above_their_sentences_as_text(storyctl, colours, 
 def test_sample_writes_a_page_too(sample, page):
     assert sample("--samples", 2, "--html", "page.html").status == 0
     page.goto(Path("page.html").absolute().as_uri())
-    assert (page.locator("img").count(), page.locator("tbody td").count()) == (5, 10)
+    assert (page.locator("img").count(), page.locator("figcaption").count()) == (10, 10)

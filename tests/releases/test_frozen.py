@@ -33,6 +33,8 @@ FROZEN = Path(__file__).parents[1] / "frozen"
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, own_cache, storyctl):
     shutil.copytree(FROZEN / "v1", tmp_path, dirs_exist_ok=True)
+    for name in ("v1", "v1-descriptions"):
+        shutil.copytree(FROZEN / name / "cache", own_cache, dirs_exist_ok=True)
 
 
 def test_every_format_in_the_source_has_a_sample():
@@ -57,10 +59,17 @@ def test_features_keep_their_values_and_masks(storyctl):
     assert np.array_equal(seen["values"][rows, 0], [[3, 0, 0, 0], [0, 0, 3, 0]])
 
 
-@pytest.mark.parametrize("run", ["manager-worker", "arel", "hsrl", "hierarchical", "prefix-lm"])
-def test_a_run_writes_the_stories_that_it_wrote(storyctl, hub_model, run):
-    if run == "prefix-lm":
-        hub_model("distilbert/distilgpt2")
+@pytest.mark.parametrize("run", ["manager-worker", "arel", "hsrl", "hierarchical"])
+def test_a_run_writes_the_stories_that_it_wrote(storyctl, run):
+    assert_writes_its_stories(storyctl, run)
+
+
+def test_a_run_on_a_hub_model_writes_the_stories_that_it_wrote(storyctl, hub_model):
+    hub_model("distilbert/distilgpt2")
+    assert_writes_its_stories(storyctl, "prefix-lm")
+
+
+def assert_writes_its_stories(storyctl, run):
     stored = json.loads(Path("runs", run, "preds.json").read_text())
     written = storyctl("sample", "--run", run, "--split", "val", "--json").json
     assert (written["stories"], written["references"]) == (stored["stories"], stored["references"])

@@ -1,29 +1,39 @@
-"""The public surface of the installed storyctl, as a set of names."""
+"""The flags, settings and Python names that the installed storyctl offers."""
 
 import inspect
-
-from typer.main import get_command
+from dataclasses import fields, is_dataclass
 
 from storyctl import api, hookspecs, registry, testing
-from storyctl.commands.main import make_app
 from storyctl.data.dataset import DataOptions
 from storyctl.training.settings import TrainOptions
 
 
-def flags(command, path="storyctl"):
-    yield from (f"{path} {flag}" for p in command.params for flag in p.opts if flag[0] == "-")
-    for name, inner in getattr(command, "commands", {}).items():
-        yield from flags(inner, f"{path} {name}")
+def flags(command):
+    """Those of the command, and of the commands below it."""
+    found = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
+    return found.union(["--help"], *map(flags, getattr(command, "commands", {}).values()))
 
 
-def names(module):
-    for name in module.__all__:
-        yield f"{module.__name__}.{name}"
-        if inspect.isfunction(offered := getattr(module, name)):
-            yield from (f"{name}({key})" for key in inspect.signature(offered).parameters)
-        elif inspect.isclass(offered):
-            members = (*vars(offered), *inspect.get_annotations(offered))
-            yield from (f"{name}.{key}" for key in members if not key.startswith(("_", "model_")))
+def python_names():
+    """The public names, with their members and keywords, and the hooks."""
+    found = {name for name in vars(hookspecs) if name.startswith("storyctl_")}
+    for module in (api, testing):
+        for name in module.__all__:
+            found |= {name, *_inner_names(getattr(module, name))}
+    return found
+
+
+def _inner_names(offered):
+    if inspect.isfunction(offered):
+        yield from inspect.signature(offered).parameters
+    elif inspect.isclass(offered):
+        yield from (field.name for field in fields(offered)) if is_dataclass(offered) else ()
+        for base in offered.__mro__:
+            if base.__module__.startswith("storyctl"):
+                yield from inspect.get_annotations(base)
+                for name, member in vars(base).items():
+                    yield name
+                    yield from _inner_names(member) if inspect.isfunction(member) else ()
 
 
 def built_ins():
@@ -41,15 +51,14 @@ def option_classes():
         yield entry.name, section, kind.Options
 
 
-def surface():
-    objectives = [entry.name for entry in built_ins() if entry.kind == "objective"]
-    return {
-        # The core reads this one, before it knows whose options the others are.
-        *(f"{name}: --set rl.objective" for name in objectives),
-        *flags(get_command(make_app())),
-        *names(api),
-        *names(testing),
-        *(name for name in vars(hookspecs) if name.startswith("storyctl_")),
-        *(f"{entry.kind} {entry.name}" for entry in built_ins()),
-        *(f"{o}: --set {s}.{key}" for o, s, kind in option_classes() for key in kind.model_fields),
+def settings():
+    """Every dotted key that some built-in takes."""
+    found = {
+        f"{section}.{key}" for _, section, kind in option_classes() for key in kind.model_fields
     }
+    # A reward's options serve it as a metric too, and a describer's are a generator's.
+    for own, other in (("reward.", "metric."), ("generator.", "describer.")):
+        found |= {other + key.removeprefix(own) for key in found if key.startswith(own)}
+    # The core reads these, before it knows whose options the others are.
+    choices = [f"{section}.name" for section in ("encoder", "fusion", "decoder", "generator")]
+    return found.union(choices, ["mle.objective", "rl.objective", "describer.generator"])

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests on the oldest release of each dependency that pyproject.toml allows.
+# Runs all the tests on the oldest release of each dependency that pyproject.toml allows.
 # PYTHON names the interpreter. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -9,4 +9,4 @@ venv=${STORYCTL_VENV:-$(mktemp -d)}
 sed -nE 's/.*"([a-z0-9-]+)>=([0-9a-z.]+)".*/\1==\2/p' pyproject.toml > "$venv/floors.txt"
 "$venv/bin/python" -m pip install --quiet --constraint "$venv/floors.txt" --editable ".[dev]"
 cp pyproject.toml "$venv/installed-from.toml"
-STORYCTL_VENV=$venv bash tests/run.sh "$@"
+STORYCTL_VENV=$venv bash tests/run.sh -m "" "$@"

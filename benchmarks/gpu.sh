@@ -23,7 +23,7 @@ part() {
     echo "== ${*:2}"
     timeout "$1" python3 "${@:2}" || failed=1
 }
-part 270 -m pytest --quiet -p no:cacheprovider -k "cuda or gpu" \
+part 270 -m pytest --quiet -p no:cacheprovider -m "" -k "cuda or gpu" \
     tests/models tests/search tests/training tests/plugins/objectives tests/plugins/encoders/test_resnets.py
 part 50 benchmarks/device_operations.py
 part 140 benchmarks/storyteller.py --repeats 2

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs storyctl and runs the tests. Arguments go to pytest.
+# Installs storyctl and runs the quick tests, which need no hub model, Java, browser or real data.
+# Arguments go to pytest: `-m slow` runs the other tests, and `-m ""` runs all.
 set -euo pipefail
 source "$(dirname "$0")/../examples/install.sh"
 cd "$root"

@@ -21,6 +21,7 @@ import pluggy
 from storyctl import hookspecs
 from storyctl.errors import StoryctlError, first_line, missing_package
 from storyctl.hookspecs import ENTRY_POINT_GROUP, KINDS, PluginSpec
+from storyctl.workspace import resolve
 
 BUILT_IN = "storyctl"
 _FILES_VARIABLE = "STORYCTL_PLUGINS"
@@ -118,7 +119,7 @@ def source_digest(kind: str, name: str) -> str | None:
     if (owner := next(owners, None)) is None or owner not in plugin_files():
         return None
     holder = Path(inspect.getfile(load(kind, name)))
-    files = dict.fromkeys(file.expanduser().resolve() for file in (owner, holder))
+    files = dict.fromkeys(file.expanduser().resolve() for file in (resolve(owner), holder))
     # Git changes line ends from one machine to another.
     lines = [line for file in files for line in file.read_bytes().splitlines()]
     return hashlib.sha256(b"\n".join(lines)).hexdigest()[:8]
@@ -163,9 +164,10 @@ def _collector_paused() -> Iterator[None]:
 
 def _entries_in(file: Path) -> list[PluginEntry]:
     # Under its own name, a file such as random.py would hide another module.
-    name = "storyctl_file_" + hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:8]
-    spec = spec_from_file_location(name, file.expanduser())
-    if not (spec and spec.loader and file.expanduser().is_file()):
+    path = resolve(file)
+    name = "storyctl_file_" + hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:8]
+    spec = spec_from_file_location(name, path.expanduser())
+    if not (spec and spec.loader and path.expanduser().is_file()):
         raise StoryctlError(
             f"There is no Python file at {file}.", hint=f"Correct --plugin or {_FILES_VARIABLE}."
         )

@@ -30,6 +30,7 @@ from storyctl.api import (
 )
 from storyctl.errors import counted, first_line
 from storyctl.files.hub import hub_file, is_local, optional_hub_file, revision_of
+from storyctl.workspace import resolve
 from storyctl_plugins.encoders.network import Network, half_on_cuda
 from storyctl_plugins.encoders.resnet import RESNETS, load_resnet
 from storyctl_plugins.encoders.timm_network import load_timm
@@ -117,7 +118,9 @@ class BackboneEncoder(Encoder):
         named = {"weights": self.options.weights}
         if _is_folder(self.options.backbone):
             named["backbone"] = self.options.backbone
-        return {k: Path(name).expanduser() for k, name in named.items() if name and is_local(name)}
+        return {
+            k: resolve(name).expanduser() for k, name in named.items() if name and is_local(name)
+        }
 
     def load(self, photo: Photo) -> Square:
         return self.square(open_photo(photo.path, smallest_side=2 * self._size))
@@ -188,7 +191,7 @@ def _load_model(name: str, weights: str | None, revision: str | None) -> Network
             hint="Pass only the one you want, as --backbone.",
         )
     if _is_folder(name):
-        name, revision = str(Path(name).expanduser()), None
+        name, revision = str(resolve(name).expanduser()), None
         config = _read_config(Path(name, _CONFIG))
     else:
         file = hub_file(name, _CONFIG, revision=revision)
@@ -213,7 +216,7 @@ def _load_architecture(
 def _config_beside(weights: str, revision: str | None) -> tuple[dict[str, Any], str | None]:
     """The config that says how these weights want their pixels, and the commit that it is from."""
     if is_local(weights):
-        local = Path(weights).expanduser() / _CONFIG
+        local = resolve(weights).expanduser() / _CONFIG
         return _read_config(local) if local.is_file() else {}, None
     file = optional_hub_file(weights, _CONFIG, revision=revision)
     return (_read_config(file), revision_of(file)) if file else ({}, revision)
@@ -229,7 +232,7 @@ def _read_config(file: Path) -> dict[str, Any]:
 
 
 def _is_folder(name: str) -> bool:
-    return name not in RESNETS and Path(name).expanduser().is_dir()
+    return name not in RESNETS and resolve(name).expanduser().is_dir()
 
 
 class GridOptions(BackboneOptions):

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from storyctl.api import StoryctlError, name_some
 from storyctl.files.hub import hub_file, is_local, revision_of
+from storyctl.workspace import resolve
 
 _FILE_NAMES = ("model.safetensors", "pytorch_model.bin")
 
@@ -71,7 +72,7 @@ def get_weights(name: str, revision: str | None, *, file_name: str | None = None
     if not is_local(name):
         path = hub_file(name, *file_names, revision=revision)
         return Weights(read_weights(path), name, revision_of(path))
-    path = Path(name).expanduser()
+    path = resolve(name).expanduser()
     if path.is_dir():
         files = [path / file for file in file_names]
         path = next(filter(Path.is_file, files), files[0])

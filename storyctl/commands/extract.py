@@ -114,7 +114,7 @@ def extract(
         # Two stories may describe one photo differently.
         photos = list(dict.fromkeys(photo for story in stories for photo in story.photos))
     record = record_for_store(name, encoder)
-    path = resolve(store_path(record))
+    path = store_path(record)
     note(f"Features: {path} ({record.description}).")
 
     with _writable_store(path, record, encoder) as store:
@@ -130,7 +130,9 @@ def extract(
             raise _nothing_usable(bad_photos, dataset, imported=record.imported)
         for photo in photos:
             store.manifest.bad_photos.pop(photo.id, None)
-        store.manifest.bad_photos |= {photo.id: reason for photo, reason in reasons.items()}
+        store.manifest.bad_photos |= {
+            photo.id: unresolve(reason) for photo, reason in reasons.items()
+        }
         store.manifest.data = unresolve(dataset.path)
         store.save_manifest()
 
@@ -208,7 +210,7 @@ def _nothing_usable(bad: list[BadPhoto], dataset: "Dataset", *, imported: bool) 
 def _with_their_stories(reasons: "dict[Photo, str]", dataset: "Dataset") -> list[BadPhoto]:
     touched = dataset.stories_with(reasons)
     return [
-        BadPhoto(id=photo.id, path=photo.path, reason=reason, stories=touched[photo])
+        BadPhoto(id=photo.id, path=photo.path, reason=unresolve(reason), stories=touched[photo])
         for photo, reason in reasons.items()
     ]
 

@@ -8,6 +8,7 @@ from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Photo, Story
 from storyctl.reporting import note
 from storyctl.storage.predictions import Predictions
+from storyctl.workspace import resolve
 
 Corrections = Sequence[str] | Mapping[str, str]
 """What `--describe` takes: `PHOTO=TEXT` texts, or a dictionary from photos to texts."""
@@ -77,7 +78,7 @@ def _id_of(name: str, photos: Sequence[Photo]) -> str:
     found = {
         p.id
         for p in photos
-        if name == p.id or (p.path and Path(name).absolute() == p.path.absolute())
+        if name == p.id or (p.path and resolve(name).absolute() == p.path.absolute())
     }
     found = found or {p.id for p in photos if PurePath(p.id).name.casefold() == name.casefold()}
     if len(found) != 1:

@@ -9,6 +9,7 @@ from storyctl.data.photos import photos_in
 from storyctl.errors import StoryctlError
 from storyctl.files.camera_roll import camera_roll
 from storyctl.records import Photo, Story
+from storyctl.workspace import unresolve
 
 
 def sequences_from(
@@ -42,4 +43,4 @@ def sequences_from(
 
 def _as_text(name: str | Path) -> str:
     """An id is saved as UTF-8, which a file's name need not be."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return os.fsencode(unresolve(name)).decode(errors="backslashreplace")

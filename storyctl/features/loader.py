@@ -24,6 +24,7 @@ from storyctl.reporting import note, quietly, warn
 from storyctl.storage.encoder import DESCRIPTIONS, EncoderRecord, Features
 from storyctl.storage.features import FEATURES_FOLDER, FeatureStore, Location
 from storyctl.storage.runs import Run
+from storyctl.workspace import resolve, unresolve
 
 
 class FeatureLoader:
@@ -91,10 +92,11 @@ class FeatureLoader:
 def candidate_stores(named: Path | None, run: Run | None) -> list[FeatureStore]:
     """The named store, or else the workspace's, latest first. A run admits only its own kind."""
     if named is None:
-        stores = [FeatureStore(path) for path in FeatureStore.paths_in(FEATURES_FOLDER)]
+        stores = [FeatureStore(path) for path in FeatureStore.paths_in(resolve(FEATURES_FOLDER))]
         return [store for store in stores if run is None or _suits(store, run)]
-    is_name = not named.exists() and FeatureStore.exists(FEATURES_FOLDER / named)
-    store = FeatureStore(FEATURES_FOLDER / named if is_name else named)
+    by_name = resolve(FEATURES_FOLDER / unresolve(named))
+    is_name = not named.exists() and FeatureStore.exists(by_name)
+    store = FeatureStore(by_name if is_name else named)
     if run and not _suits(store, run):
         raise StoryctlError(
             f"{store.path} holds other features (fingerprint {store.encoder.fingerprint}) than "

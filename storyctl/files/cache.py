@@ -13,6 +13,7 @@ from storyctl.files.manifest import Manifest
 from storyctl.files.photos import is_recoloured
 from storyctl.records import Photo
 from storyctl.reporting import warn
+from storyctl.workspace import resolve
 
 Document = TypeVar("Document", bound=Manifest)
 
@@ -20,7 +21,7 @@ Document = TypeVar("Document", bound=Manifest)
 def cache_folder() -> Path:
     """The cache's path: `STORYCTL_CACHE`, or else `storyctl` in the user's cache folder."""
     if chosen := os.environ.get("STORYCTL_CACHE"):
-        return Path(chosen)
+        return resolve(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "storyctl"
 
 

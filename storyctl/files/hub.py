@@ -14,6 +14,7 @@ from storyctl.errors import StoryctlError, first_line
 from storyctl.files.text import read_json
 from storyctl.reporting import note
 from storyctl.scoped import holding
+from storyctl.workspace import resolve
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "tokenizer.model")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -102,7 +103,7 @@ class ModelSource:
 def is_local(name: str) -> bool:
     """Whether `name` is meant as a path, even if nothing is there."""
     looks_like_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
-    return looks_like_path or name.endswith(_WEIGHT_SUFFIXES) or Path(name).exists()
+    return looks_like_path or name.endswith(_WEIGHT_SUFFIXES) or resolve(name).exists()
 
 
 def find_model(name: str, revision: str | None = None) -> ModelSource:
@@ -110,7 +111,7 @@ def find_model(name: str, revision: str | None = None) -> ModelSource:
     if not is_local(name):
         config = hub_file(name, "config.json", revision=revision)
         return ModelSource(name, config.parent, revision_of(config))
-    folder = Path(name).expanduser()
+    folder = resolve(name).expanduser()
     if not (folder / "config.json").is_file():
         raise StoryctlError(
             f"{folder} is not a model's folder: it has no config.json.",

@@ -11,6 +11,7 @@ from storyctl.files.text import read_json
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.storage.predictions import Predictions, StoredStory
+from storyctl.workspace import resolve
 
 Edits = Mapping[tuple[str, int], str]
 """Sentences, each by its photo's id and its count among the sentences about that photo."""
@@ -74,7 +75,7 @@ def _usual_places(name: str, story: Story, recorded: Mapping[str, Path]) -> list
         return [recorded[name]]
     others = [recorded[other] for other in story.photo_ids if other in recorded]
     folders = dict.fromkeys(file.parent for file in others or recorded.values())
-    return [folder / name for folder in folders] or [Path(story.id, name)]
+    return [folder / name for folder in folders] or [resolve(story.id) / name]
 
 
 def _near(saved_as: Path, place: Path) -> Iterator[Path]:

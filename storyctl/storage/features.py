@@ -23,6 +23,7 @@ from storyctl.files.text import read_json
 from storyctl.processes import current_group, main_only
 from storyctl.records import Photo, natural_key
 from storyctl.storage.encoder import Encoder, EncoderRecord, Features, StreamShape
+from storyctl.workspace import resolve
 
 _INDEX = "photos.json"
 
@@ -285,7 +286,7 @@ def record_for_store(name: str, encoder: Encoder) -> EncoderRecord:
 
 
 def store_path(encoder: EncoderRecord) -> Path:
-    return FEATURES_FOLDER / f"{encoder.name}-{encoder.fingerprint}"
+    return resolve(FEATURES_FOLDER) / f"{encoder.name}-{encoder.fingerprint}"
 
 
 def _add_locations(locations: dict[str, list[Location]], shard: int, ids: Sequence[str]) -> None:

@@ -44,6 +44,9 @@ embedding = 16
 [mle]
 rate = 0.02
 batch_size = 8
+# An untrained model writes up to this limit, and the toy sentences have at most 8 tokens.
+[search]
+max_length = 10
 """
 
 

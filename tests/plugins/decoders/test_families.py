@@ -21,11 +21,18 @@ from support.decoders import batch_of, vlm_of, with_random_adapters
 from support.families import FAMILIES, save_family
 from support.toys import SENTENCES, write_workspace
 
+# The fast route takes the first, and the model's own forward pass the second.
+ONE_FOR_EACH_ROUTE = ("internvl", "qwen2-vl")
 LENGTH = 6
 GREEDY = SearchOptions(method="greedy", min_length=0, soft_length=LENGTH, max_length=LENGTH)
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(
+    scope="module",
+    params=[
+        f if f in ONE_FOR_EACH_ROUTE else pytest.param(f, marks=pytest.mark.slow) for f in FAMILIES
+    ],
+)
 def folder(request, tmp_path_factory):
     return save_family(tmp_path_factory.mktemp("family"), request.param)
 

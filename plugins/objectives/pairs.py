@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from storyctl.api import Story, StoryctlError, name_some, note, read_json_lines, warn
+from storyctl.api import Story, StoryctlError, name_some, note, warn
+from storyctl.data.choices import chosen_columns, missing_column
+from storyctl.data.columns import find_columns
+from storyctl.data.photos import photo_stem
+from storyctl.data.stories import Rows
+from storyctl.data.tables import read_records
 from storyctl.errors import counted
 from storyctl.text.sentences import split_sentences
 
@@ -20,17 +23,13 @@ _HINT = 'Each line needs "chosen" and "rejected", and the "id" or "photos" of a 
 Text = tuple[str, ...]
 
 
-class PairLine(BaseModel):
-    """One line of a file of pairs. Each text is a list of sentences, or one string."""
+class PairLine(NamedTuple):
+    """One record of a file of pairs. Each text is a list of sentences, or of one whole story."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    format: str = Field(_FORMAT, pattern=f"^{_FORMAT}$")
-    version: int = Field(_VERSION, ge=1, le=_VERSION)
-    id: str | None = None
-    photos: tuple[str, ...] | None = None
-    chosen: Text | str = Field(min_length=1)
-    rejected: Text | str = Field(min_length=1)
+    id: str
+    photos: tuple[str, ...]
+    chosen: Text
+    rejected: Text
 
 
 class Pair(NamedTuple):
@@ -42,10 +41,31 @@ class Pair(NamedTuple):
 
 
 def read_pairs(path: Path) -> dict[int, PairLine]:
-    """The file's pairs by line number."""
-    if not (lines := dict(_parsed(path))):
+    """The pairs in any table, by the number of their line or record."""
+    if not (records := read_records(path)).rows:
         raise StoryctlError(f"{path} holds no pairs.", hint=_HINT)
-    return lines
+    for fields in records:
+        for key, known in (("format", _FORMAT), ("version", _VERSION)):
+            if fields.get(key) not in (None, known, str(known)):
+                raise fields.fault(key, f"{known}; a later one needs a later storyctl")
+    chosen, columns = chosen_columns(records, "pairs"), find_columns(records, "pairs")
+    sides = []
+    for part in ("chosen", "rejected"):
+        keys = chosen.get(part, (part,))
+        stories = Rows(records, replace(columns, texts=keys), "pairs").stories()
+        if len(stories) > len(records.rows):
+            raise StoryctlError(f'{path} has several stories in one "{keys[0]}".', hint=_HINT)
+        if blank := [row for row, story in enumerate(stories) if not story.text.strip()]:
+            raise StoryctlError(
+                f'{records.place(blank[0])}, "{keys[0]}": there is no text.{missing_column()}',
+                hint=f"{_HINT} Name another column with --set data.columns.{part}=NAME.",
+            )
+        sides.append(stories)
+    names = zip(records.ids(columns.id), records.ids(columns.album), strict=True)
+    return {
+        place: PairLine(name or album or "", one.photo_ids, one.sentences, other.sentences)
+        for place, (name, album), one, other in zip(records.places, names, *sides, strict=True)
+    }
 
 
 def split_pairs(
@@ -72,31 +92,21 @@ def split_pairs(
     return kept, aside
 
 
-def _parsed(path: Path) -> Iterator[tuple[int, PairLine]]:
-    for number, value in read_json_lines(path):
-        try:
-            yield number, PairLine.model_validate(_lower_keys(value))
-        except ValidationError as error:
-            fault = error.errors()[0]
-            place = f', "{fault["loc"][0]}"' if fault["loc"] else ""
-            message = f"{path}, line {number}{place}: {fault['msg'].lower()}."
-            raise StoryctlError(message, hint=_HINT) from None
-
-
-def _lower_keys(value: Any) -> Any:
-    return {k.strip().lower(): v for k, v in value.items()} if isinstance(value, dict) else value
-
-
 def _matched(path: Path, stories: Sequence[Story]) -> Iterator[Pair]:
     by_photos, by_id = {s.photo_ids: s for s in stories}, {s.id: s for s in stories}
     albums: dict[str | None, dict[tuple[str, ...], Story]] = defaultdict(dict)
+    # A table may name its photos without their folders or endings.
+    by_stems: dict[tuple[str, ...], dict[tuple[str, ...], Story]] = defaultdict(dict)
     for story in stories:
+        by_stems[tuple(map(photo_stem, story.photo_ids or (story.id,)))][story.photo_ids] = story
         albums[story.album][story.photo_ids] = story
     # An album names its photos only if it has a single sequence.
     by_id = {a: next(iter(s.values())) for a, s in albums.items() if a and len(s) == 1} | by_id
     lines, left_out = read_pairs(path), defaultdict[str, list[int]](list)
     for number, line in lines.items():
-        told = by_photos.get(line.photos) if line.photos else by_id.get(line.id or "")
+        told = by_photos.get(line.photos) if line.photos else by_id.get(line.id)
+        if told is None and len(alike := by_stems[tuple(map(photo_stem, line.photos))]) == 1:
+            [told] = alike.values()
         texts = [_sentences(text) for text in (line.chosen, line.rejected)]
         if told is None:
             left_out["name no photo sequence of the training or validation split"].append(number)
@@ -114,9 +124,8 @@ def _matched(path: Path, stories: Sequence[Story]) -> Iterator[Pair]:
         warn(f"{reasons} They are left out.")
 
 
-def _sentences(text: Text | str) -> Text:
+def _sentences(parts: Text) -> Text:
     """A list of one text is a whole story, as a study saves it."""
-    parts = (text,) if isinstance(text, str) else text
     return tuple(split_sentences(parts[0])) if len(parts) == 1 else parts
 
 

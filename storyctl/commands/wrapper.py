@@ -48,12 +48,14 @@ def command(
             given = bound.arguments
             with in_workspace(given.pop("workspace")):
                 values = {name: _converted(given[name], flags[name]) for name in given}
-                if takes_settings:
-                    from storyctl.config import load_config
+                if not takes_settings:
+                    return function(**values)
+                from storyctl.config import load_config
+                from storyctl.data.choices import reading_tables_by
 
-                    config = load_config(values.pop("config"), values.pop("set") or (), skip=skip)
-                    values["settings"] = config.with_flags(_settings(given, flags))
-                return function(**values)
+                config = load_config(values.pop("config"), values.pop("set") or (), skip=skip)
+                with reading_tables_by(config):
+                    return function(**values, settings=config.with_flags(_settings(given, flags)))
 
         def command_line(**given: Any) -> None:
             if check:

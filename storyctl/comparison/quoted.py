@@ -10,6 +10,7 @@ from storyctl import registry
 from storyctl.comparison.results import ByScore, SystemResult
 from storyctl.comparison.tables import quoted_mark
 from storyctl.data.cells import cell_number, plain_name
+from storyctl.data.choices import chosen_columns
 from storyctl.data.tables import KEYED_FORMAT, LINES_FORMAT, json_records, read_records
 from storyctl.errors import StoryctlError, name_some
 from storyctl.reporting import note, warn
@@ -152,6 +153,10 @@ def _records(path: Path, metrics: Collection[str]) -> Iterator[_Record]:
         raise StoryctlError(f"{path} has no header that names a score.", hint=_HINT)
     if records.format == KEYED_FORMAT:
         records = json_records(_keyed_rows(records.document), str(path))
+    chosen = chosen_columns(records, "quoted")
+    named = {
+        part: records.column(chosen[part][0]) for part in ("system", "source") if part in chosen
+    }
     for index, row in enumerate(records.rows):
         if records.is_sheet and 1 < len(row) < (width := len(records.header)):
             raise StoryctlError(
@@ -159,7 +164,9 @@ def _records(path: Path, metrics: Collection[str]) -> Iterator[_Record]:
                 hint="Give each column a cell, with - for no score.",
             )
         cells = row | row["scores"] if isinstance(row.get("scores"), dict) else row
-        yield records.place(index), [cell for cell in cells.items() if cell[0] != "scores"]
+        taken = {"scores", *(chosen[part][0] for part in named)}
+        own = [(part, column[index]) for part, column in named.items()]
+        yield records.place(index), own + [cell for cell in cells.items() if cell[0] not in taken]
 
 
 def _keyed_rows(document: dict[str, Any]) -> list[Any]:

@@ -3,11 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from storyctl.data.choices import taking_system
+from storyctl.data.published import SeveralSystemsError
 from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError
 from storyctl.records import Story
@@ -31,19 +34,33 @@ def open_systems(systems: Systems) -> dict[str, list[StoryFile]]:
         groups = {name: _seeds(sources) for name, sources in systems.items()}
     else:
         groups = _named_groups(systems)
-    opened: dict[str, list[StoryFile]] = {name: [] for name in groups}
+    opened: dict[str, list[StoryFile]] = {}
     results: list[ScoresGivenError] = []
     for name, sources in groups.items():
         for source in sources:
             try:
-                opened[name].append(open_predictions(source, name=name))
+                file = open_predictions(source, name=name)
+                opened.setdefault(name, []).append(file)
             except ScoresGivenError as result:
                 results.append(result)
+            except SeveralSystemsError as table:
+                if len(sources) > 1 or {*opened, *groups}.intersection(table.systems):
+                    raise
+                opened |= _each_system(source, table.systems)
     if results:
         raise _explained(results)
     for name, seeds in opened.items():
         _mention_repeated_seeds(name, seeds)
     return opened
+
+
+def _each_system(source: Source, systems: Sequence[str]) -> list[tuple[str, list[StoryFile]]]:
+    found = []
+    for system in systems:
+        with taking_system(system):
+            file = open_predictions(source)
+        found.append((system, [replace(file, name=f"{file.name} ({system})")]))
+    return found
 
 
 def _mention_repeated_seeds(name: str, seeds: Sequence[StoryFile]) -> None:

@@ -1,9 +1,10 @@
-"""A file's rows as `Records`, and what one cell holds: an id, a number or a list."""
+"""A file's rows as `Records`, and what one cell holds: an id, a number, a list or a chat."""
 
 import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})
 _ROUNDED_ID = re.compile(r"[0-9][.,][0-9]+[Ee]\+[0-9]+")
 # Data frames add `.0`, and people guard long ids from spreadsheets with `'` or `="..."`.
 _GUARDED_ID = re.compile(r"""([0-9]+)[.,]0+|'([0-9]+)|="(.*)\"""")
+_ASSISTANTS = ("assistant", "gpt", "model", "bot")
 _LONGEST_LIST = 2**17
 _OPENS_A_LIST = re.compile(
     r"""\s*(\[[\s\[]*\{?['"]|\[[0-9\s,]*\]\s*$|\(['"].*['"],.*\)\s*$|\{['"][^:]*['"]\}\s*$)"""
@@ -130,14 +132,30 @@ class Records:
         return [key for key in keys if spelt[plain_name(key)] == key]
 
     def key(self, name: str) -> str | None:
-        """The column of this name, as the file spells it."""
+        """The column of this name as the file spells it, or a dotted path that leads to a value."""
         alike = (key for key in self.keys if plain_name(key) == plain_name(name))
-        return name if name in self.keys else next(alike, None)
+        if (key := name if name in self.keys else next(alike, None)) is not None:
+            return key
+        is_path = "." in name and any(self._at(row, name) is not None for row in self.rows)
+        return name if is_path else None
 
     def column(self, name: str, most: int | None = None) -> list[Any]:
         """The cells of a column, or its first `most`."""
-        key = self.key(name) or name
-        return [row.get(key) for row in self.rows[:most]]
+        if (key := self.key(name) or name) in self.keys:
+            return [row.get(key) for row in self.rows[:most]]
+        return [self._at(row, key) for row in self.rows[:most]]
+
+    def _at(self, value: Any, path: str) -> Any:
+        """What a path such as `choices.0.text` leads to. A key in a list means each entry's."""
+        if not path:
+            return value
+        (step, _, rest), value = path.partition("."), unpacked(value, self.name)
+        if not isinstance(value, list):
+            return self._at(value.get(step), rest) if isinstance(value, dict) else None
+        if not re.fullmatch("-?[0-9]{1,9}", step):
+            found = [self._at(entry, path) for entry in value]
+            return found if any(found) else None
+        return self._at(value[int(step)], rest) if -len(value) <= int(step) < len(value) else None
 
     def ids(self, name: str | None) -> list[str | None]:
         """A column's cells as ids, with None for the blank ones or if there is no column."""
@@ -156,7 +174,7 @@ class Records:
 
     def unguarded(self, cell: Any, index: int) -> Any:
         """An id as it was before a spreadsheet or a data frame saved it."""
-        if not self.is_sheet or cell is None:
+        if not (self.is_sheet and isinstance(cell, str)):
             return cell
         cell = cell.strip().lstrip("\ufeff")
         if _ROUNDED_ID.fullmatch(cell):
@@ -182,7 +200,7 @@ def plain_name(key: str) -> str:
 def as_id(value: Any) -> str | None:
     """The value as an id, or None if it cannot be one. `1`, `1.0` and `"1"` are one id."""
     if isinstance(value, str):
-        return value.strip() or None
+        return unicodedata.normalize("NFC", value.strip()) or None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return str(value) if type(value) is int else None
@@ -202,14 +220,44 @@ def cell_number(cell: str) -> float | None:
 
 
 def whole_number(value: Any) -> int | None:
-    digits = (as_id(value) or "").removesuffix(".0")
-    return int(digits) if digits.isdecimal() and len(digits) <= 6 else None
+    number = value if type(value) is int else cell_number(str(value))
+    return int(number) if number is not None and number >= 0 and number % 1 == 0 else None
+
+
+def is_chat(value: Any) -> bool:
+    """Whether this is a list of chat turns, as TRL (`role`) or LLaVA (`from`) keeps them."""
+    if not (isinstance(value, list) and value):
+        return False
+    return all(isinstance(turn, dict) and ("role" in turn or "from" in turn) for turn in value)
+
+
+def chat_answer(turns: list[dict[str, Any]]) -> str | None:
+    """The text of the assistant's last turn, if it has one."""
+    own = [t for t in turns if str(t.get("role", t.get("from"))).lower() in _ASSISTANTS]
+    texts = [part.get("text") for turn in own[-1:] for part in _parts_of(turn)]
+    return " ".join(text for text in texts if isinstance(text, str)) if own else None
+
+
+def chat_photos(turns: list[dict[str, Any]]) -> list[Any]:
+    """The photos that the turns themselves name."""
+    parts = (part for turn in turns for part in _parts_of(turn))
+    named = (part.get(key) for part in parts for key in ("image", "image_url", "url", "path"))
+    return [name for name in named if name]
+
+
+def _parts_of(turn: dict[str, Any]) -> list[dict[str, Any]]:
+    content = turn.get("content", turn.get("value"))
+    parts = content if isinstance(content, list) else [content]
+    return [part if isinstance(part, dict) else {"text": part} for part in parts]
 
 
 def unpacked(value: Any, place: str) -> Any:
     """The list that JSON, pandas or NumPy wrote into a text, or else the value as it is."""
     if not isinstance(value, str) or len(value) > _LONGEST_LIST:
         return list(value) if isinstance(value, tuple) else value
+    if value.startswith('{"'):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
     if array := _ARRAY.fullmatch(value):
         value = array[1]
     if not _OPENS_A_LIST.match(value):

@@ -1,17 +1,18 @@
 """Finds which column of a table holds the id, the text, the album and the photos."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from storyctl.data.cells import Records, as_id, plain_name
+from storyctl.data.cells import Records, chat_answer, chat_photos, is_chat, plain_name, whole_number
+from storyctl.data.choices import NONE, ROW, chosen_columns, flag_lines, missing_column
 from storyctl.data.photos import is_photo_name
 from storyctl.errors import StoryctlError, name_some
 from storyctl.records import Photo
 
-Role = Literal["predictions", "references", "dataset", "ratings", "photos"]
-"""What a file is read as. One that only states `photos` needs no text."""
+Role = Literal["predictions", "references", "dataset", "ratings", "pairs", "photos"]
+"""What a file is read as. `photos` and `pairs` need no column of texts."""
 
 
 def _names(names: str) -> tuple[str, ...]:
@@ -19,11 +20,11 @@ def _names(names: str) -> tuple[str, ...]:
 
 
 # Each list is in order of preference, as `plain_name` spells it.
-_PHOTO_IDS = _names("cocoid imageid imgid photoid photoflickrid flickrid")
+_PHOTO_IDS = _names("cocoid imageid imgid photoid photoflickrid flickrid imagekey")
 # COCO's records have an `id` of their own beside the image's, so that name comes late.
-_IDS = _names("storyid cocoid imageid imgid id photoid itemid key exampleid")
-_LAST_RESORT_IDS = _names("item sampleid questionid sequenceid index idx unnamed0")
-_ALBUMS = _names("albumid album scenefullid")
+_IDS = _names("storyid cocoid imageid imgid id photoid itemid key exampleid segid docid imagekey")
+_LAST_RESORT_IDS = _names("item sampleid customid questionid sequenceid index idx unnamed0")
+_ALBUMS = _names("albumid album albumname albumtitle scenefullid")
 _PHOTO_LISTS = _names(
     "photos photosequence photoids images imageids imagefiles imagepaths imagenames photopaths "
     "filenames files flickrids pictures"
@@ -39,20 +40,20 @@ _POSITIONS = _names(
     "sentenceposition photoposition photonumber photono"
 )
 # These are positions only where they number each story's rows anew.
-_COUNTERS = _names("sentence sent sentenceid sentid step frame")
-# What else may be numbered anew for each story.
-_WHOLE_TEXTS = re.compile(
-    "ref|sample|seed|run|beam|rank|cand|version|epoch|caption|story|writer|worker|annot|author|rat"
-)
+_COUNTERS = _names("sentence sent sentenceid sentid step frame turn")
 _WRITERS = _names("referenceid refid workerid writerid annotatorid worker writer annotator author")
 _SPLITS = _names("split partition set")
+SYSTEMS = _names("system sys systemname systemid model modelname method")
+# What a model was asked is never taken for the text, and nor are the owner's notes.
+_PROMPTS = _names("prompt question instruction input query system arguments about tone")
 # Texts have tiers. Two names of one tier are ambiguous, and a later tier is only a fallback.
 _PREDICTIONS = (
     _names(
         "prediction predictions pred predicted predictedstory hypothesis hyp candidate generated "
-        "generatedstory generatedtext generation output"
+        "generatedstory generatedtext generation output filteredresps"
     ),
     _names("predict predictedcaption generatedcaption modeloutput modelanswer response completion"),
+    _names("resps"),
 )
 _REFERENCES = (
     _names("reference references ref refs captions stories groundtruth gold target human"),
@@ -69,6 +70,7 @@ _NUMBERED_STORY = re.compile(r"(?:reference|ref|caption|story)([0-9]{1,3})")
 _NUMBERED_PHOTO = re.compile(
     r"(?:photo|image|img|picture|link|url|file|filename)(?:id|path|url)?([0-9]{1,3})"
 )
+_SIDES = {"predictions": "prediction", "references": "reference"}
 _ROWS_SAMPLED = 50
 
 
@@ -80,9 +82,10 @@ class UnclearTableError(StoryctlError):
 class Columns:
     """The keys that hold each part of a story, as the file spells them.
 
-    `texts` are one story's sentences if `are_sentences`. `position` orders the rows of a story
-    that takes several, and `writer` tells such stories apart where they share an id. In a file
-    that `is_published`, each cell is filled, and means just what it says.
+    `texts` are one story's sentences if `are_sentences`. A story's rows are joined by `position`,
+    or `in_file_order`, and `writer` tells such stories apart where they share an id. `chosen` are
+    the parts that the user named, and `spare` the columns that hold nothing known. In a file that
+    `is_published`, each cell is filled, and means just what it says.
     """
 
     id: str | None = None
@@ -92,8 +95,21 @@ class Columns:
     are_sentences: bool = False
     split: str | None = None
     position: str | None = None
+    in_file_order: bool = False
     writer: str | None = None
+    chosen: Collection[str] = ()
+    spare: tuple[str, ...] = ()
+    has_both_sides: bool = False
     is_published: bool = False
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.position is not None or self.in_file_order
+
+    @property
+    def has_story_ids(self) -> bool:
+        """Whether the ids are known to be those of stories, and not of rows or photos."""
+        return self.id is not None and ("id" in self.chosen or plain_name(self.id) == "storyid")
 
     def described(self, role: Role) -> str:
         """Say which column was taken for what, as in `ids in 'key', albums in 'album_id'`."""
@@ -124,14 +140,17 @@ def find_columns(records: Records, role: Role, named: Mapping[str, str] | None =
         id_key = found.first("id", (*_LAST_RESORT_IDS, ""))
     texts, are_sentences = found.texts((id_key, album, *photos), has_sequences=len(photos) > 1)
     spare = [key for key in found.sample if key not in (*texts, id_key, album)]
-    if not photos:
+    if not photos and "photos" not in found.chosen:
         # A column of photos' names is known by them, whatever it is called.
         files = [key for key in spare if all(map(_is_photo_file, found.sample[key]))]
-        if not files and role == "dataset" and id_key is not None:
+        if not files and role == "dataset" and id_key in found.sample:
             files = [id_key] if all(map(_is_photo_file, found.sample[id_key])) else []
+        files = files or [key for key, turns in found.chats.items() if chat_photos(turns)]
         photos = tuple(files) if len(files) == 1 else ()
-    if id_key is None and not (album or photos) and len(found.sample) == 2:
+    if id_key is None and not (album or photos or "id" in found.chosen) and len(found.sample) == 2:
         id_key = next((key for key in spare if not names_a_text(key)), None)
+    writer = found.first("writer", _WRITERS)
+    known = (*photos, id_key, split, position, writer, "filepath", "descriptions")
     return Columns(
         id=id_key,
         album=album,
@@ -140,7 +159,11 @@ def find_columns(records: Records, role: Role, named: Mapping[str, str] | None =
         are_sentences=are_sentences or role not in ("references", "dataset"),
         split=split,
         position=position,
-        writer=found.first("writer", _WRITERS),
+        in_file_order=found.chosen.get("position") == (ROW,) and position is None,
+        writer=writer,
+        chosen=found.chosen.keys(),
+        spare=tuple(key for key in spare if key not in known and plain_name(key) not in _PROMPTS),
+        has_both_sides=found.has_both_sides(texts),
     )
 
 
@@ -149,20 +172,54 @@ class _Finder:
 
     def __init__(self, records: Records, role: Role, named: Mapping[str, str]) -> None:
         self._records, self._role = records, role
-        cells = {key: list(map(_first, records.column(key, _ROWS_SAMPLED))) for key in records.keys}
+        cells = {key: records.column(key, _ROWS_SAMPLED) for key in records.keys}
+        self.chats = {key: column[0] for key, column in cells.items() if is_chat(column[0])}
+        firsts = {key: list(map(_first, column)) for key, column in cells.items()}
         # Some tables hold each photo itself, in base64.
-        self.sample = {k: v for k, v in cells.items() if len(cells) < 3 or not _is_encoded(v)}
+        self.sample = {k: v for k, v in firsts.items() if len(cells) < 3 or not _is_encoded(v)}
         self._prose = [k for k, v in self.sample.items() if 2 * sum(map(is_prose, v)) > len(v)]
-        self._named = self._shown() | {p: self._keys(p, name) for p, name in named.items() if name}
-        taken = {key for keys in self._named.values() for key in keys}
+        self._prose += [key for key, turns in self.chats.items() if chat_answer(turns)]
+        self.chosen = chosen_columns(records, role, named)
+        is_human = role in ("references", "dataset")
+        own, other = ("reference", "prediction") if is_human else ("prediction", "reference")
+        self._other_side = self.chosen.pop(other, ())
+        if (keys := self.chosen.pop(own, None)) and "text" not in named:
+            self.chosen["text"] = keys
+        elif role == "references" and "text" in self.chosen and self._holds_predictions("text"):
+            self._other_side = self.chosen.pop("text")
+        named_keys = {
+            part: tuple(key for key in keys if key not in (NONE, ROW))
+            for part, keys in self.chosen.items()
+        }
+        self._named = self._shown() | named_keys
+        # One column may name both a story and its album, or both a story and its photo.
+        taken = {key for part, keys in self._named.items() if part != "id" for key in keys}
+        taken.update(self._other_side, (k for k in self._named.get("id", ()) if names_a_text(k)))
         self._free = {key: plain_name(key) for key in self.sample if key not in taken}
+
+    def _holds_predictions(self, part: str) -> bool:
+        """Whether a chosen column stands beside one that is called the references."""
+        others = (key for key in self.sample if key not in self.chosen[part])
+        return not any(map(_names_references, self.chosen[part])) and any(
+            map(_names_references, others)
+        )
+
+    def has_both_sides(self, texts: Collection[str]) -> bool:
+        """Whether one row holds a prediction and its references, and so needs no id."""
+        others = [key for key in self.sample if key not in texts]
+        if self._role == "references":
+            return bool(self._other_side) or any(map(_names_predictions, others))
+        is_named = any(map(_names_predictions, texts)) and any(map(names_a_text, others))
+        return bool(self._other_side) or is_named or any(map(_names_references, others))
 
     def first(self, part: str, names: Sequence[str]) -> str | None:
         found = (key for name in names for key, plain in self._free.items() if plain == name)
-        return next(iter(self._named.get(part) or found), None)
+        return next(iter(self._named.get(part, found)), None)
 
     def photos(self) -> tuple[str, ...]:
-        if keys := self._named.get("photos") or self._numbered(_NUMBERED_PHOTO):
+        if "photos" in self._named:
+            return self._named["photos"]
+        if keys := self._numbered(_NUMBERED_PHOTO):
             return keys
         # An imagefolder's photos are under `file_name`, or any name that ends so.
         suffixed = [name for name in self._free.values() if re.search("filenames?$", name)]
@@ -175,6 +232,8 @@ class _Finder:
         self, taken: Collection[str | None], *, has_sequences: bool
     ) -> tuple[tuple[str, ...], bool]:
         """The keys of the text, and whether they hold one story's sentences."""
+        if self._role == "pairs":
+            return (), False
         if keys := self._named.get("text"):
             return keys, has_sequences or plain_name(keys[0]).startswith("sent")
         is_human = self._role in ("references", "dataset")
@@ -193,9 +252,12 @@ class _Finder:
         if self._role == "photos":
             return (), False
         prose = {plain_name(key) for key in self._prose if key not in taken}
-        if keys := self._only("text", prose.difference(*other)):
+        # A dataset for fine-tuning has its texts under a name such as `output`.
+        barred = () if self._role == "dataset" else other
+        if keys := self._only("text", prose.difference(_PROMPTS, *barred)):
             return keys, False
-        raise self._fault("text", f"none of {self._listed()} names the text")
+        listed = name_some([repr(key) for key in self.sample], most=8)
+        raise self._fault("text", f"none of {listed} names the text")
 
     def _only(self, part: str, names: Collection[str]) -> tuple[str, ...]:
         keys = tuple(key for key, plain in self._free.items() if plain in names)
@@ -208,15 +270,6 @@ class _Finder:
         found = {key: m for key, name in self._free.items() if (m := pattern.fullmatch(name))}
         return tuple(sorted(found, key=lambda key: int(found[key][1])))
 
-    def _keys(self, part: str, typed: str) -> tuple[str, ...]:
-        """The keys that the user named. Several are separated by commas."""
-        names = [typed] if typed in self.sample else typed.split(",")
-        keys = [self._records.key(name) for name in names]
-        if None in keys:
-            problem = f"there is no column {names[keys.index(None)]!r} among {self._listed()}"
-            raise self._fault(part, problem)
-        return tuple(key for key in keys if key is not None)
-
     def _shown(self) -> dict[str, tuple[str, ...]]:
         """The parts that the values show, where a column's name says nothing or misleads."""
         parts, spelt = dict[str, tuple[str, ...]](), {plain_name(key): key for key in self.sample}
@@ -227,36 +280,48 @@ class _Finder:
         story = spelt.get("storyid")
         if story is None and (key := spelt.get("story")) and all(map(_is_word, self.sample[key])):
             story, parts["id"] = key, (key,)
-        # Beside any other id than a story's, most counters would number whole texts.
-        others = [name for name in spelt if story and not _WHOLE_TEXTS.search(name)]
-        if (owner := story or spelt.get("id") or spelt.get("albumid")) is not None:
-            counters = (spelt[name] for name in (*_COUNTERS, *others) if name in spelt)
-            if key := next((k for k in counters if _counts_rows(self._records, k, owner)), None):
-                parts["position"] = (key,)
+        owner = story or spelt.get("id") or spelt.get("albumid")
+        counters = (spelt[name] for name in _COUNTERS if owner and name in spelt)
+        records = self._records
+        if key := next((k for k in counters if counts_rows(records, k, records.ids(owner))), None):
+            parts["position"] = (key,)
         return parts
 
-    def _listed(self) -> str:
-        return name_some([repr(key) for key in self.sample], most=8)
-
     def _fault(self, part: str, problem: str, rivals: Sequence[str] = ()) -> StoryctlError:
-        side = "reference" if self._role == "references" else "prediction"
-        hint = f'Name the one to score "{side}".'
-        if self._role == "dataset":
-            hint = f'Say which, as in --set data.columns.{part}="{next(iter(rivals), "NAME")}".'
+        part = _SIDES.get(self._role, part) if part == "text" else part
+        options = rivals or list(_paths_to_prose(self._records.rows[0])) or ["NAME"]
+        hint = f"Say which, with one of:\n{flag_lines(part, options)}"
         kind = UnclearTableError if rivals else StoryctlError
-        return kind(f"{self._records.place(0)}: {problem}.", hint=hint)
+        return kind(f"{self._records.place(0)}: {problem}.{missing_column()}", hint=hint)
 
 
-def _counts_rows(records: Records, key: str, owner: str) -> bool:
-    """Whether this column numbers the rows of each `owner` anew, from 0 or 1."""
-    if not (as_id(records.column(key, 1)[0]) or "").isdecimal():
+def _paths_to_prose(value: Any, path: str = "") -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value[:1]):
+            yield from _paths_to_prose(inner, f"{path}.{step}")
+    elif is_prose(value):
+        yield path[1:]
+
+
+def text_fault(records: Records, row: int, key: str, role: Role) -> StoryctlError:
+    """The error for a cell that holds no text, with the paths to any texts within it."""
+    error = records.fault(row, key, "text, a list of texts, or a chat with an assistant's turn")
+    if paths := list(_paths_to_prose(records.column(key)[row], f".{key}")):
+        part = _SIDES.get(role, "text")
+        error.hint = f"{error.hint} To take a part of it, add one of:\n{flag_lines(part, paths)}"
+    return error
+
+
+def counts_rows(records: Records, key: str, owners: Sequence[object]) -> bool:
+    """Whether this column numbers the rows of each owner anew, in equal steps."""
+    if whole_number(records.column(key, 1)[0]) is None:
         return False
-    numbers: dict[str | None, list[str | None]] = {}
-    for name, number in zip(records.column(owner), records.column(key), strict=True):
-        numbers.setdefault(as_id(name), []).append(as_id(number))
-    return len(numbers) < len(records.rows) and any(
-        all(set(own) == set(map(str, range(first, first + len(own)))) for own in numbers.values())
-        for first in (0, 1)
+    numbers: dict[object, set[int | None]] = {}
+    for owner, cell in zip(owners, records.column(key), strict=True):
+        numbers.setdefault(owner, set()).add(whole_number(cell))
+    return len(numbers) < len(owners) == sum(map(len, numbers.values())) and any(
+        all(own == set(range(first, first + step * len(own), step)) for own in numbers.values())
+        for first, step in ((0, 1), (1, 1), (0, 10), (10, 10))
     )
 
 
@@ -269,7 +334,7 @@ def _is_encoded(cells: list[Any]) -> bool:
 
 
 def _is_word(value: Any) -> bool:
-    return len((as_id(value) or "").split()) == 1
+    return isinstance(value, str | int) and len(str(value).split()) < 2
 
 
 def _is_photo_file(value: Any) -> bool:
@@ -301,6 +366,13 @@ def is_header(cells: list[str]) -> bool:
     return (names_a_text(names[-1]) and is_pair) or (has_text and not is_spaced and len(names) > 2)
 
 
+def is_unknown_header(cells: list[str]) -> bool:
+    """Whether a row holds only labels, as a header does in another language."""
+    labels = [cell.strip() for cell in cells if cell.strip()]
+    label = r"[^\W\d][\w/#-]*( [\w/#()-]+){0,2}" if len(labels) > 2 else r"[^\W\d]+"
+    return all(re.fullmatch(label, cell) for cell in labels)
+
+
 def names_an_id(key: str) -> bool:
     """Whether a column of this name holds the ids of stories, albums or photos."""
     name = plain_name(key)
@@ -316,12 +388,19 @@ def names_a_text(key: str) -> bool:
     return name in _TEXTS or any(p.fullmatch(name) for p in (_NUMBERED_SENTENCE, _NUMBERED_STORY))
 
 
+def names_photo_ids(key: str) -> bool:
+    return plain_name(key) in _PHOTO_IDS
+
+
+def _names_predictions(key: str) -> bool:
+    return any(plain_name(key) in tier for tier in _PREDICTIONS)
+
+
+def _names_references(key: str) -> bool:
+    name = plain_name(key)
+    return any(name in tier for tier in _REFERENCES) or bool(_NUMBERED_STORY.fullmatch(name))
+
+
 def names_whole_stories(key: str) -> bool:
     """Whether a list under this name is of stories, even if it is as long as their photos."""
-    return plain_name(key) != "captions" and any(plain_name(key) in tier for tier in _REFERENCES)
-
-
-def names_both_sides(keys: Sequence[str]) -> bool:
-    """Whether one record holds a prediction and its references, and so needs no id."""
-    has_own = any(plain_name(key) in tier for key in keys for tier in _PREDICTIONS)
-    return has_own and sum(map(names_a_text, keys)) > 1
+    return plain_name(key) != "captions" and _names_references(key)

@@ -6,39 +6,40 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import BeforeValidator
+from pydantic import field_validator
 
 from storyctl import registry
+from storyctl.data.choices import DATASET_PARTS, TableOptions
 from storyctl.data.splits import canonical_split, warn_of_misspelt_splits, with_made_splits
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.memory import within_memory
 from storyctl.files.text import listing_reads
-from storyctl.options import Options, Plugin, added_option
+from storyctl.options import Plugin
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, quietly, warn
 
-_Part = Literal["id", "text", "photos", "album", "split", "position", "writer"]
 # The reader with this job takes any table, so every other is asked before it.
 _FALLBACK_JOB = "dataset"
 
 
-def _joined(names: Any) -> Any:
-    return ",".join(map(str, names)) if isinstance(names, list) else names
-
-
-class DataOptions(Options):
+class DataOptions(TableOptions):
     """The `data` settings.
 
-    `reader` is detected from the path unless it is named. `columns` names the column that holds
-    each part of a story, where a table leaves that unclear.
+    `reader` is detected from the path unless it is named.
     """
 
     path: Path | None = None
     reader: str | None = None
     bad_photos: Literal["skip", "stop"] = "skip"
-    columns: dict[_Part, Annotated[str, BeforeValidator(_joined)]] = added_option({})
+
+    @field_validator("columns")
+    @classmethod
+    def _for_training(cls, columns: dict[str, str]) -> dict[str, str]:
+        """A run records these, so those that only scoring reads are left out."""
+        kept = (*DATASET_PARTS, "chosen", "rejected")
+        return {k: name for k, name in columns.items() if k in kept or k.startswith("pairs.")}
 
 
 class Reader(Plugin, ABC):
@@ -111,7 +112,7 @@ def open_dataset(
     path: Path, *, reader_name: str | None = None, columns: Mapping[Any, str] | None = None
 ) -> Dataset:
     """Read `path`. Texts that name no split are training data."""
-    path = path.expanduser()
+    path, columns = path.expanduser(), _own(columns)
     if not path.exists():
         link = f", which links to {path.readlink()}" if path.is_symlink() else ""
         raise StoryctlError(
@@ -160,13 +161,20 @@ def open_dataset(
 
 def dataset_at(path: Path, columns: Mapping[Any, str] | None = None) -> Dataset | None:
     """The dataset at `path`, if it is one: it may as well be a folder of photos and stray files."""
-    if not path.exists() or (name := detect_reader(path, takes_columns=bool(columns))) is None:
+    if (
+        not path.exists()
+        or (name := detect_reader(path, takes_columns=bool(_own(columns)))) is None
+    ):
         return None
     if not is_fallback(name):
         return open_dataset(path, reader_name=name, columns=columns)
     with suppress(StoryctlError), quietly():
         return open_dataset(path, reader_name=name, columns=columns)
     return None
+
+
+def _own(columns: Mapping[Any, str] | None) -> dict[str, str]:
+    return {part: name for part, name in (columns or {}).items() if part in DATASET_PARTS}
 
 
 def columns_of(source: Mapping[str, Any]) -> dict[str, str]:

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -81,6 +81,11 @@ class PhotoFinder:
             )
         return found
 
+    def tells_apart(self, folder: str, name: str) -> bool:
+        """Whether several folders hold a photo of this name, and one of them is called `folder`."""
+        homes = {home for home, _ in self._below.get(_parts(name)[1][0], [])}
+        return len(homes) > 1 and any(_folders(home)[0] == folded(folder) for home in homes)
+
     @cached_property
     def _below(self) -> dict[str, list[_File]]:
         return _by_stem(files_below(self.root), _unpadded)
@@ -129,6 +134,7 @@ def _parts(name: str) -> tuple[str, tuple[str, ...]]:
     return last, (_unpadded(photo_stem(last)), *(_folders(folder) if folder else ()))
 
 
+@lru_cache(maxsize=2**16)
 def _folders(folder: str) -> tuple[str, ...]:
     """A path's folders from the nearest up."""
     return tuple(folded(folder).replace("\\", "/").split("/")[::-1])

@@ -5,23 +5,27 @@ They are VIST, its challenge, COCO, Stanford's paragraphs, Flickr's lists and st
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from storyctl.data.cells import Fields, Records, as_id, plain_name
+from storyctl.data.choices import chosen_columns, flag, table_options
 from storyctl.data.columns import (
+    SYSTEMS,
     Columns,
     Role,
-    find_columns,
     names_a_text,
     names_an_id,
     names_photos,
 )
 from storyctl.data.photos import PhotoFinder, photo_stem, sequence_id
+from storyctl.data.readings import read_rows
 from storyctl.data.splits import canonical_split
-from storyctl.data.stories import StoryFile, to_stories, with_descriptions, with_own_ids
+from storyctl.data.stories import Rows, StoryFile, with_descriptions, with_own_ids
 from storyctl.data.tables import LINES_FORMAT, json_records, listed_records
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.text import read_json, read_text
@@ -45,9 +49,23 @@ _FLICKR_LIST = re.compile(r"(?:.*[._-])?(train|val|dev|test)(?:[._-]?images)?\.t
 _STANFORD_LIST = re.compile(r"(train|val|test)_split\.json")
 
 
+class SeveralSystemsError(StoryctlError):
+    """The error for a table of several `systems`' predictions, of which none was chosen."""
+
+    def __init__(self, name: str, key: str, systems: list[str]) -> None:
+        flags = (f"  {flag('system', system)}" for system in systems[:12])
+        super().__init__(
+            f"{name} holds the predictions of {len(systems):,} systems, in {key!r}.",
+            hint="\n".join(
+                ["Say which to take:", *flags, "or add " + flag("columns.system", "none")]
+            ),
+        )
+        self.systems = systems
+
+
 def read_stories(records: Records, role: Role, named: Mapping[str, str] | None = None) -> StoryFile:
     """The stories in any records, with what their format implies. `named` are chosen columns."""
-    path, keys = Path(records.name), set(records.keys)
+    path, keys, named = Path(records.name), set(records.keys), dict(named or {})
 
     def file_of(stories: list[Story], **known: Any) -> StoryFile:
         return StoryFile(name=records.name, stories=stories, **{"format": records.format} | known)
@@ -55,20 +73,32 @@ def read_stories(records: Records, role: Role, named: Mapping[str, str] | None =
     if not records.rows:
         return file_of([])
     if records.format == LINES_FORMAT:
-        lines = enumerate(records.column("text"), start=1)
-        return file_of([Story(id=str(n), sentences=(text,)) for n, text in lines], id_kind="line")
+        texts = enumerate(records.column("text"), start=1)
+        return file_of([Story(id=str(n), sentences=(text,)) for n, text in texts], id_kind="line")
+    chosen = chosen_columns(records, role, named)
     if role != "dataset" and records.unit == "annotation" and {_VIST.id, *_VIST.photos} <= keys:
-        return file_of(vist_stories(records), format="VIST", protocol="vist-album")
-    is_human = role in ("references", "dataset") and not named
+        stories = vist_stories(records, texts=chosen.get("reference", _VIST.texts))
+        return file_of(stories, format="VIST", protocol="vist-album")
+    is_human = role in ("references", "dataset") and all(v[0] == p for p, v in chosen.items())
     if is_human and records.format == "JSON Lines" and _is_own_line(records.rows[0]):
-        rows = zip(records.places, records.rows, strict=True)
-        return file_of(parse_story_lines(rows, path, may_be_untold=role == "dataset"))
-    _refuse_broken_lines(records)
-    columns = find_columns(records, role, named)
-    stories, remarks = to_stories(records, columns, role)
+        lines = zip(records.places, records.rows, strict=True)
+        return file_of(parse_story_lines(lines, path, may_be_untold=role == "dataset"))
+    _refuse_broken_lines(records, is_named=bool(chosen))
+    # VIST's descriptions in isolation are captions, though they say where their photos stand.
+    if "photo_order_in_story" in keys and "position" not in chosen:
+        named["position"] = "none"
+    records = _of_one_system(records, chosen) if role == "predictions" else records
+    rows, stories = read_rows(records, role, named)
+    columns, remarks = rows.columns, rows.remarks
+    if role == "predictions":
+        if copies := len(stories) - len(stories := list(dict.fromkeys(stories))):
+            remarks.append(f"merged {counted(copies, 'equal duplicate')}")
+    elif (most := max(Counter(rows.names).values())) > 1 and len(stories) == len(rows.names):
+        remarks.append(f"rows that share an id are separate texts, up to {most} of them")
     if records.has_names or records.is_sheet:
+        is_pair = not records.has_names and len(records.header) == 2
         unnamed = "no header, so each is an id and a text"
-        remarks.insert(0, columns.described(role) if records.has_names else unnamed)
+        remarks.insert(0, unnamed if is_pair else columns.described(role))
     if remarks:
         note(f"{path}: {counted(len(records.rows), 'row')}; {'; '.join(remarks)}.")
     known = _kind_of_ids(records, columns, stories)
@@ -83,14 +113,33 @@ def read_stories(records: Records, role: Role, named: Mapping[str, str] | None =
     elif role != "dataset" and {_COCO.id, *_COCO.texts} <= keys:
         known |= {"format": COCO_FORMAT, "protocol": "coco"}
         stories = [s if s.photos else replace(s, photos=(Photo(s.id),)) for s in stories]
-    return file_of(stories, **known)
+    return file_of(stories, has_both_sides=columns.has_both_sides, **known)
 
 
-def _refuse_broken_lines(records: Records) -> None:
-    if not records.has_names and len(records.header) > 2:
+def _of_one_system(records: Records, chosen: Mapping[str, tuple[str, ...]]) -> Records:
+    """The rows of `data.system`, where a table holds several systems' predictions."""
+    keys = chosen.get("system") or filter(None, map(records.key, SYSTEMS))
+    if (key := next(iter(keys), None)) is None or not records.key(key):
+        return records
+    systems = list(accumulate(map(as_id, records.column(key)), lambda above, name: name or above))
+    names, wanted = list(dict.fromkeys(filter(None, systems))), table_options().system
+    # Chat records have a prompt under `system`.
+    if len(names) < 2 or any(len(name) > 80 or name.endswith(".") for name in names):
+        return records
+    if wanted not in names:
+        raise SeveralSystemsError(records.name, key, names)
+    kept = [row for row, name in enumerate(systems) if name == wanted]
+    rows, places = ([part[row] for row in kept] for part in (records.rows, records.places))
+    note(f"{records.name}: took the rows of {wanted}.")
+    return replace(records, rows=rows, places=places)
+
+
+def _refuse_broken_lines(records: Records, *, is_named: bool) -> None:
+    if not (records.has_names or is_named) and len(records.header) > 2:
         raise StoryctlError(
             f"{records.name} has {len(records.header)} columns and no header that names them.",
-            hint='Add a first row that names one column "id" or "photo", and one "text".',
+            hint="Add a header, or name the columns by their numbers, as in "
+            "--set data.columns.id=1 --set data.columns.text=3.",
         )
     for index, row in enumerate(records.rows if records.is_sheet else ()):
         if len(row) == 1 and len(next(iter(row.values())).split()) > 1:
@@ -104,7 +153,7 @@ def _kind_of_ids(records: Records, columns: Columns, stories: list[Story]) -> di
     by_album = all(story.id == story.album for story in stories)
     by_photos = all(s.album and s.id == sequence_id(s.photo_ids) for s in stories)
     kind = None
-    if by_album or by_photos or (records.is_sheet and not records.has_names):
+    if by_album or by_photos or (len(records.header) == 2 and not records.has_names):
         kind = "album"
     elif plain_name(columns.id or "") == "storyid":
         kind = "story"
@@ -127,7 +176,9 @@ def records_in(path: Path, *keys: str) -> Records:
     return records
 
 
-def vist_stories(records: Records, split: str | None = None) -> list[Story]:
+def vist_stories(
+    records: Records, split: str | None = None, texts: tuple[str, ...] = _VIST.texts
+) -> list[Story]:
     """The stories in VIST's annotations, sorted by id, whatever order the records came in."""
     for index, row in enumerate(records.rows):
         if row.get("photo_order_in_story") is not None and row.get("story_id") is None:
@@ -135,7 +186,7 @@ def vist_stories(records: Records, split: str | None = None) -> list[Story]:
                 f"{records.place(index)} is one of the descriptions in isolation, and no story.",
                 hint="Use the story-in-sequence file.",
             )
-    stories = to_stories(records, _VIST, "references", split)[0]
+    stories = Rows(records, replace(_VIST, texts=texts), "references", split).stories()
     return sorted(stories, key=lambda story: natural_key(story.id))
 
 
@@ -144,14 +195,14 @@ def coco_stories(path: Path, split: str | None, finder: PhotoFinder) -> list[Sto
     records = records_in(path, "annotations", "images")
     images = json_records(records.document["images"], f"{path}, images")
     names = dict(zip(images.ids("id"), images.ids("file_name"), strict=True))
-    captions = to_stories(records, _COCO, "references", split)[0]
+    captions = Rows(records, _COCO, "references", split).stories()
     return with_own_ids(with_photo_files(list(map(_in_plain_sentences, captions)), finder, names))
 
 
 def stanford_stories(path: Path) -> list[Story]:
     """Stanford's paragraphs, in the splits that the lists beside them give."""
     records = records_in(path)
-    paragraphs = list(map(_in_plain_sentences, to_stories(records, _STANFORD, "references")[0]))
+    paragraphs = list(map(_in_plain_sentences, Rows(records, _STANFORD, "references").stories()))
     if blank := [row for row, story in enumerate(paragraphs) if not story.text]:
         raise records.fault(blank[0], "paragraph", "at least one sentence")
     stories = _without_unlisted(_first_paragraphs(paragraphs, path), path)

@@ -3,14 +3,26 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
 
-from storyctl.data.cells import Fields, Records, as_id, is_blank, plain_name, unpacked, whole_number
-from storyctl.data.columns import Columns, Role, names_a_text, names_both_sides, names_whole_stories
+from storyctl.data.cells import (
+    Fields,
+    Records,
+    as_id,
+    chat_answer,
+    chat_photos,
+    is_blank,
+    is_chat,
+    plain_name,
+    unpacked,
+    whole_number,
+)
+from storyctl.data.choices import flag_lines, missing_column
+from storyctl.data.columns import Columns, Role, names_a_text, names_whole_stories, text_fault
 from storyctl.data.photos import is_photo_name, sequence_id
 from storyctl.data.splits import canonical_split
 from storyctl.errors import StoryctlError, counted, name_some
@@ -19,6 +31,9 @@ from storyctl.reporting import warn
 from storyctl.text.preparation import sentences_of
 
 MAX_TEXT_CHARACTERS = 20_000
+
+# As R, pandas and spreadsheets write an empty cell.
+_NO_TEXT = {"NA", "N/A", "#N/A", "<NA>", "nan", "NaN", "NULL"}
 
 _Text = tuple[str, ...]
 """One story's sentences."""
@@ -32,7 +47,8 @@ class StoryFile:
 
     `albums_may_repeat` marks files like AREL's, with a line for each sequence under its album's id.
     `id_kind` is what the ids name, where the file says. `source` is what storyctl's own predictions
-    record of their making, and `files` are all that were read.
+    record of their making, and `files` are all that were read. A table that `has_both_sides` can be
+    read again for its references.
     """
 
     name: str
@@ -44,6 +60,7 @@ class StoryFile:
     id_kind: Literal["story", "album", "line"] | None = None
     source: dict[str, Any] = field(default_factory=dict)
     files: tuple[Path, ...] = ()
+    has_both_sides: bool = False
 
     def __post_init__(self) -> None:
         if not self.stories:
@@ -57,128 +74,183 @@ class StoryFile:
                 )
 
 
-def to_stories(
-    records: Records, columns: Columns, role: Role, split: str | None = None
-) -> tuple[list[Story], list[str]]:
-    """The stories in the records, and what was inferred on the way, as clauses for a note.
+class SharedPositionError(StoryctlError):
+    """The error for two different rows at one position of a story."""
 
-    `split` is that of the rows which name none.
+
+class Rows:
+    """A table's cells as the parts of stories. Each list has an entry for every row.
+
+    `split` is that of the rows which name none. `remarks` say what was inferred, as clauses.
     """
-    rows = _Rows(records, columns, role, split)
-    groups = rows.groups()
-    stories, remarks = rows.stories(groups), rows.remarks
-    if role == "predictions":
-        if copies := len(stories) - len(stories := list(dict.fromkeys(stories))):
-            remarks.append(f"merged {counted(copies, 'equal duplicate')}")
-    elif 0 < len(stories) == len(records.rows) and role != "ratings":
-        [(name, most)] = Counter(story.id for story in stories).most_common(1)
-        if most > 1:
-            remarks.append(f"rows that share an id are separate texts, up to {most} of them")
-        if most > 1 and plain_name(columns.id or "") == "storyid" and not columns.writer:
-            warn(
-                f"{records.place(rows.names.index(name))}: story {name} has {most} rows, and each "
-                "counts as a whole story. If they are its sentences, number them in a column "
-                '"position".'
-            )
-    return stories, remarks
 
-
-class _Rows:
-    """A table's cells as the parts of stories. Each list has an entry for every row."""
-
-    def __init__(self, records: Records, columns: Columns, role: Role, split: str | None) -> None:
+    def __init__(
+        self, records: Records, columns: Columns, role: Role, split: str | None = None
+    ) -> None:
         self.records, self.columns, self.role = records, columns, role
         self.remarks: list[str] = []
-        self.ids, self.albums = records.ids(columns.id), records.ids(columns.album)
-        self.writers = records.column(columns.writer) if columns.writer else records.ids(None)
+        self.ids = self._merged(columns.id, records.ids(columns.id))
+        albums = self._merged(columns.album, records.ids(columns.album), always=records.is_sheet)
+        spelt = {name.casefold(): name for name in sorted(set(filter(None, albums)), reverse=True)}
+        self.albums = [name and spelt[name.casefold()] for name in albums]
+        self.writers = self._within_stories(
+            records.column(columns.writer) if columns.writer else []
+        )
         # Karpathy's `restval` is trained on.
-        splits = ("train" if name == "restval" else name for name in records.ids(columns.split))
-        self.splits = [canonical_split(name) if name else split for name in splits]
+        named = ("train" if name == "restval" else name for name in records.ids(columns.split))
+        splits = [name and canonical_split(name) for name in named]
+        # Where only the held-out rows are marked, a blank is not the split above it.
+        splits = self._merged(columns.split, splits) if "train" in splits else splits
+        self.splits = [name or split for name in self._within_stories(splits)]
         self.photos = self._photos()
         self.names = list(map(self._name, range(len(records.rows))))
         self.tellings = self._tellings()
 
+    def _merged(self, key: str | None, cells: list[Any], *, always: bool = False) -> list[Any]:
+        """The cells with each blank one repeating the one above, if the column groups rows so."""
+        if key is None or self.columns.is_published or all(cells) or not cells[0]:
+            return cells
+        are_many = self.records.is_sheet and 3 * sum(not cell for cell in cells) >= len(cells)
+        if not (always or are_many or (self.columns.is_ordered and key != self.columns.split)):
+            return cells
+        self.remarks.append(f"a blank cell in {key!r} repeats the one above")
+        return list(accumulate(cells, lambda above, cell: cell or above))
+
+    def _within_stories(self, cells: list[Any]) -> list[Any]:
+        """The cells, with a blank one repeating the one above if both are of one story or album."""
+        owners = self.albums if self.columns.id is None else self.ids
+        for row in range(1, len(cells)) if any(cells) else ():
+            if is_blank(cells[row]) and owners[row] and owners[row] == owners[row - 1]:
+                cells[row] = cells[row - 1]
+        return cells
+
     def groups(self) -> list[list[int]]:
         """The rows of each story, in the order of its sentences."""
-        columns, groups = self.columns, dict[object, list[int]]()
-        by_album = columns.position and columns.album and columns.id is None
-        for row, name in enumerate(self.names):
-            key = (by_album and self.albums[row]) or name, self.splits[row], str(self.writers[row])
-            groups.setdefault(key, []).append(row)
-        several = [rows for rows in groups.values() if len(rows) > 1]
-        if self.role == "ratings" or not (several and self._are_sentences(several)):
-            return [[row] for row in range(len(self.names))]
-        if columns.position is None:
-            return list(groups.values())
-        return self._in_order(list(groups.values()), columns.position)
+        columns, singles = self.columns, [[row] for row in range(len(self.names))]
+        are_apart = "position" in columns.chosen and not columns.is_ordered
+        if are_apart or self.role in ("ratings", "pairs"):
+            return singles
+        cells = self.records.column(columns.position) if columns.position else []
+        positions = [-1 if (number := whole_number(cell)) is None else number for cell in cells]
+        owners: Iterable[object] = self.names
+        if columns.id is None and columns.album and columns.is_ordered:
+            owners = (album or name for album, name in zip(self.albums, self.names, strict=True))
+        elif columns.id is None and positions and "id" in columns.chosen:
+            # With nothing to name them, a story begins wherever the positions begin again.
+            owners = accumulate((now <= before for before, now in pairwise(positions)), initial=0)
+        elif not columns.is_published:
+            owners = zip(self.albums, self.names, strict=True)
+        groups = _grouped(range(len(singles)), list(zip(owners, self.splits, strict=True)))
+        if columns.writer:
+            writers = list(map(str, self.writers))
+            parts = (_grouped(g, writers) if self._is_retold(g, positions) else [g] for g in groups)
+            groups = [rows for part in parts for rows in part]
+        several = [rows for rows in groups if len(rows) > 1]
+        if not (several and (columns.is_ordered or self._are_sentences(several))):
+            return singles
+        return self._in_order(groups, positions) if positions else groups
 
-    def stories(self, groups: list[list[int]]) -> list[Story]:
-        # Some models write their whole story beside each of its photos.
-        are_copies = not self.columns.is_published and all(
-            self.tellings[row] == self.tellings[rows[0]] for rows in groups for row in rows[1:]
+    def stories(self, groups: list[list[int]] | None = None) -> list[Story]:
+        groups = groups or self.groups()
+        columns, firsts = self.columns, [rows[0] for rows in groups]
+        is_joined = len(groups) < len(self.names)
+        # A whole story may stand beside each of its photos, or in one cell that spans their rows.
+        are_copies = not columns.is_published and all(
+            self.tellings[row] in (self.tellings[rows[0]], [("",)])
+            for rows in groups
+            for row in rows[1:]
         )
+        uses = Counter(name for name, _ in {(self.ids[row], self.albums[row]) for row in firsts})
+        notes = {name: self.records.key(name) for name in ("about", "tone")}
+        cells = {
+            n: self.records.column(k) for n, k in notes.items() if k and k not in columns.texts
+        }
         stories = []
-        for rows in groups:
-            first, photos, tellings = rows[0], self.photos[rows[0]], self.tellings[rows[0]]
+        for first, rows in zip(firsts, groups, strict=True):
+            photos, tellings, album = self.photos[first], self.tellings[first], self.albums[first]
             # Rows either have one photo each, or all repeat the story's photos.
-            if self.columns.is_published or any(self.photos[row] != photos for row in rows[1:]):
+            if columns.is_published or any(self.photos[row] != photos for row in rows[1:]):
                 photos = tuple(photo for row in rows for photo in self.photos[row])
             if not are_copies:
-                tellings = [tuple(" ".join(text) for row in rows for text in self.tellings[row])]
+                tellings = self._joined(rows)
             name = self.ids[first] or sequence_id([p.id for p in photos]) or self.names[first]
-            album, split = self.albums[first], self.splits[first]
-            for text in tellings:
-                stories.append(
-                    Story(id=name, album=album, split=split, photos=photos, sentences=text)
-                )
-        if len(groups) < len(self.names):
+            if is_joined and self.ids[first] and uses[name] > 1:
+                name = f"{album}-{name}"
+            known: dict[str, Any] = {"id": name, "album": album, "split": self.splits[first]}
+            known |= {part: as_id(column[first]) for part, column in cells.items()}
+            stories += [Story(**known, photos=photos, sentences=text) for text in tellings]
+        if is_joined:
             what = f"{counted(len(self.names), 'row')} into {counted(len(stories), 'story')}"
-            how = f"the order of {key!r}" if (key := self.columns.position) else "the file's order"
-            equal = f"merged {what}, as they are equal"
+            how = f"the order of {key!r}" if (key := columns.position) else "the file's order"
+            equal = f"merged {what}, as each has one text"
             self.remarks.append(equal if are_copies else f"joined {what}, in {how}")
         return stories
 
+    def _joined(self, rows: list[int]) -> list[_Text]:
+        """The story in these rows, or several where each row has a sentence of each."""
+        parts = [self.tellings[row] for row in rows]
+        if odd := [row for row in rows if len(self.tellings[row]) != len(parts[0])]:
+            raise StoryctlError(
+                f"{self._story_at(odd[0])} has another number of texts here than in its first row.",
+                hint="Give each telling a sentence in every row, or rows of its own and a writer.",
+            )
+        return [tuple(map(" ".join, telling)) for telling in zip(*parts, strict=True)]
+
+    def _is_retold(self, rows: list[int], positions: list[int]) -> bool:
+        """Whether these rows tell their story more than once. Writers may also share one story."""
+        shown = len({self.photos[row] for row in rows})
+        if "writer" in self.columns.chosen or not positions:
+            return "writer" in self.columns.chosen or shown < len(rows)
+        return len({positions[row] for row in rows}) < len(rows) or 1 < shown < len(rows)
+
     def _are_sentences(self, groups: list[list[int]]) -> bool:
-        """Whether one id's rows have positions, or a photo each, or are called its sentences."""
+        """Without positions: whether one id's rows each have a photo, or are called sentences."""
         columns = self.columns
-        if columns.position or columns.id is None or len(columns.texts) != 1:
-            return bool(columns.position)
-        if (plain_name(columns.id), plain_name(columns.texts[0])) == ("storyid", "sentence"):
+        if columns.id is None or len(columns.texts) != 1:
+            return False
+        if columns.has_story_ids and plain_name(columns.texts[0]) == "sentence":
             return True
         has_one_photo = all(len(self.photos[row]) == 1 for rows in groups for row in rows)
         return has_one_photo and any(len({self.photos[r] for r in rows}) > 1 for rows in groups)
 
-    def _in_order(self, groups: list[list[int]], key: str) -> list[list[int]]:
-        positions = list(map(whole_number, self.records.column(key)))
+    def _in_order(self, groups: list[list[int]], positions: list[int]) -> list[list[int]]:
+        if -1 in positions:
+            key = str(self.columns.position)
+            raise self.records.fault(positions.index(-1), key, "a whole number from 0")
         ordered: list[dict[int, int]] = []
         for rows in groups:
             ordered.append(by_position := {})
             for row in rows:
-                if (position := positions[row]) is None:
-                    raise self.records.fault(row, key, "a whole number from 0")
-                if not self._repeats(row, by_position.setdefault(position, row)):
-                    raise StoryctlError(
-                        f"{self._story_at(row)} has a second sentence at position {position}.",
+                if not self._repeats(row, by_position.setdefault(place := positions[row], row)):
+                    raise SharedPositionError(
+                        f"{self._story_at(row)} has a second sentence at position {place}.",
                         hint='Remove one of the two, or give each story its own "story_id".',
                     )
+        # People also count in tens. A missing row shows only where most steps are equal.
+        steps = Counter(b - a for own in ordered for a, b in pairwise(sorted(own)))
+        step, count = steps.most_common(1)[0] if steps else (1, 0)
+        if step < 5 or 2 * count > steps.total():
+            self._refuse_gaps(ordered, step if step >= 5 else 1)
+        return [[row for _, row in sorted(by_position.items())] for by_position in ordered]
+
+    def _refuse_gaps(self, ordered: list[dict[int, int]], step: int) -> None:
         # Positions may run on through the whole file, so only a start that most share is binding.
         [(usual, count)] = Counter(map(min, ordered)).most_common(1)
-        start = [usual - 1] if 2 * count > len(ordered) else []
+        start = [usual - step] if 2 * count > len(ordered) else []
         for by_position in ordered:
             for before, after in pairwise(start + sorted(by_position)):
-                if after > before + 1:
+                if after >= before + 2 * step:
                     raise StoryctlError(
                         f"{self._story_at(by_position[after])} has no sentence at position "
-                        f"{before + 1}.",
+                        f"{before + step}.",
                         hint="Restore that row, check how its story is spelt, or number the rows "
                         "without gaps.",
                     )
-        return [[row for _, row in sorted(by_position.items())] for by_position in ordered]
 
     def _repeats(self, row: int, earlier: int) -> bool:
         if row == earlier or self.columns.is_published:
             return row == earlier
-        return all(part[row] == part[earlier] for part in (self.tellings, self.photos, self.albums))
+        return all(part[row] == part[earlier] for part in (self.tellings, self.photos))
 
     def _story_at(self, row: int) -> str:
         name = self.ids[row] or self.albums[row] or self.names[row]
@@ -189,13 +261,18 @@ class _Rows:
         columns, name = self.columns, self.ids[row]
         if columns.id is None:
             name = name or sequence_id([photo.id for photo in self.photos[row]]) or self.albums[row]
-        keys = [key for key in (columns.id, columns.album, *columns.photos) if key is not None]
         # A dataset's row without photos is left out later, and counted.
-        if name or (self.role == "dataset" and columns.id is None):
+        if name or self.role == "pairs" or (self.role == "dataset" and columns.id is None):
             return name or str(row + 1)
-        if keys or not names_both_sides(self.records.keys):
-            raise self.records.fault(row, (*keys, "id")[0], "a name or a whole number")
-        return str(row + 1)
+        if keys := [k for k in (columns.id, columns.album, *columns.photos) if k is not None]:
+            raise self.records.fault(row, keys[0], "a name or a whole number")
+        if columns.has_both_sides or "id" in columns.chosen:
+            return str(row + 1)
+        raise StoryctlError(
+            f'{self.records.place(row)}: "id" is missing.{missing_column()}',
+            hint="Name the column of ids, or none to pair the files by their order:\n"
+            + flag_lines("id", [*columns.spare[:7], "none"]),
+        )
 
     def _photos(self) -> list[tuple[Photo, ...]]:
         records, keys = self.records, self.columns.photos
@@ -207,6 +284,8 @@ class _Rows:
                 if label not in known:
                     known[label] = self._photos_in(cell, row, key)
                 shown[row] += known[label]
+        if len(keys) == 1 and not self.columns.is_ordered:
+            shown = self._merged(keys[0], shown)
         # Karpathy's files give the folder apart from the name.
         if "filepath" in records.keys and "filepath" not in keys:
             for row, folder in enumerate(records.ids("filepath")):
@@ -221,7 +300,9 @@ class _Rows:
         value = unpacked(self.records.unguarded(cell, row), self.records.place(row))
         if is_blank(value) and not self.columns.is_published:
             return ()
-        if isinstance(value, str) and not self.columns.is_published:
+        if is_chat(value):
+            value = chat_photos(value)
+        elif isinstance(value, str) and not self.columns.is_published:
             value = _names_in(value, is_list=key.lower().endswith("s"))
         photos = tuple(map(_photo, value if isinstance(value, list) else [value]))
         if all(photos):
@@ -248,8 +329,6 @@ class _Rows:
         tellings = []
         for row in range(len(self.photos)):
             texts = [t for c in cells for t in (c[row] if isinstance(c[row], list) else [c[row]])]
-            if not texts and self.role == "references":
-                raise records.fault(row, columns.texts[0], "at least one text")
             if not all(isinstance(text, str) for text in texts):
                 tellings.append(list(map(_sentences, texts)))
                 continue
@@ -273,11 +352,22 @@ class _Rows:
                 return cell
             raise self.records.fault(row, key, "text")
         value = unpacked(cell, self.records.place(row))
-        if is_blank(value) and (self.role != "references" or len(self.columns.texts) > 1):
-            return ""
-        if isinstance(value, str) or (isinstance(value, list) and all(map(_is_telling, value))):
-            return value
-        raise self.records.fault(row, key, "text, or a list of texts")
+        turns = [value] if isinstance(value, dict) else value
+        value = chat_answer(turns) if is_chat(turns) else "" if is_blank(value) else value
+        if isinstance(value, str):
+            return "" if self.records.is_sheet and value in _NO_TEXT else value
+        if isinstance(value, list):
+            value = ["" if is_blank(part) else part for part in value]
+            if all(map(_is_telling, value)):
+                return value
+        raise text_fault(self.records, row, key, self.role)
+
+
+def _grouped(rows: Iterable[int], keys: Sequence[object]) -> list[list[int]]:
+    groups: dict[object, list[int]] = {}
+    for row in rows:
+        groups.setdefault(keys[row], []).append(row)
+    return list(groups.values())
 
 
 def _is_telling(value: Any) -> bool:
@@ -305,8 +395,10 @@ def _names_in(cell: str, *, is_list: bool) -> list[str]:
 def _photo(value: Any) -> Photo | None:
     if isinstance(value, Photo):
         return value
-    name = as_id(value.get("path") if isinstance(value, dict) else value)
-    if name is None or len(name) > 1000 or "\0" in name:
+    value = value.get("path") or value.get("url") if isinstance(value, dict) else value
+    # A file's name keeps its accents as they are stored.
+    name = value.strip() if isinstance(value, str) else as_id(value)
+    if not name or len(name) > 1000 or "\0" in name:
         return None
     return Photo(name if "://" in name else posixpath.normpath(name.replace("\\", "/")))
 
@@ -327,12 +419,16 @@ def with_descriptions(photos: tuple[Photo, ...], fields: Fields) -> tuple[Photo,
 def lined_up(stories: Sequence[Story], path: Path) -> list[Story]:
     """The stories that have a sentence for each photo, or are paragraphs about one."""
     has_photos = any(story.photos for story in stories)
-    kept, unfit = [], []
+    kept, unfit, crowded, short = [], [], [], 0
     for story in stories:
         count, parts = len(story.photos), story.sentences
         if len(parts) == 1:
             lines = tuple(line.strip() for line in parts[0].splitlines() if line.strip())
             parts = lines if len(lines) == count > 1 else tuple(sentences_of(parts[0]))
+            short += 0 < len(parts) < count
+            if 1 < count < len(parts):
+                crowded.append(story.id)
+                parts = _joined_down_to(count, list(parts))
         told = tuple(text for text in parts if text.strip())
         if not told:
             fits = count > 0 and (story.split == "test" or bool(story.photos[0].description))
@@ -344,15 +440,29 @@ def lined_up(stories: Sequence[Story], path: Path) -> list[Story]:
             sizes = f"{counted(count, 'photo')}, {counted(len(told), 'sentence')}"
             unfit.append(f"{story.id} ({sizes})")
     problem = f"photos and sentences do not line up: {name_some(unfit, most=3)}"
-    if not kept:
+    # So many misfits mean that the texts are not cut as their writers meant.
+    if not kept or 10 * short > len(stories):
         raise StoryctlError(
-            f"{path}: in every story, {problem}.",
+            f"{path}: in {counted(len(unfit), 'story') if kept else 'every story'}, {problem}.",
             hint="Give each photo its text, in a row, a column or a line of the cell of its own.",
         )
     if unfit:
         count_text = f"{len(unfit):,} of {counted(len(stories), 'story')}"
         warn(f"{path}: left out {count_text} whose {problem}.")
+    if crowded:
+        warn(
+            f"{path}: the shortest sentences were joined to the ones before them in "
+            f"{counted(len(crowded), 'story')} with more sentences than photos: "
+            f"{name_some(crowded, most=3)}. To choose yourself, give each photo a line of the cell."
+        )
     return kept
+
+
+def _joined_down_to(count: int, sentences: list[str]) -> _Text:
+    while len(sentences) > count:
+        at = min(range(1, len(sentences)), key=lambda index: len(sentences[index]))
+        sentences[at - 1 : at + 1] = [" ".join(sentences[at - 1 : at + 1])]
+    return tuple(sentences)
 
 
 def with_own_ids(stories: Sequence[Story]) -> list[Story]:

@@ -14,9 +14,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from storyctl.data.cells import Records, plain_name
-from storyctl.data.columns import is_header, names_a_text, names_an_id
+from storyctl.data.columns import is_header, is_unknown_header, names_a_text, names_an_id
 from storyctl.data.photos import is_photo_name, sequence_id
-from storyctl.data.splits import split_named_by
+from storyctl.data.splits import split_called, split_named_by
 from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files import text as text_files
 from storyctl.files.atomic import atomic_path
@@ -39,7 +39,10 @@ _OPENS_JSON = re.compile(r"""\s*(\{|\[\s*([\[{"\]0-9-]|$))""")
 _OPENS_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n][\s\ufeff]*\{")
 _OPENS_WITH_AN_ID = re.compile(r"[^\t]*\t|\s*[^\s,;|]+[,;|](?! )|\s*[^\s,;|]*[0-9][^\s,;|]*[,;|]")
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
-_LISTS = ("output_stories", "annotations", "stories", "predictions", "results", "data", "images")
+_LISTS = (
+    *("output_stories", "annotations", "stories", "predictions", "results", "data", "images"),
+    *("logs", "samples", "records", "rows"),
+)
 
 _IsHeader = Callable[[list[str]], bool]
 _Row = tuple[int, list[str]]
@@ -125,6 +128,10 @@ def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
         if isinstance(rows, list) and all(isinstance(part, list | dict) for part in rows):
             return rows
     columns = list(document.values())
+    if all(split_called([key]) and isinstance(rows, list) for key, rows in document.items()):
+        listed = [(split, row) for split, rows in document.items() for row in rows]
+        if all(isinstance(row, dict) for _, row in listed):
+            return [{"split": split} | row for split, row in listed]
     if any(map(names_an_id, document)) and len({type(column) for column in columns}) == 1:
         if isinstance(columns[0], dict):
             return [{key: cells.get(row) for key, cells in document.items()} for row in columns[0]]
@@ -193,12 +200,13 @@ def _delimited(lines: list[str], path: Path, is_header: _IsHeader) -> Records:
     """Find the delimiter and the header, which may stand below a title."""
     filled = ((n, line) for n, line in enumerate(lines, 1) if line.strip(f"{_DELIMITERS} "))
     top = [(n, line) for n, line in islice(filled, _ROWS_SEARCHED_FOR_HEADER) if line[:4] != "sep="]
-    for above, (number, line) in enumerate(top):
-        for delimiter in _DELIMITERS:
-            if len(header := _split(line, delimiter)) > 1 and is_header(header):
-                if above:
-                    note(f"{path}: passed over {counted(above, 'line')} above the header.")
-                return _sheet(header, _rows(lines, number, delimiter, path), delimiter, path)
+    ways = [(n, delimiter) for n in range(len(top)) for delimiter in _DELIMITERS]
+    split = [_split(top[n][1], delimiter) for n, delimiter in ways]
+    if (at := _header_among(split, is_header)) is not None:
+        above, delimiter = ways[at]
+        if above:
+            note(f"{path}: passed over {counted(above, 'line')} above the header.")
+        return _sheet(split[at], _rows(lines, top[above][0], delimiter, path), delimiter, path)
     number, first = top[0] if top else (0, "")
     # Without a header the id comes first, so the first delimiter met is the file's.
     if not (found := re.search("\t", first) or re.search(f"[{_DELIMITERS}]", first)):
@@ -208,6 +216,14 @@ def _delimited(lines: list[str], path: Path, is_header: _IsHeader) -> Records:
             "each line.",
         )
     return _sheet(None, _rows(lines, number - 1, found[0], path), found[0], path)
+
+
+def _header_among(rows: list[list[str]], knows: _IsHeader) -> int | None:
+    """The first row that names known columns, or else the first wide one if it has only labels."""
+    wide = [n for n, cells in enumerate(rows) if sum(bool(cell.strip()) for cell in cells) > 1]
+    unknown = (n for n in wide[:1] if knows is is_header and is_unknown_header(rows[n]))
+    known = (n for n, cells in enumerate(rows) if len(cells) > 1 and knows(cells))
+    return next(known, next(unknown, None))
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -297,10 +313,9 @@ def _workbook(path: Path, is_header: _IsHeader) -> Records:
     """The one sheet that holds stories, or all such if each is named after a split."""
     sheets = {}
     for name, rows in _sheets(path).items():
-        top = enumerate(rows[:_ROWS_SEARCHED_FOR_HEADER])
-        at = next((index for index, (_, cells) in top if is_header(cells)), None)
+        at = _header_among([cells for _, cells in rows[:_ROWS_SEARCHED_FOR_HEADER]], is_header)
         sheets[name] = (None, rows) if at is None else (rows[at][1], rows[at + 1 :])
-    sheets = {name: sheet for name, sheet in sheets.items() if sheet[0]} or sheets
+    sheets = {name: s for name, s in sheets.items() if s[0] and is_header(s[0])} or sheets
     header, rows = next(iter(sheets.values()), (None, []))
     if len(sheets) < 2:
         return _sheet(header, rows, "", path)
@@ -317,12 +332,15 @@ def _workbook(path: Path, is_header: _IsHeader) -> Records:
 def _sheets(path: Path) -> dict[str, list[_Row]]:
     """The filled rows of each visible sheet that has any, all equally wide."""
     from openpyxl import load_workbook
+    from openpyxl.utils.escape import unescape
 
     def text(value: Any) -> str:
         # Excel keeps 15 digits of a number, so a longer id is shown as rounded, and then refused.
         if isinstance(value, int | float) and abs(value) >= 1e15:
             return f"{value:.5E}"
-        return "" if value is None else str(value)
+        # A carriage return is stored as `_x000D_`, and an emoji may be as two such halves.
+        cell = "" if value is None else unescape(str(value)).replace("\r\n", "\n")
+        return cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     content, sheets = io.BytesIO(text_files.read_bytes(path)), {}
     hint = "Save it as .xlsx or as CSV. If it is an archive, unpack it."

@@ -216,7 +216,7 @@ def check_sides(file: StoryFile, humans: StoryFile, findings: Findings) -> None:
     if is_one_file and [s.text for s in file.stories] == [s.text for s in humans.stories]:
         message = (
             f"The texts of {file.name} are scored against themselves. If it holds both sides, "
-            'call their columns "prediction" and "reference".'
+            "name their columns with --set data.columns.prediction=NAME and data.columns.reference."
         )
         findings.add("same", file.name, [story.id for story in file.stories], message)
 

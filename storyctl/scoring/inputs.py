@@ -12,7 +12,7 @@ from storyctl.data.published import read_stories
 from storyctl.data.splits import warn_of_misspelt_splits
 from storyctl.data.stories import StoryFile
 from storyctl.data.tables import KEYED_FORMAT, keyed_records, read_records
-from storyctl.errors import StoryctlError
+from storyctl.errors import StoryctlError, counted
 from storyctl.files.memory import within_memory
 from storyctl.files.text import listing_reads
 from storyctl.records import Story
@@ -131,12 +131,25 @@ def in_line(files: Sequence[StoryFile]) -> list[StoryFile]:
 
 
 def embedded_references(file: StoryFile) -> StoryFile:
+    if file.has_both_sides:
+        return _open(file.files[0], "references")
     if not file.references:
         raise StoryctlError(
             f"There are no references in {file.name}.",
             hint="Add --references FILE, naming the human stories to score against.",
         )
     return replace(file, stories=file.references, references=[], source={})
+
+
+def without_blanks(humans: StoryFile) -> StoryFile:
+    """A blank reference is no reference: a file of lines has no other way to leave one out."""
+    told = [story for story in humans.stories if story.text.strip()]
+    if len(told) == len(humans.stories) or humans.format == NO_REFERENCES:
+        return humans
+    note(
+        f"{humans.name}: passed over {counted(len(humans.stories) - len(told), 'blank reference')}."
+    )
+    return replace(humans, stories=told)
 
 
 def blank_references(files: Sequence[StoryFile]) -> StoryFile:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict
 
+from storyctl.data.choices import require_chosen_columns
 from storyctl.data.photos import sequence_id
 from storyctl.data.published import COCO_FORMAT, challenge_sequences
 from storyctl.data.splits import canonical_split
@@ -32,6 +33,7 @@ from storyctl.scoring.inputs import (
     open_references,
     open_stated_photos,
     sources_in,
+    without_blanks,
 )
 from storyctl.scoring.matching import Matching, StatedPhotos, match, matched_references
 from storyctl.scoring.metric import HOW_TO_STATE_PHOTOS
@@ -112,6 +114,7 @@ def pair(
     named, given = protocol_named(protocol) if protocol else None, sources_in(references)
     sources = _reference_files(files, given, needs_references)
     stating = list(map(open_stated_photos, as_paths(photos_from)))
+    require_chosen_columns()
     *files, humans = in_line([*files, sources[0]])
     if humans.id_kind == "line" and humans.format != NO_REFERENCES:
         note("No file has ids, so the texts are paired by line.")
@@ -120,6 +123,7 @@ def pair(
     if clean:
         files = [cleaned(file, findings) for file in files]
         humans = cleaned(humans, findings)
+    humans = without_blanks(humans)
     chosen = named or _implied(files, humans, template)
     _check_references_suit(chosen, humans)
     _check_same_references(sources, chosen, verbatim)

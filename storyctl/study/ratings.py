@@ -5,21 +5,23 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, NamedTuple
 
-from storyctl.data.cells import Fields, cell_number, plain_name, unpacked
-from storyctl.data.columns import Columns, find_columns, names_an_id
-from storyctl.data.stories import to_stories
+from storyctl.data.cells import Fields, Records, cell_number, plain_name, unpacked
+from storyctl.data.choices import NONE, chosen_columns, flag, table_options
+from storyctl.data.columns import SYSTEMS, find_columns, names_an_id
+from storyctl.data.stories import Rows
 from storyctl.data.tables import LINES_FORMAT, read_records
-from storyctl.errors import StoryctlError, counted
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story
 from storyctl.reporting import note, warn
 
 FORMAT = "storyctl-ratings-1"
-_SYSTEM_COLUMNS = ("system", "systemname", "systemid", "model", "modelname", "method")
 _STRAY_RATIO = 4
+_MOST_CODES = 4
 _HINT = 'Give each record a "system", an "id", its "story" and a "rating".'
 
 # As R, pandas, spreadsheets and people write "no value".
@@ -72,6 +74,7 @@ class _Record(NamedTuple):
     """One record's story, and the cells of each of its raters, which may not all be ratings."""
 
     fields: Fields
+    system: str
     story: Story
     raters: list[Mapping[str, Any]]
 
@@ -81,23 +84,38 @@ def read_ratings(path: Path, aspects: Sequence[str] = ()) -> list[Rated]:
 
     Records with one system and one id are further raters of one story.
     """
-    records = _records(path)
+    if (table := read_records(path)).format == LINES_FORMAT:
+        raise StoryctlError(f"{path} is not JSON, or a table with a header.", hint=_HINT)
+    chosen = chosen_columns(table, "ratings")
+    records = _records(table, chosen) if table.rows else []
     cells = defaultdict(list)
     for name, cell in (pair for r in records for rater in r.raters for pair in rater.items()):
         cells[name].append(cell)
     # A study's own file holds only its criteria, whatever they are called.
     is_own = all(record.fields.get("format") for record in records)
-    columns = list(cells) if is_own else rating_columns(cells, aspects, path)
-    systems = _systems(records, path)
+    is_known = is_own or ("rating" in chosen and not aspects)
+    columns = list(cells) if is_known else rating_columns(cells, aspects, path)
+    scale = table_options().scale
+    for name in columns if not (scale or is_own) else ():
+        _refuse_stray_ratings(name, _numbers(cells[name]), records)
+    outside = [v for name in columns for v in _numbers(cells[name]) if not _is_within(v, scale)]
+    if outside:
+        listed = name_some([f"{value:g}" for value in sorted(set(outside))])
+        note(
+            f"{path}: took {counted(len(outside), 'value')} off data.scale for no rating: {listed}."
+        )
     found: dict[tuple[str, str], Rated] = {}
-    for (fields, story, raters), system in zip(records, systems, strict=True):
+    for fields, system, story, raters in records:
         rated = found.setdefault((system, story.id), Rated(system, story, []))
-        if rated.story.text.split() != story.text.split():
+        # A story's cell may span the rows of its raters.
+        if story.text.split() not in ([], rated.story.text.split()):
             raise StoryctlError(
                 f"{fields.place}: {system} has another text for {story.id} earlier in the file.",
                 hint="Give each of a system's stories its own id.",
             )
-        rated.raters.extend(filter(None, (_values(r, columns, fields.place) for r in raters)))
+        rated.raters.extend(
+            filter(None, (_values(r, columns, fields.place, scale) for r in raters))
+        )
     if not (usable := [rated for rated in found.values() if rated.raters]):
         raise StoryctlError(f"{path} holds no ratings.", hint=_HINT)
     if len(usable) < len(found):
@@ -111,51 +129,55 @@ def system_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" .,;")
 
 
-def _records(path: Path) -> list[_Record]:
-    if (records := read_records(path)).format == LINES_FORMAT:
-        raise StoryctlError(f"{path} is not JSON, or a table with a header.", hint=_HINT)
-    if not records.rows:
-        return []
-    for fields in records:
+def _records(table: Records, chosen: Mapping[str, tuple[str, ...]]) -> list[_Record]:
+    for fields in table:
         if fields.get("format") not in (None, FORMAT):
             raise fields.fault("format", f"{FORMAT}; a later one needs a later storyctl")
-    columns = find_columns(records, "ratings")
-    stories, _ = to_stories(records, columns, "ratings")
-    if len(stories) != len(records.rows):
-        raise StoryctlError(f"{path} has a record with several stories.", hint=_HINT)
-    return [_record(*pair, columns) for pair in zip(records, stories, strict=True)]
+    columns = find_columns(table, "ratings")
+    if len(stories := Rows(table, columns, "ratings").stories()) != len(table.rows):
+        raise StoryctlError(f"{table.name} has a record with several stories.", hint=_HINT)
+    system = next(iter(chosen.get("system") or filter(None, map(table.key, SYSTEMS))), None)
+    others = (*columns.texts, *columns.photos, columns.id, columns.album, columns.split, system)
+    keys = [key for key in table.keys if key not in others and not names_an_id(key)]
+    keys = [key for key in keys if plain_name(key) not in ("", "format")]
+    if named := chosen.get("rating"):
+        keys = [*named, *(key for key in keys if plain_name(key) in _ASPECT_COLUMNS)]
+    cells = {key: table.column(key) for key in keys}
+    listed = named[0] if named else table.key("ratings")
+    records = []
+    for row, (fields, name) in enumerate(zip(table, _systems(table, system), strict=True)):
+        own = {key: column[row] for key, column in cells.items()}
+        given = unpacked(own.get(listed), fields.place) if listed else None
+        if isinstance(given, list | dict) or (given is not None and not named):
+            parts = given if isinstance(given, list) else [given]
+            raters = [part if isinstance(part, dict) else {"rating": part} for part in parts]
+        else:
+            raters = [own]
+        records.append(_Record(fields, name, stories[row], list(map(by_aspect, raters))))
+    return records
 
 
-def _record(fields: Fields, story: Story, columns: Columns) -> _Record:
-    if (given := unpacked(fields.get("ratings"), fields.place)) is not None:
-        listed = given if isinstance(given, list) else [given]
-        raters = [rater if isinstance(rater, dict) else {"rating": rater} for rater in listed]
-        return _Record(fields, story, list(map(by_aspect, raters)))
-    further = {
-        name: fields.get(name)
-        for name in fields.keys
-        if name not in (*columns.texts, columns.split, _system_column(fields))
-        and plain_name(name) not in ("", "format")
-        and not names_an_id(name)
-    }
-    return _Record(fields, story, [by_aspect(further)])
-
-
-def _system_column(fields: Fields) -> str:
-    keys = {plain_name(key): key for key in fields.keys}
-    return next((keys[name] for name in _SYSTEM_COLUMNS if name in keys), "system")
-
-
-def _systems(records: list[_Record], path: Path) -> list[str]:
+def _systems(table: Records, key: str | None) -> list[str]:
     """Each record's system, under the spelling that the file uses most."""
-    names = [record.fields.id(_system_column(record.fields)) for record in records]
+    if key == NONE:
+        return [Path(table.name).stem] * len(table.rows)
+    if key is None:
+        raise StoryctlError(
+            f'{table.place(0)}: "system" is missing.',
+            hint=f"Name the column of systems with {flag('columns.system', 'NAME')}, or add "
+            f"{flag('columns.system', 'none')} if all the stories are one system's.",
+        )
+    given = table.ids(key)
+    given = list(accumulate(given, lambda above, name: name or above)) if table.is_sheet else given
+    if len(names := list(filter(None, given))) < len(given):
+        raise table.fault(given.index(None), key, "a system's name")
     spellings = defaultdict(list)
     for name in names:
         spellings[system_key(name)].append(name)
     usual = {key: mode(spelt) for key, spelt in spellings.items()}
     for name in dict.fromkeys(names):
         if name != (kept := usual[system_key(name)]):
-            note(f"{path}: took the system {name!r} to be {kept!r}.")
+            note(f"{table.name}: took the system {name!r} to be {kept!r}.")
     return [usual[system_key(name)] for name in names]
 
 
@@ -169,11 +191,58 @@ def _warn_of_stray_systems(stories: list[Rated], path: Path) -> None:
             )
 
 
-def _values(cells: Mapping[str, Any], columns: Sequence[str], place: str) -> dict[str, float]:
+def _refuse_stray_ratings(name: str, values: list[float], records: list[_Record]) -> None:
+    """Survey tools write a code such as -99 or 999 where there is no answer."""
+    rest = _without_strays(values)
+    if codes := [value for value in values if not min(rest) <= value <= max(rest)]:
+        rows = (r for r in records for x in r.raters if _numbers([x.get(name)]) == codes[:1])
+        raise StoryctlError(
+            f"{next(rows).fields.place}: {name!r} is {codes[0]:g}, and the other ratings go from "
+            f"{min(rest):g} to {max(rest):g}. It has {counted(len(codes), 'such value')}.",
+            hint=f"State the scale, as in --set data.scale={min(rest):g},{max(rest):g}. "
+            "Values outside it then count as no rating.",
+        )
+
+
+def _without_strays(values: list[float]) -> list[float]:
+    while strays := _far_end(values):
+        values = [value for value in values if value not in strays]
+    return values
+
+
+def _far_end(values: list[float]) -> set[float]:
+    """The few lowest or highest values, if they lie far from all the others."""
+    distinct = sorted(set(values))
+    for count in range(1, min(_MOST_CODES + 1, len(distinct))):
+        for order in (distinct, distinct[::-1]):
+            end, rest = order[:count], order[count:]
+            low, high, gap = min(rest), max(rest), abs(end[-1] - rest[0])
+            span, others = max(high - low, 4), sum(low <= value <= high for value in values)
+            # Of two distant groups, the codes are those further from zero.
+            is_far = gap > 5 * span and abs(end[-1]) > abs(rest[0])
+            is_far |= gap >= span and others >= max(20, 2 * (len(values) - others))
+            if max(end) < 0 <= low and high > 3 and count == 1:
+                # A scale that runs below zero has no gap there, or runs as far below as above.
+                is_far = (gap > 1 or high > 10) and end[0] != -high
+            elif 0 <= min(end) <= max(end) <= 100:
+                # Sliders may stand anywhere from 0 to 100.
+                is_far &= low < high <= 10 and 2 * others > len(values)
+            if is_far:
+                return set(end)
+    return set()
+
+
+def _is_within(value: float, scale: tuple[float, float] | None) -> bool:
+    return scale is None or min(scale) <= value <= max(scale)
+
+
+def _values(
+    cells: Mapping[str, Any], columns: Sequence[str], place: str, scale: tuple[float, float] | None
+) -> dict[str, float]:
     values = {}
     for name in columns:
         if (value := cell_number(str(cells.get(name)))) is not None:
-            values[aspect_name(name)] = value
+            values |= {aspect_name(name): value} if _is_within(value, scale) else {}
         elif not is_missing(cells.get(name)):
             raise Fields(dict(cells), place).fault(name, "a number, or empty for no rating")
     return values
@@ -184,6 +253,8 @@ def by_aspect(cells: Mapping[str, Any]) -> Mapping[str, Any]:
     plain = {plain_name(name): cell for name, cell in cells.items()}
     aspects = [plain[name] for name in _ASPECT_COLUMNS if name in plain]
     values = [plain[name] for name in _VALUE_COLUMNS if name in plain]
+    if len(cells) == 2 and not values:
+        values = [cell for name, cell in plain.items() if name not in _ASPECT_COLUMNS]
     if len(aspects) == len(values) == 1 and cell_number(str(aspects[0])) is None:
         return {str(aspects[0]): values[0]}
     return cells
@@ -209,6 +280,8 @@ def rating_columns(
         # The caller names an unknown aspect, beside the known ones.
         return wanted if len(wanted) >= len(set(named)) else list(numbers)
     chosen = [name for name in numbers if not _BOOKKEEPING.fullmatch(_words(name))]
+    # A code for no answer says nothing of a column's scale.
+    numbers = {name: _without_strays(numbers[name]) for name in chosen}
     if passed := [repr(name) for name in columns if name not in chosen + worded]:
         note(f"{path}: passed over {', '.join(passed)}, as not ratings. --aspect NAME takes one.")
     for name in chosen if len(chosen) > 1 else ():

@@ -147,10 +147,10 @@ def test_a_story_that_lacks_a_row_is_refused(run, refusal, positions, absent):
     assert f"story 8 has no sentence at position {absent}" in message
 
 
-def test_rows_of_one_story_id_without_positions_get_a_warning(run):
+def test_rows_of_one_story_id_without_positions_are_asked_about(run, refusal):
     rows = [(name, text) for name, story in STORIES.items() for text in story]
-    outcome = run(TOLD, ("r.csv", table(("story_id", "text"), *rows)))
-    assert "Warning: r.csv, line 2: story 7 has 2 rows" in outcome.stderr
+    message = refusal(run(TOLD, ("r.csv", table(("story_id", "text"), *rows))))
+    assert "r.csv: the column 'story_id' may join rows into stories" in message
 
 
 def test_one_column_on_both_sides_is_noticed(run):

@@ -134,7 +134,8 @@ def test_made_splits_keep_albums_and_photos_together_in_any_order():
     found = []
     for order in (rows, rows[::-1]):
         table = save_csv(DATA / "t.csv", [("album", "image", "caption"), *order])
-        found.append({(s.album, s.split) for s in open_dataset(table).stories})
+        stories = open_dataset(table, columns={"position": "none"}).stories
+        found.append({(s.album, s.split) for s in stories})
     splits = dict(found[0])
     assert found[0] == found[1] and len(splits) == len(found[0]) == 31
     assert splits.pop("elsewhere") == splits["a0"]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from storyctl.config import Config
+from storyctl.data.choices import reading_tables_by
 from storyctl.errors import StoryctlError
 from storyctl.study.ratings import read_ratings
 
@@ -111,3 +113,56 @@ def test_a_long_table_has_a_row_for_each_aspect(read):
 def test_a_file_without_texts_gets_a_message(read):
     with pytest.raises(StoryctlError, match="text"):
         read([{name: cell for name, cell in row.items() if name != "story"} for row in ROWS])
+
+
+def settings(**data):
+    return reading_tables_by(Config({"data": data}))
+
+
+def rated(values):
+    return [{"system": "a", "id": n, "story": "tale", "wit": v} for n, v in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    ("scale", "codes"),
+    [
+        (range(1, 6), [-99]),
+        (range(1, 6), [-99] * 60),
+        (range(1, 6), [-1]),
+        (range(1, 6), [9, 9]),
+        (range(1, 8), [-77, -88, 999]),
+        (range(-3, 4), [99]),
+        (range(0, 101, 10), [-9]),
+        (range(0, 101, 10), [999]),
+    ],
+)
+def test_a_rating_far_off_its_scale_is_refused_until_the_scale_is_stated(read, scale, codes):
+    rows = rated([*scale] * 5 + codes)
+    with pytest.raises(StoryctlError, match=f"'wit' is {codes[0]}, .* {scale[0]} to {scale[-1]}"):
+        read(rows)
+    with settings(scale=f"{scale[0]},{scale[-1]}"):
+        assert read(rows) == read(rows[: -len(codes)])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [-2, -1, 0, 1, 2],
+        [-1, 0, 1, 2, 3],
+        [-5, 0, 5],
+        [0] * 30 + [-0.1, -2],
+        [40, 50, 60] * 10 + [100, 0],
+        [1, 2, 3, 10],
+        [0, 100],
+    ],
+)
+def test_an_uneven_scale_is_no_code(read, values):
+    assert [one.raters[0]["wit"] for one in read(rated(values))] == values
+
+
+def test_each_part_of_a_table_of_ratings_can_be_named(read):
+    names = {"system": "Arm", "id": "Clip", "story": "Shown"}
+    rows = [{names.get(k, k): cell for k, cell in r.items()} | {"Asked": "Tell it."} for r in ROWS]
+    with settings(columns={"system": "Arm", "id": "Clip", "text": "Shown", "rating": "pace"}):
+        found = read(rows)
+    assert found == read(ROWS, "pace")

@@ -6,8 +6,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from storyctl.api import Photo, Story
+from storyctl.config import Config
+from storyctl.data.choices import reading_tables_by
 from storyctl.testing import check_objective
 from storyctl_plugins.objectives.dpo import Dpo
+from storyctl_plugins.objectives.pairs import split_pairs
 from support.toys import log_events
 
 FLAGS = "--from warm --objective dpo --set rl.rate=0.003 --set rl.validate_every=10"
@@ -90,7 +94,7 @@ def test_pairs_of_one_split_have_albums_held_out(warm, storyctl):
     ("text", "message"),
     [
         ("", "holds no pairs"),
-        ('{"id": 0, "chosen": "a ."}', 'line 1, "rejected": field required'),
+        ('{"id": 0, "chosen": "a ."}', 'line 1, "rejected": there is no text'),
         ('{"id": 0, "chosen": "a .", "rejected": "b ."}', "one sentence for each photo (lines 1)"),
         ('{"version": 2, "id": 0, "chosen": "a .", "rejected": "b ."}', '"version"'),
     ],
@@ -99,3 +103,23 @@ def test_a_bad_file_of_pairs_is_named(workspace, storyctl, text, message):
     (workspace / "pairs.jsonl").write_text(text)
     outcome = storyctl("train", "--objective=dpo", "--pairs=pairs.jsonl", "--steps=1")
     assert outcome.status == 1 and "pairs.jsonl" in outcome.stderr and message in outcome.stderr
+
+
+@pytest.mark.parametrize("name", ["pairs.jsonl", "pairs.json"])
+def test_pairs_may_be_chat_turns_under_chosen_names(tmp_path, name):
+    def turns(text):
+        return [{"role": "user", "content": "Tell it."}, {"role": "assistant", "content": text}]
+
+    stories = [
+        Story(id=n, sentences=("x",), photos=(Photo(f"img/{n}.jpg"),)) for n in ("a", "b", "c")
+    ]
+    records = [
+        {"images": [f"{n}.jpg"], "won": turns(f"We saw {n}."), "rejected": turns("No.")[1]}
+        for n in "abc"
+    ]
+    text = json.dumps(records) if name == "pairs.json" else "\n".join(map(json.dumps, records))
+    (path := tmp_path / name).write_text(text)
+    with reading_tables_by(Config({"data": {"columns": {"chosen": "won"}}})):
+        kept, held_out = split_pairs(path, stories[:2], stories[2:])
+    found = [(pair.story.photo_ids, pair.chosen, pair.rejected) for pair in kept + held_out]
+    assert found == [((f"img/{n}.jpg",), (f"We saw {n}.",), ("No.",)) for n in "abc"]

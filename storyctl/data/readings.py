@@ -1,0 +1,196 @@
+"""Reads a table that has one reading, and asks which is meant where its rows have several."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate, groupby, pairwise, permutations
+from textwrap import shorten
+
+from storyctl.data.cells import Records, as_id, cell_number, plain_name, whole_number
+from storyctl.data.choices import flag
+from storyctl.data.columns import (
+    Role,
+    UnclearTableError,
+    counts_rows,
+    find_columns,
+    names_photo_ids,
+)
+from storyctl.data.stories import Rows, SharedPositionError
+from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.records import Story
+
+# A counter of such a name numbers whole texts, and not their sentences.
+_WHOLE_TEXTS = re.compile(
+    "ref|sample|seed|run|beam|rank|cand|version|epoch|caption|story|writer|worker|annot|author|rat"
+)
+# A label that more stories share on average is a class or a source, and no album.
+_LARGEST_ALBUM = 100
+_MOST_COLUMNS = 3
+
+_Reading = dict[str, str]
+"""The `data.columns` that would settle a table in one way."""
+_Doubt = tuple[str, list[_Reading]]
+"""What is unclear, and the readings to offer."""
+
+
+def read_rows(records: Records, role: Role, named: Mapping[str, str]) -> tuple[Rows, list[Story]]:
+    """The table's rows and its stories. A column that may group rows unnoticed is an error."""
+    rows, groups, doubt = _attempt(records, role, named)
+    if doubt is None:
+        return rows, rows.stories(groups)
+    offers: dict[str, str] = {}
+    for reading in doubt[1]:
+        # Each offer settles everything, so that the user is asked only once.
+        for whole in (reading, {"album": "none"} | reading):
+            with suppress(StoryctlError):
+                other, groups, further = _attempt(records, role, {**named, **whole})
+                if further is None:
+                    offers.setdefault(_summary(other.stories(groups)), _flags(whole, role))
+                    break
+    if not offers:
+        rows.groups()
+    lines = (f"  {flags}\n      {summary}" for summary, flags in offers.items())
+    raise UnclearTableError(doubt[0], hint="\n".join(["Say which reading is meant:", *lines]))
+
+
+def _attempt(
+    records: Records, role: Role, named: Mapping[str, str]
+) -> tuple[Rows, list[list[int]], _Doubt | None]:
+    rows = Rows(records, find_columns(records, role, named), role)
+    columns = rows.columns
+    try:
+        groups = rows.groups()
+    except SharedPositionError as error:
+        parts = ["writer"] if columns.album and columns.id else ["id" if columns.album else "album"]
+        return rows, [], (error.message, [{p: k} for k in columns.spare[:8] for p in parts])
+    doubt = None
+    if role != "photos" and "position" not in columns.chosen:
+        is_joined = len(groups) < len(rows.names)
+        doubt = _doubt_of_joining(rows, groups) if is_joined else _doubt_of_rows(rows)
+    may_have_albums = role == "dataset" and not (columns.album or "album" in columns.chosen)
+    if doubt is None and may_have_albums and (keys := _labels(rows, [g[0] for g in groups])):
+        problem = f"{records.name}: {_listed(keys)} may group the stories into albums."
+        doubt = problem, [{"album": key} for key in (*keys, "none")]
+    return rows, groups, doubt
+
+
+def _doubt_of_rows(rows: Rows) -> _Doubt | None:
+    """Where each row was taken for a whole text: the columns that may join them into stories."""
+    columns, count = rows.columns, len(rows.names)
+    labels, owners = list[str](), list[str | None]()
+    if not columns.has_story_ids and max(map(len, rows.photos)) <= 1:
+        positions = set(map(str, rows.records.column(columns.position))) if columns.position else ()
+        has_places = 1 < len(positions) < count
+        if columns.album and (has_places or _groups_photos(rows.albums, rows.photos)):
+            owners.append(columns.album)
+        if has_places or owners or (rows.role == "dataset" and not columns.album):
+            labels = _labels(rows, range(count), is_numbered=has_places)
+        owners += [*labels, None] if has_places and not (owners or labels) else labels
+    if (own := columns.id or columns.album) and not owners and _may_be_sentences(rows, own):
+        owners.append(own)
+    if not owners:
+        return None
+    readings: list[_Reading] = []
+    for key in owners:
+        if key is None:
+            readings.append({"id": "none", "position": str(columns.position)})
+            continue
+        base = {} if key == own else {"id" if own else "album": key}
+        orders = [] if columns.position else [*_counters(rows, _filled(rows, key)), "row"]
+        readings += [base, *(base | {"position": order} for order in orders)]
+    if not columns.album:
+        readings += [{"album": album, "id": story} for album, story in permutations(labels, 2)]
+        readings += [{"album": key, "position": "none"} for key in labels]
+    listed = _listed([key or str(columns.position) for key in owners])
+    problem = f"{rows.records.name}: {listed} may join rows into stories, or each row may be whole."
+    return problem, [*readings, {"position": "none"}]
+
+
+def _may_be_sentences(rows: Rows, key: str) -> bool:
+    """Whether the rows that share an id may be one story's sentences, and not several texts."""
+    columns, owners = rows.columns, rows.ids if rows.columns.id else rows.albums
+    told = set(zip(owners, map(tuple, rows.tellings), strict=True))
+    if names_photo_ids(key) or key in columns.photos or 2 * len(told) < 3 * len(set(owners)):
+        return False
+    counters = _counters(rows, owners)
+    if any(not _WHOLE_TEXTS.search(plain_name(name)) for name in counters):
+        return True
+    is_called_so = plain_name(key) == "storyid" or plain_name(columns.texts[0]) == "sentence"
+    return is_called_so and not (counters or columns.writer)
+
+
+def _doubt_of_joining(rows: Rows, groups: list[list[int]]) -> _Doubt | None:
+    """Where rows were joined in the file's order: the columns that may order or part them."""
+    if rows.columns.is_ordered:
+        return None
+    numbers = {row: number for number, own in enumerate(groups) for row in own}
+    owners = [numbers[row] for row in range(len(numbers))]
+    for key in _counters(rows, owners):
+        places = [whole_number(cell) or 0 for cell in rows.records.column(key)]
+        if any(places[a] > places[b] for own in groups for a, b in pairwise(own)):
+            problem = f"{rows.records.name}: {key!r} may give the order of a story's sentences."
+            return problem, [{"position": key}, {"position": "row"}]
+    for key in _labels(rows, range(len(owners))):
+        runs = len(list(groupby(marks := list(zip(owners, _filled(rows, key), strict=True)))))
+        if len(groups) < len(set(marks)) == runs <= len(owners) / 2:
+            problem = f"{rows.records.name}: {key!r} may part the rows of one id into stories."
+            return problem, [
+                {"writer" if rows.columns.album else "album": key},
+                {"position": "row"},
+            ]
+    return None
+
+
+def _labels(rows: Rows, among: Sequence[int], *, is_numbered: bool = False) -> list[str]:
+    """The columns of no known part whose values a few of these rows share, as albums' names do."""
+    found, shown = [], [rows.photos[row] or row for row in among]
+    for key in rows.columns.spare:
+        cells = _filled(rows, key)
+        values = [cells[row] or "" for row in among]
+        if not all(values) or not _groups_photos(values, shown):
+            continue
+        distinct = set(values)
+        is_in_runs = len(list(groupby(values))) == len(distinct)
+        # Sizes, ratings and the like repeat by chance, and then not in runs.
+        are_words = len(distinct) > 2 and cell_number(values[0]) is None
+        is_prose = 2 * sum(len(v) > 80 or v.endswith((".", "?", "!")) for v in distinct) > len(
+            distinct
+        )
+        is_small = 1 < len(distinct) >= len(set(shown)) / _LARGEST_ALBUM
+        if is_small and not is_prose and (is_in_runs or are_words or is_numbered):
+            found.append(key)
+    return found[:_MOST_COLUMNS]
+
+
+def _groups_photos(values: Sequence[object], shown: Sequence[object]) -> bool:
+    """Whether a value goes with several photos or sequences, on average."""
+    return 2 * len(set(zip(values, shown, strict=True))) >= 3 * len(set(values))
+
+
+def _filled(rows: Rows, key: str) -> list[str | None]:
+    """A column as names, in which a blank cell repeats the one above it."""
+    return list(accumulate(map(as_id, rows.records.column(key)), lambda above, cell: cell or above))
+
+
+def _counters(rows: Rows, owners: Sequence[object]) -> list[str]:
+    keys = [*rows.columns.spare, *filter(None, [rows.columns.id])]
+    return [key for key in keys if counts_rows(rows.records, key, owners)]
+
+
+def _listed(keys: Sequence[str]) -> str:
+    return f"the column {' or '.join(map(repr, keys))}"
+
+
+def _flags(reading: _Reading, role: Role) -> str:
+    # `none` and `row` fit any table, so they must be kept from the other side's.
+    scopes = dict.fromkeys(("none", "row"), "" if role == "dataset" else f"{role}.")
+    return " ".join(flag(f"columns.{scopes.get(k, '')}{part}", k) for part, k in reading.items())
+
+
+def _summary(stories: list[Story]) -> str:
+    first, albums = stories[0], {story.album for story in stories} - {None}
+    size = counted(len(stories), "story") + (
+        f" in {counted(len(albums), 'album')}" if albums else ""
+    )
+    photos = f", on {name_some(first.photo_ids)}" if first.photos else ""
+    return f'{size}. The first{photos}: "{shorten(first.text, 160)}"'

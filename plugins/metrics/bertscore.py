@@ -175,6 +175,7 @@ class BertScore(Metric):
 
     def __init__(self, options: BertScoreOptions | None = None) -> None:
         super().__init__(options)
+        self.reads = ("references",) if self.options.text == "written" else ()
         self._layer, self._baseline = self.options.layer, 0.0
         published = _PUBLISHED.get(self.options.model)
         if published and self._layer in (None, published.layer):

@@ -27,6 +27,8 @@ class Cider(Metric):
     Options = CiderOptions
     options: CiderOptions
     higher_is_better = True
+    # Only tokens. Leave this line out to be given the photos and their descriptions too.
+    reads = ()
 
     def __init__(self, options: CiderOptions | None = None) -> None:
         super().__init__(options)

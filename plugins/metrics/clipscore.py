@@ -93,6 +93,7 @@ class ClipScore(Metric):
     higher_is_better = True
     needs_references = False
     title = "CLIPScore"
+    reads = ("references", "photos")
 
     def __init__(self, options: ClipScoreOptions | None = None) -> None:
         super().__init__(options)

@@ -9,6 +9,7 @@ import numpy as np
 from storyctl.api import (
     Corpus,
     Floats,
+    Item,
     Metric,
     NgramTable,
     UndefinedScoreError,
@@ -30,6 +31,7 @@ class Length(Metric):
     scale = 1.0
     whole_stories = True
     needs_references = False
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> list[int]:
         return [len(text.split()) for text in corpus.predictions]
@@ -45,6 +47,7 @@ class Distinct(Metric):
     whole_stories = True
     needs_references = False
     resamplable = False
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> Floats:
         table = NgramTable(corpus.predictions, [()] * len(corpus.items))
@@ -66,6 +69,7 @@ class RepeatedSentences(Metric):
     higher_is_better = False
     whole_stories = True
     needs_references = False
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> list[tuple[int, int]]:
         rows = []
@@ -85,6 +89,7 @@ class DistinctStories(Metric):
     whole_stories = True
     needs_references = False
     resamplable = False
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> list[float]:
         stories = [tuple(text.split()) for text in corpus.predictions]
@@ -99,6 +104,7 @@ class StockSentences(Metric):
     whole_stories = True
     needs_references = False
     resamplable = False
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> list[tuple[int, int]]:
         stories = [
@@ -107,13 +113,18 @@ class StockSentences(Metric):
         ]
         albums: dict[tuple[str, ...], set[str]] = defaultdict(set)
         for item, sentences in zip(corpus.items, stories, strict=True):
-            album = item.references[0].story.album or item.prediction.story.album or item.id
             for sentence in sentences:
-                albums[sentence].add(album)
+                albums[sentence].add(self._album(item))
         return [(sum(len(albums[s]) > 1 for s in story), len(story)) for story in stories]
 
     def aggregate(self, totals: Floats, count: Floats) -> Floats:
         return totals[..., 0] / totals[..., 1].clip(1)
+
+    def signature(self, corpus: Corpus) -> dict[str, object]:
+        return {"albums": len(set(map(self._album, corpus.items)))}
+
+    def _album(self, item: Item) -> str:
+        return item.references[0].story.album or item.prediction.story.album or item.id
 
 
 class _WithinParagraphs(Metric):
@@ -126,6 +137,7 @@ class _WithinParagraphs(Metric):
 
     whole_stories = True
     title: str
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> Floats:
         refuse_endless((item.prediction for item in corpus.items), self.title)

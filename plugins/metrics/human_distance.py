@@ -26,6 +26,7 @@ class HumanDistance(Metric):
     Options = HumanDistanceOptions
     higher_is_better = False
     whole_stories = True
+    reads = ("references", "photos")
 
     def __init__(self, options: HumanDistanceOptions | None = None) -> None:
         super().__init__(options)

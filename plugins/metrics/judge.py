@@ -74,6 +74,7 @@ class Judge(Metric):
                 hint=f"Leave out metric.judge.{idle[0]}.",
             )
         against = self.options.against
+        self.reads = ("references", "photos") if self.options.photos else ("references",)
         self.needs_references = against == _HUMANS
         self._other = OtherSystem(Path(against)) if against and against != _HUMANS else None
         self._respondent = Respondent(self._settings, section="metric.judge")

@@ -33,6 +33,7 @@ class SentenceOrder(StoryMeasure):
     Options = SentenceOrderOptions
     options: SentenceOrderOptions
     higher_is_better = True
+    reads = ()
 
     def check(self) -> None:
         self._coherence.signature()

@@ -27,11 +27,11 @@ from storyctl.api import (
 )
 from storyctl.data.cells import cell_number, plain_name
 from storyctl.data.tables import read_records
-from storyctl.files.stamps import stamp_of
+from storyctl.scoring.signature import digest_of
 from storyctl_plugins.encoders.regions import Detector, crops_of
 from storyctl_plugins.metrics.story_measure import StoryMeasure, in_sentences
 from storyctl_plugins.rewards.dual_encoder import CLIP, SIGLIP, DualEncoder, Vectors, unseen
-from storyctl_plugins.rewards.taggers import PRONOUNS, penn_tags
+from storyctl_plugins.rewards.taggers import PRONOUNS, PatternTagger, penn_tags
 
 _SCALE = 2.5
 # The mean score of VIST's human phrases: the paper's figure, and the one in docs/metrics.md.
@@ -90,6 +90,7 @@ class PhraseGrounding(StoryMeasure):
     Options = PhraseGroundingOptions
     options: PhraseGroundingOptions
     higher_is_better = True
+    reads = ("references", "photos")
 
     def __init__(self, options: PhraseGroundingOptions | None = None) -> None:
         super().__init__(options)
@@ -121,12 +122,13 @@ class PhraseGrounding(StoryMeasure):
         return [tanh(fmean(scores)) if scores else 0.0 for scores in weighted]
 
     def signature(self, corpus: Corpus) -> dict[str, object]:
-        stamp = stamp_of(self.options.concreteness)
+        table, limit = self._concreteness, float(self._threshold or 0)
         return {
             "model": self._model.identity,
             "regions": self._regions.identity,
-            "threshold": f"{self._threshold:.3f}",
-            "concreteness": stamp.digest[:8] if stamp else "none",
+            "threshold": f"{limit:.3f}" if round(limit, 3) == limit else f"{limit:.6f}",
+            "concreteness": digest_of(table.items()) if table else "none",
+            "tagger": PatternTagger().identity,
         }
 
     @cached_property

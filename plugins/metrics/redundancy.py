@@ -31,6 +31,7 @@ class NonRedundancy(StoryMeasure):
     """
 
     higher_is_better = True
+    reads = ()
 
     def __init__(self, options: Options | None = None) -> None:
         super().__init__(options)

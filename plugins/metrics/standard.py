@@ -17,6 +17,7 @@ class Bleu(Metric):
     """The BLEU-1 to BLEU-4 metrics, with counts pooled over the corpus."""
 
     higher_is_better = True
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> Floats:
         return bleu_statistics(ngrams_of(corpus))
@@ -30,6 +31,7 @@ class RougeL(Metric):
     """The ROUGE-L metric, from the longest common subsequences with the references."""
 
     higher_is_better = True
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> list[float]:
         return list(map(rouge_l, corpus.predictions, corpus.references))
@@ -71,6 +73,7 @@ class Meteor(Metric):
 
     higher_is_better = True
     _scorer: Any = None
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> Floats:
         self._protocol = PROTOCOLS[corpus.protocol]
@@ -98,6 +101,7 @@ class Spice(Metric):
     Options = SpiceOptions
     options: SpiceOptions
     higher_is_better = True
+    reads = ()
 
     def statistics(self, corpus: Corpus) -> Sequence[float]:
         from storyctl.scoring.reference import spice

@@ -19,7 +19,7 @@ from storyctl.api import (
 )
 from storyctl.errors import first_line
 from storyctl.files.hub import TOKENIZER_FILES, WEIGHTS_FILE
-from storyctl.files.stamps import stamp_of
+from storyctl.scoring.signature import file_signature
 from storyctl_plugins.rewards.word_vectors import WordVectors, find_word_vectors
 
 # The cost of moving words grows with the product of two texts' counts, in memory and in time.
@@ -42,6 +42,7 @@ class WordMovers(Metric):
     Options = WordMoversOptions
     options: WordMoversOptions
     higher_is_better = True
+    reads = ("references",)
 
     def __init__(self, options: WordMoversOptions | None = None) -> None:
         super().__init__(options)
@@ -83,8 +84,7 @@ class WordMovers(Metric):
                 raise StoryctlError(
                     f"{path} has none of the texts' words.", hint="Name English word vectors."
                 )
-            stamp = stamp_of(path)
-            self._source = f"{path.name}@{stamp.digest[:8]}" if stamp else path.name
+            self._source = self._source or file_signature(path)
             return
         source = find_model(self.options.model)
         if not self._source:
@@ -93,7 +93,7 @@ class WordMovers(Metric):
                 "are on another scale. Name the paper's file with --set metric.wmd.vectors=FILE."
             )
         self._vectors |= _embeddings(source.fetched(TOKENIZER_FILES[:1]), new)
-        self._source = source.identity
+        self._source = self._source or source.signature()
 
     def _similarity(self, ours: list[str], theirs: list[str]) -> float:
         import ot

@@ -81,6 +81,8 @@ class Bleu(Reward):
     As a metric it is the mean over the human stories, which training takes one at a time.
     """
 
+    reads = ("references",)
+
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
         return [
             _sentence_bleu(sentence, own)

@@ -47,6 +47,7 @@ class Cider(Reward):
 
     Options = CiderOptions
     options: CiderOptions
+    reads = ("references",)
 
     def prepare(self, context: RewardContext) -> None:
         examples = map(Examples(context.stories).of, context.stories)

@@ -52,6 +52,7 @@ class Coherence(Reward):
     options: CoherenceOptions
     needs_references = False
     _name: str | None = None
+    reads = ()
 
     def check(self, context: RewardContext) -> None:
         if self._name is not None:

@@ -25,6 +25,7 @@ class Grounding(Reward):
     needs_photos = True
     reads_prose = True
     _is_loaded = False
+    reads = ("photos",)
 
     def check(self, context: RewardContext) -> None:
         if not self._is_loaded:

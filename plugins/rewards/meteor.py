@@ -24,6 +24,8 @@ class Meteor(Reward):
 
     Options = MeteorOptions
     options: MeteorOptions
+    # Leave this line out to be given the photos and their descriptions too.
+    reads = ("references",)
 
     def __init__(self, options: MeteorOptions | None = None) -> None:
         super().__init__(options)

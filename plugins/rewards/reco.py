@@ -64,6 +64,7 @@ class Relevance(Reward):
     Options = RelevanceOptions
     options: RelevanceOptions
     _tagger: Tagger | None = None
+    reads = ("references",)
 
     @classmethod
     def optional_needs(cls) -> dict[str, Callable[[], str]]:
@@ -155,6 +156,7 @@ class Expressiveness(Reward):
     Options = ExpressivenessOptions
     options: ExpressivenessOptions
     needs_references = False
+    reads = ()
 
     def values(self, examples: Sequence[Example], stories: Sequence[Sequence[str]]) -> list[float]:
         values = [list(self._of_story(story)) for story in stories]

@@ -16,7 +16,7 @@ from storyctl.errors import StoryctlError
 from storyctl.records import Story
 from storyctl.reporting import note, warn
 from storyctl.scoring.inputs import ScoresGivenError, Source, open_predictions
-from storyctl.scoring.scorer import differences
+from storyctl.scoring.signature import differences
 from storyctl.storage.runs import PREDICTIONS_FILE, Run
 
 Systems = Sequence[Source] | Mapping[str, Source | Sequence[Source]]

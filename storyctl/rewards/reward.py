@@ -77,6 +77,9 @@ class Reward(Plugin, ABC):
     needs_photos: ClassVar[bool] = False
     """True if it opens the files of `Example.shown`."""
 
+    reads: ClassVar[Collection[str]] = ("references", "photos", "descriptions")
+    """What it may read besides the story, which scoring looks up and signs: see `Metric.reads`."""
+
     reads_prose: ClassVar[bool] = False
     """True if it wants all texts as they were written, and not in VIST's tokens."""
 

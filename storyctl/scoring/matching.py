@@ -76,17 +76,26 @@ class _Index:
         """The story with the photos that it names or implies, as the references spell them."""
         # COCO's results name a photo only by their id.
         if story.photo_ids in ((), (story.id,)):
-            return (
-                replace(story, photos=human.photos or story.photos) if self._tells_photos else story
-            )
+            return _about_photos_of(human, story) if self._tells_photos and human.photos else story
         humans = [human, *(passage.story for passage in self._targets[target].references)]
         for key in (_PHOTOS, _PHOTO_STEMS):
             wanted = key.of_prediction(story)
             if same := next(
                 (h for h in humans if h.photos and key.of_reference(h) == wanted), None
             ):
-                return replace(story, photos=same.photos)
+                return _about_photos_of(same, story)
         return story
+
+
+def _about_photos_of(human: Story, story: Story) -> Story:
+    """The story with the human story's photos, but with any files and descriptions of its own."""
+    photos = human.photos
+    if len(story.photos) == len(photos) and any(p.description or p.path for p in story.photos):
+        photos = tuple(
+            replace(p, path=p.path or own.path, description=own.description or p.description)
+            for own, p in zip(story.photos, photos, strict=True)
+        )
+    return replace(story, photos=photos)
 
 
 def matched_references(file: StoryFile, references: Sequence[Story]) -> list[Story]:

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -81,7 +81,7 @@ class Corpus:
 
     def located(self, photo: Photo) -> Photo:
         """The photo with its file, if that can be found."""
-        return self._locate(photo)
+        return replace(photo, path=self._locate(photo).path)
 
     def require_photos(self) -> None:
         """Raise `StoryctlError` unless every prediction's photos are known. None is guessed."""
@@ -140,6 +140,13 @@ class Metric(Plugin, ABC):
 
     needs_references: bool = True
     """False if it reads no human text. Items then have one blank reference where there is none."""
+
+    reads: Collection[str] = ("references", "photos", "descriptions")
+    """What it may read besides the predictions' text and the references' tokens.
+
+    `references` are the human stories as they were written. The files of `photos` and their
+    `descriptions` are looked up for it. The signature holds a digest of each one that is listed.
+    """
 
     def check(self) -> None:
         """Fetch what `statistics` will need, or raise `StoryctlError`. `doctor` calls this."""

@@ -76,6 +76,7 @@ class Pairing:
     samples: dict[int, dict[str, Story]]
     subset_of: int | None
     has_references: bool
+    has_stated_photos: bool
     is_cleaned: bool
     checks: list[Finding]
     files: list[Path]
@@ -160,6 +161,7 @@ def pair(
         },
         subset_of=len(required) + unreferenced if is_subset else None,
         has_references=has_references,
+        has_stated_photos=bool(stating),
         is_cleaned=clean,
         checks=findings.found,
         files=list(dict.fromkeys(read + as_paths(template))),

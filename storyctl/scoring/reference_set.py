@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from storyctl.scoring.inputs import open_references
 from storyctl.scoring.metric import Corpus, Item, Passage
 from storyctl.scoring.protocols import PROTOCOLS, Protocol
 from storyctl.text.markup import without_markup
-from storyctl.text.preparation import TOKENISATIONS, sentences_of
+from storyctl.text.preparation import TOKENISATIONS, sentences_of, tidy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +98,30 @@ class ReferenceSet:
         copied.stories = self.stories
         copied.targets = {new: replace(self.targets[old], id=new) for new, old in origins.items()}
         return copied
+
+    def mapped(self, names: Iterable[str], change: Callable[[Story], Story]) -> "ReferenceSet":
+        """A copy with only these targets, whose stories have gone through `change`."""
+        copied = self.renamed({name: name for name in names})
+        for name, target in copied.targets.items():
+            changed = tuple(self.passage(change(passage.story)) for passage in target.references)
+            copied.targets[name] = replace(target, references=changed)
+        return copied
+
+    def stories_of(self, names: Iterable[str]) -> list[Story]:
+        return [passage.story for name in names for passage in self.targets[name].references]
+
+    def as_written(self, names: Iterable[str]) -> Iterator[object]:
+        """What each target holds beyond its tokens, without ids, which differ between formats.
+
+        That is each story's own sentences, and all those that were written for its photos.
+        """
+        for name in names:
+            passages = self.targets[name].references
+            photos = {photo for passage in passages for photo in passage.story.photo_ids}
+            yield (
+                sorted(list(map(tidy, passage.written_sentences)) for passage in passages),
+                sorted(sorted(map(tidy, self._texts_by_photo.get(photo, ()))) for photo in photos),
+            )
 
     @cached_property
     def by_photo(self) -> dict[str, tuple[Passage, ...]]:

@@ -12,6 +12,7 @@ from storyctl.reporting import progress
 from storyctl.rewards.mix import choose_rewards
 from storyctl.rewards.reward import Example, RewardContext, example_for
 from storyctl.scoring.metric import Corpus, Item, Metric, Passage
+from storyctl.scoring.signature import plugin_signature, with_files_signed
 
 PREFIX = "reward:"
 _STORIES_AT_ONCE = 100
@@ -40,6 +41,9 @@ class RewardMetric(Metric):
         self.rewards = choose_rewards([names[name]], overrides, section="metric")
         self._is_single = [part.name for part in self.rewards] == [names[name]]
         self.needs_references = any(part.reward.needs_references for part in self.rewards)
+        self._needs_photos = any(part.reward.needs_photos for part in self.rewards)
+        reads = {name for part in self.rewards for name in part.reward.reads}
+        self.reads = reads | {"photos"} if self._needs_photos else reads
         self._prepared_on: list[Story] | None = None
         self._sources: set[str] = set()
 
@@ -51,9 +55,8 @@ class RewardMetric(Metric):
         albums = [list(map(_in_sentences, item.references)) for item in corpus.items]
         self._prepare([story for album in albums for story in album])
         stories = [_prediction(item) for item in corpus.items]
-        if any(part.reward.needs_photos for part in self.rewards):
+        if self._needs_photos:
             corpus.require_photos()
-            stories = [replace(s, photos=tuple(map(corpus.located, s.photos))) for s in stories]
         examples = [
             _example(story, album, corpus) for story, album in zip(stories, albums, strict=True)
         ]
@@ -74,8 +77,9 @@ class RewardMetric(Metric):
         sources = "+".join(sorted(self._sources))
         choices: dict[str, object] = {"references": sources} if self.needs_references else {}
         for part in self.rewards:
-            own = dict(part.reward.signature())
+            own = with_files_signed(part.reward.signature(), part.reward.options)
             if not self._is_single:
+                own |= plugin_signature("reward", part.name)
                 own |= {"weight": part.weight} if part.weight != 1 else {}
                 own = {f"{part.name}.{key}": value for key, value in own.items()}
             choices |= own

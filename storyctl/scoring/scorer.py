@@ -1,20 +1,15 @@
-"""Scores one system after another with the chosen metrics, and writes the signature.
-
-One metric's failure loses no other. A signature is one line that says how scores were made, and
-scores can be compared when theirs agree.
-"""
+"""Scores one system after another with the chosen metrics. One metric's failure loses no other."""
 
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Unpack
 
 import numpy as np
 
-from storyctl import __version__, registry
+from storyctl import __version__
 from storyctl.errors import StoryctlError
 from storyctl.records import Story, natural_key
 from storyctl.reporting import note, progress, warn
@@ -34,6 +29,14 @@ from storyctl.scoring.ngrams import require_documents
 from storyctl.scoring.pairing import Pairing, PairingOptions, pair
 from storyctl.scoring.protocols import PROTOCOLS, STANDARD_METRICS, one_of
 from storyctl.scoring.reference_set import ReferenceSet
+from storyctl.scoring.signature import (
+    descriptions_signature,
+    digest_of,
+    format_signature,
+    photos_signature,
+    plugin_signature,
+    with_files_signed,
+)
 from storyctl.text.markup import CLEANING_VERSION
 from storyctl.text.preparation import tidy
 
@@ -156,13 +159,13 @@ class Scorer:
         by_story = not references.protocol.per_photo
 
         @cache
-        def corpus_of(whole: bool) -> tuple[Corpus, list[str]]:
-            corpus, albums = references.corpus(stories, whole=whole)
-            return replace(
-                corpus, clean=self._pairing.is_cleaned, _locate=self._pairing.locate
-            ), albums
+        def corpus_of(whole: bool, files: bool, descriptions: bool) -> tuple[Corpus, list[str]]:
+            own, humans = self._with_photos(stories, references, files, descriptions)
+            corpus, albums = humans.corpus(own, whole=whole)
+            pairing = self._pairing
+            return replace(corpus, clean=pairing.is_cleaned, _locate=pairing.locate), albums
 
-        corpus, albums = corpus_of(by_story)
+        corpus, albums = corpus_of(by_story, False, False)
         engine = ReferenceEngine(corpus, albums, self._timeout) if self.is_reference else None
         scored = Scored(items=len(corpus.items))
         pending = [chosen for chosen in self.metrics if chosen.name not in self.failures]
@@ -170,7 +173,9 @@ class Scorer:
             for chosen in pending:
                 task.advance(0, status=chosen.name)
                 whole = by_story or chosen.metric.whole_stories
-                self._measure(chosen, *corpus_of(whole), engine, scored)
+                reads = chosen.metric.reads
+                inputs = partial(corpus_of, whole, "photos" in reads, "descriptions" in reads)
+                self._measure(chosen, inputs, engine, scored)
                 task.advance()
         return scored
 
@@ -191,26 +196,60 @@ class Scorer:
             parts["sentences"] = self._sentence_source()
         if self.is_reference:
             parts["engine"] = "reference"
+        parts |= self._inputs_signature(baseline)
         return format_signature(parts | baseline.choices | {"storyctl": __version__})
+
+    def _inputs_signature(self, baseline: Scored) -> dict[str, object]:
+        """A digest of each input, beyond the protocol's tokens, that some metric has read."""
+        pairing, parts = self._pairing, dict[str, object]()
+        metrics = [found.chosen.metric for found in baseline.measurements.values() if found]
+        files, descriptions = (
+            any(name in metric.reads for metric in metrics) for name in ("photos", "descriptions")
+        )
+        as_written = any(m.needs_references and "references" in m.reads for m in metrics)
+        if as_written:
+            parts["written"] = digest_of(pairing.references.as_written(pairing.systems[0]))
+        if pairing.has_stated_photos and (as_written or files or descriptions):
+            told = {story.photo_ids for stories in pairing.systems for story in stories.values()}
+            parts["photos-from"] = digest_of(told)
+        stories: list[Story] = []
+        for system in pairing.systems if files or descriptions else ():
+            own, references = self._with_photos(system, pairing.references, files, descriptions)
+            stories += [*own.values(), *references.stories_of(own)]
+        parts |= photos_signature(stories) if files else {}
+        return parts | (descriptions_signature(stories) if descriptions else {})
+
+    def _with_photos(
+        self,
+        stories: Mapping[str, Story],
+        references: ReferenceSet,
+        files: bool,
+        descriptions: bool,
+    ) -> tuple[Mapping[str, Story], ReferenceSet]:
+        """Both sides, with the photos' files or descriptions that training would give them."""
+        if not (files or descriptions):
+            return stories, references
+        known = [*stories.values(), *references.stories_of(stories)]
+        complete = self._pairing.locate.completer(known, files=files, descriptions=descriptions)
+        completed = {name: complete(story) for name, story in stories.items()}
+        return completed, references.mapped(stories, complete)
 
     def _measure(
         self,
         chosen: ChosenMetric,
-        corpus: Corpus,
-        albums: list[str],
+        inputs: Callable[[], tuple[Corpus, list[str]]],
         engine: ReferenceEngine | None,
         scored: Scored,
     ) -> None:
         try:
+            corpus, albums = inputs()
             with chosen.errors():
                 if engine and chosen.name in STANDARD_METRICS:
                     measurement = engine.measure(chosen)
                 else:
                     measurement = measure(chosen, corpus, albums)
-                choices = dict(chosen.metric.signature(corpus))
-            # A --plugin file has no version, so its content stands for one.
-            if code := registry.source_digest(*chosen.plugin):
-                choices["code"] = code
+                choices = with_files_signed(chosen.metric.signature(corpus), chosen.metric.options)
+                choices |= plugin_signature(*chosen.plugin)
         except UndefinedScoreError as error:
             scored.measurements[chosen.name] = None
             if chosen.name not in self.undefined:
@@ -230,28 +269,6 @@ class Scorer:
         systems = self._pairing.systems
         listed = {len(s.sentences) > 1 for stories in systems for s in stories.values()}
         return "mixed" if len(listed) > 1 else "listed" if True in listed else "split"
-
-
-def format_signature(parts: Mapping[str, object]) -> str:
-    return "|".join(f"{key}:{_one_word(value)}" for key, value in parts.items())
-
-
-def differences(first: str, second: str) -> list[str]:
-    """Where two signatures disagree, as in `protocol coco against vist-album`."""
-    one, other = _parts(first), _parts(second)
-    return [
-        f"{key} {one.get(key, 'none')} against {other.get(key, 'none')}"
-        for key in one | other
-        if one.get(key) != other.get(key)
-    ]
-
-
-def _parts(signature: str) -> dict[str, str]:
-    return dict(part.partition(":")[::2] for part in signature.split("|"))
-
-
-def _one_word(value: object) -> str:
-    return re.sub(r"[\s|]+", "_", str(value))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from storyctl.errors import StoryctlError, counted
 from storyctl.files.manifest import Manifest
 from storyctl.options import added_option
 from storyctl.records import Photo, Story
@@ -39,12 +40,20 @@ class StoredStory(BaseModel):
         )
 
     def story(self) -> Story:
+        texts = self.descriptions or [None] * len(self.photos)
+        if len(texts) != len(self.photos):
+            raise StoryctlError(
+                f"The story {self.id} has {counted(len(self.photos), 'photo')} and "
+                f"{counted(len(texts), 'description')}.",
+                hint="Give each photo one description, or null for none.",
+            )
+        pairs = zip(self.photos, texts, strict=True)
         return Story(
             id=self.id,
             album=self.album,
             about=self.about,
             tone=self.tone,
-            photos=tuple(map(Photo, self.photos)),
+            photos=tuple(Photo(name, description=text) for name, text in pairs),
             sentences=tuple(self.sentences),
         )
 

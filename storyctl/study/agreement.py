@@ -75,7 +75,12 @@ def pair_rated(
     check_texts(file.name, "prediction", passages, references, findings, is_cleaned=sources.clean)
     checks = findings.found + [found for found in pairing.checks if found["file"] != file.name]
     paired = replace(
-        pairing, references=references, systems=[stories], subset_of=None, checks=checks
+        pairing,
+        references=references,
+        systems=[stories],
+        subset_of=None,
+        has_stated_photos=bool(sources.photos_from),
+        checks=checks,
     )
     return paired, rows
 

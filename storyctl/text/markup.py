@@ -27,9 +27,11 @@ _BETWEEN_SENTENCES = "\0"
 
 # These tokens stand for words, so they stay.
 _PLACEHOLDERS = "unk|unknown|oov|rare|num|number|name|date|male|female|person|location|organization"
+# Without these tags, the code between them would pass for words of the story.
+_CODE_TAGS = "/?script|/?style"
 _TOKEN = re.compile(
     r"<[|\uff5c][^<>\n]{1,40}[|\uff5c]>|<0x[0-9A-F]{2}>"
-    rf"|<(?!(?i:{_PLACEHOLDERS})>)[/|]?[A-Za-z]\w{{0,30}} ?[/|]?>"
+    rf"|<(?!(?i:{_PLACEHOLDERS}|{_CODE_TAGS})>)[/|]?[A-Za-z]\w{{0,30}} ?[/|]?>"
     r"|\[(?:CLS|SEP|PAD|BOS|EOS|SOS|START|END|INST)\]|\b(?:startseq|endseq)\b"
 )
 _UNDERLINED_TITLE = re.compile(r"\A\s*+(.{0,100}\w)[ \t]*\r?\n[=-]{3,}+\s*\n(?=\s*+\S)")

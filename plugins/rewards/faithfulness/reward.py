@@ -61,6 +61,7 @@ class Faithfulness(Reward):
 
     Options = FaithfulnessOptions
     options: FaithfulnessOptions
+    reads = ("references", "descriptions")
     reads_prose = True
 
     def __init__(self, options: FaithfulnessOptions | None = None) -> None:

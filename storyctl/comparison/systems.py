@@ -18,6 +18,7 @@ from storyctl.reporting import note, warn
 from storyctl.scoring.inputs import ScoresGivenError, Source, open_predictions
 from storyctl.scoring.signature import differences
 from storyctl.storage.runs import PREDICTIONS_FILE, Run
+from storyctl.workspace import resolve
 
 Systems = Sequence[Source] | Mapping[str, Source | Sequence[Source]]
 """A list of predictions, or a dictionary from each system's name to its predictions.
@@ -89,13 +90,13 @@ def _named_groups(sources: Sequence[Source]) -> dict[str, list[Source]]:
         name, key = None, ("alone", str(number))
         if not isinstance(source, str | PathLike):
             name = f"system-{number}"
-        elif "=" in str(source) and not Path(source).exists():
+        elif "=" in str(source) and not resolve(source).exists():
             name, _, source = str(source).partition("=")
             key = ("named", name)
             if not name or not source:
                 raise StoryctlError(f"Cannot read {name}={source}.", hint="Write NAME=FILE.")
-        elif Run.exists(Path(source)):
-            run = Run.open(Path(source)).manifest
+        elif Run.exists(resolve(source)):
+            run = Run.open(resolve(source)).manifest
             # A second run with the same seed is a repeat, not a further sample.
             key = key if (run.system, run.seed) in seeds else ("run", run.system)
             seeds.add((run.system, run.seed))
@@ -135,7 +136,7 @@ def _short_name(members: list[Source]) -> str:
 def _stem(path: Path) -> str:
     if path.name == PREDICTIONS_FILE and path.parent.name:
         return path.parent.name
-    return (path.resolve().name if path.is_dir() else path.stem) or str(path)
+    return (resolve(path).resolve().name if resolve(path).is_dir() else path.stem) or str(path)
 
 
 def _explained(results: list[ScoresGivenError]) -> StoryctlError:

@@ -20,6 +20,7 @@ from storyctl.reporting import note, quietly
 from storyctl.storage.predictions import Predictions, StoredStory
 from storyctl.storage.runs import Run, predictions_in
 from storyctl.text.preparation import sentences_of
+from storyctl.workspace import resolve, unresolve
 
 Source = str | PathLike[str] | Iterable[Story] | Mapping[Any, str | Sequence[str]]
 """A path, `Story` records, or `{id: text}`. In place of a text, a list holds a prediction's
@@ -45,7 +46,7 @@ class ScoresGivenError(StoryctlError):
 def open_predictions(source: Source, *, name: str = "the predictions") -> StoryFile:
     if not isinstance(source, str | PathLike):
         return _in_memory(source, name, "predictions")
-    file = _open(predictions_in(Path(source)), "predictions")
+    file = _open(predictions_in(resolve(source)), "predictions")
     _refuse_lists_of_stories(file)
     return file
 
@@ -87,17 +88,19 @@ def open_references(references: References, origins: Sequence[Mapping[str, Any]]
 def _open_references(source: Source, origins: Sequence[Mapping[str, Any]]) -> StoryFile:
     if not isinstance(source, str | PathLike):
         return _in_memory(source, "the references", "references")
-    path = Path(source)
+    path = resolve(source)
     if Run.exists(path):
         return _open(predictions_in(path), "references")
-    origin = next((o for o in origins if Path(str(o.get("data"))).resolve() == path.resolve()), {})
+    origin = next(
+        (o for o in origins if resolve(str(o.get("data"))).resolve() == path.resolve()), {}
+    )
     if not (path.is_dir() or (origin and is_fallback(detect_reader(path)))):
         file = _open(path, "references")
         warn_of_misspelt_splits(file.stories, path)
         return file
     dataset = open_dataset(path, columns=columns_of(origin))
     return StoryFile(
-        name=str(path),
+        name=unresolve(path),
         format="a dataset",
         stories=dataset.stories,
         protocol=dataset.protocol,
@@ -162,7 +165,8 @@ def blank_references(files: Sequence[StoryFile]) -> StoryFile:
 
 def _open(path: Path, role: Role) -> StoryFile:
     with listing_reads() as files, within_memory(path):
-        return replace(_read(path, role), files=tuple(files))
+        file = _read(path, role)
+    return replace(file, name=unresolve(file.name), files=tuple(files))
 
 
 def _read(path: Path, role: Role) -> StoryFile:
@@ -174,7 +178,7 @@ def _read(path: Path, role: Role) -> StoryFile:
         return read_stories(records, role)
     stored = Predictions.parse(document, path)
     file = StoryFile(
-        name=str(path),
+        name=unresolve(path),
         format="storyctl predictions",
         stories=list(map(StoredStory.story, stored.stories)),
         references=list(map(StoredStory.story, stored.references)),

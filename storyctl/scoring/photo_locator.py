@@ -12,6 +12,7 @@ from storyctl.errors import StoryctlError
 from storyctl.records import Photo, Story
 from storyctl.reporting import warn
 from storyctl.storage.runs import dataset_behind
+from storyctl.workspace import resolve
 
 _Finder = Callable[[str], Path | None]
 
@@ -70,7 +71,7 @@ class PhotoLocator:
     @property
     def stories(self) -> Sequence[Story]:
         """The stories of `data`, or else of `./data`, if that is a dataset."""
-        return self._stories_in(self._data or Path("data"))
+        return self._stories_in(self._data or resolve("data"))
 
     def _read(self, path: Path) -> Sequence[Story]:
         own = (f.source for f in self._files if _is_same(dataset_behind(f.source), path))
@@ -88,7 +89,7 @@ class PhotoLocator:
             yield photo.path
             for file in self._files:
                 if isinstance(named := file.source.get("files"), dict) and photo.id in named:
-                    yield Path(str(named[photo.id]))
+                    yield resolve(str(named[photo.id]))
         places = (place for place in self._places if self._data or self._stories_in(place))
         yield from (self._finder(place)(photo.id) for place in places)
 
@@ -97,7 +98,7 @@ class PhotoLocator:
         if self._data:
             return [self._data]
         named = [*(dataset_behind(file.source) for file in self._files), *self._references, "data"]
-        return list(dict.fromkeys(Path(name) for name in named if isinstance(name, str | Path)))
+        return list(dict.fromkeys(resolve(name) for name in named if isinstance(name, str | Path)))
 
 
 def _descriptions(stories: Sequence[Story]) -> dict[str, str]:
@@ -105,7 +106,7 @@ def _descriptions(stories: Sequence[Story]) -> dict[str, str]:
 
 
 def _is_same(recorded: str | Path | None, path: Path) -> bool:
-    return recorded is not None and Path(recorded).resolve() == path.resolve()
+    return recorded is not None and resolve(recorded).resolve() == path.resolve()
 
 
 def _is_file(path: Path) -> bool:

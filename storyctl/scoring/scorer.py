@@ -39,6 +39,7 @@ from storyctl.scoring.signature import (
 )
 from storyctl.text.markup import CLEANING_VERSION
 from storyctl.text.preparation import tidy
+from storyctl.workspace import unresolve
 
 ENGINES = ("native", "reference")
 
@@ -253,12 +254,12 @@ class Scorer:
         except UndefinedScoreError as error:
             scored.measurements[chosen.name] = None
             if chosen.name not in self.undefined:
-                self.undefined[chosen.name] = str(error)
+                self.undefined[chosen.name] = unresolve(str(error))
                 warn(str(error))
         except StoryctlError as error:
             if os.environ.get("STORYCTL_DEBUG"):
                 raise
-            self.failures[chosen.name] = str(error)
+            self.failures[chosen.name] = unresolve(str(error))
             if len(self.failures) == len(self.metrics):
                 raise
         else:

@@ -9,6 +9,7 @@ from storyctl.errors import StoryctlError, counted
 from storyctl.files.manifest import Manifest
 from storyctl.options import added_option
 from storyctl.records import Photo, Story
+from storyctl.workspace import resolve
 
 
 class StoredStory(BaseModel):
@@ -83,4 +84,6 @@ class Predictions(Manifest):
     def own_files(self) -> dict[str, Path]:
         """The file of each photo that was named, by its id."""
         files = self.source.get("files")
-        return {n: Path(str(file)) for n, file in files.items()} if isinstance(files, dict) else {}
+        return (
+            {n: resolve(str(file)) for n, file in files.items()} if isinstance(files, dict) else {}
+        )

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -24,6 +24,7 @@ from storyctl.api import (
     tally,
 )
 from storyctl.errors import counted
+from storyctl.generation.generator import AnswerFormat
 from storyctl.scoring.matching import OtherSystem
 from storyctl.text.markup import without_markup
 from storyctl_plugins.metrics import rubric, verdicts
@@ -39,6 +40,7 @@ class JudgeOptions(Options):
 
     `photos` shows it each story's photos. `against` is `references` or another system's file, and
     asks for preferences in place of ratings. `answer_tokens` limits the length of an answer.
+    With `accept_refusals`, a story that the model itself gives no verdict on is left out.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -49,14 +51,15 @@ class JudgeOptions(Options):
     photos: bool = False
     against: str | None = Field(None, min_length=1)
     answer_tokens: int = Field(32, ge=1, le=32768)
+    accept_refusals: bool = False
 
 
 class Judge(Metric):
     """A metric of what a model thinks of the stories. Its scores are model-rated.
 
     `judge` is the mean rating from 1 to 5, or the percentage of preferences that the stories won.
-    A story or pair with an answer that cannot be parsed is left out, and `judge-unparsed` counts
-    those answers. `judge-flips` is the percentage of pairs whose order changed the verdict.
+    A missing verdict is an error, unless refusals are accepted: `judge-unparsed` then counts them.
+    `judge-flips` is the percentage of pairs whose order changed the verdict.
     """
 
     Options = JudgeOptions
@@ -105,6 +108,10 @@ class Judge(Metric):
             "photos": "yes" if options.photos else "no",
             "answer_tokens": options.answer_tokens,
         }
+        if options.accept_refusals:
+            parts["accept_refusals"] = "yes"
+        if "temperature" in record.get("refused_fields", ()):
+            parts["greedy"] = "no"
         if self._other:
             texts = json.dumps(sorted(rubric.plain(rival.text) for rival in self._rivals(corpus)))
             parts["against"] = hashlib.sha256(texts.encode()).hexdigest()[:8]
@@ -121,7 +128,8 @@ class Judge(Metric):
             for row, story in enumerate(stories)
             if story
         }
-        return self._answered(np.ones((len(stories), 1)), asked, corpus, verdicts.rating_in)
+        lowest = np.ones((len(stories), 1))
+        return self._answered(lowest, asked, corpus, rubric.RATING, verdicts.rating_in)
 
     def _preferences(self, corpus: Corpus) -> Floats:
         """The percentage that each story won [item, order]. Equal or empty ones need no model."""
@@ -142,7 +150,7 @@ class Judge(Metric):
         }
         leads = np.array([bool(one) - bool(other) for one, other in pairs])
         unasked = (1 + np.outer(leads, [1, -1])) / 2
-        firsts = self._answered(unasked, asked, corpus, verdicts.preference_in)
+        firsts = self._answered(unasked, asked, corpus, rubric.PREFERENCE, verdicts.preference_in)
         return 100 * np.column_stack([firsts[:, 0], 1 - firsts[:, 1]])
 
     def _rivals(self, corpus: Corpus) -> list[Story]:
@@ -175,22 +183,24 @@ class Judge(Metric):
         found: Floats,
         asked: dict[int, list[str]],
         corpus: Corpus,
+        properties: Mapping[str, Any],
         parse: Callable[[str], float | None],
     ) -> Floats:
         """`found`, with the verdicts on the questions `asked` for its rows. NaN is unparsed."""
         photos = self._photos(corpus)
         questions = [Question(text, photos[row]) for row, texts in asked.items() for text in texts]
-        replies = self._respondent.answers(questions, max_tokens=self.options.answer_tokens)
-        answers = [reply or "" for reply in replies]
-        parsed = np.array(list(map(parse, answers)), dtype=np.float64)
+        answers = self._respondent.answers(
+            questions,
+            max_tokens=self.options.answer_tokens,
+            answer_format=AnswerFormat(properties, lambda text: parse(text) is not None),
+        )
+        parsed = np.array([parse(answer or "") for answer in answers], dtype=np.float64)
         if answers and np.isnan(parsed).all():
             raise UndefinedScoreError(
-                f"None of the judge's {counted(len(answers), 'answer')} could be parsed. "
-                f"The first is {answers[0][:80]!r}.",
-                hint="Name a stronger model. One that reasons first needs more "
-                "metric.judge.answer_tokens.",
+                f"None of the judge's {counted(len(answers), 'answer')} gave a verdict.",
+                hint="Name a stronger model.",
             )
-        happened = "of the judge's could not be parsed, so those items are left out of its score"
+        happened = "of the judge's gave no verdict, so those items are left out of its score"
         tally("unparsed", int(np.isnan(parsed).sum()), "answer", happened)
         found[list(asked)] = parsed.reshape(len(asked), found.shape[1])
         return found

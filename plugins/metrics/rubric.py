@@ -8,8 +8,19 @@ import unicodedata
 
 from storyctl.api import as_prose, tidy
 
-VERSION = 1
+VERSION = 2
 MOST_CHARACTERS = 4000
+
+# A model that can be held to a JSON schema gives these, with its reason before its verdict.
+_REASON = {"type": "string", "description": "why, in one short sentence"}
+RATING = {
+    "reason": _REASON,
+    "rating": {"type": "integer", "enum": [1, 2, 3, 4, 5], "description": "the digit"},
+}
+PREFERENCE = {
+    "reason": _REASON,
+    "better": {"type": "string", "enum": ["A", "B", "tie"], "description": "A, B or tie"},
+}
 
 # Chat templates mark turns and photos with such brackets, as in <|im_end|>, <image> and [INST].
 _PLAIN_BRACKETS = str.maketrans("<>[]", "()()")

@@ -1,6 +1,8 @@
 """Reading a judge's answers. One that does not plainly give a verdict is never guessed at."""
 
+import json
 import re
+from collections.abc import Iterable
 
 _SCALE = re.compile(r"\bon a scale (?:of|from) 1 ?(?:to|-) ?5\b,?", re.IGNORECASE)
 _RATING = re.compile(
@@ -25,24 +27,71 @@ _CHOICE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _FIRST_STORYS_SHARE = {"a": 1.0, "tie": 0.5, "b": 0.0}
+_CRITERION = re.compile(r"\b(?:coheren|detail|natural|writing|faithful)", re.IGNORECASE)
+_OVERALL = re.compile(r"\b(?:overall|final)\b(?: (?:verdict|choice|rating|score))?", re.IGNORECASE)
+# What else in an answer could be taken for its verdict.
+_OTHER_RATING = re.compile(r"(?<![\w/.])(?<!out of )([1-5])(?= ?(?:/|out of|stars?\b|[^\w\s]|$))")
+_OTHER_CHOICE = re.compile(
+    r"\b([AB])\b(?: is (?:\w+ )?better| wins)|(?:[:=]|\bprefer|\bchoose) (?:[Ss]tory )?([AB])\W*$"
+)
 
 
 def rating_in(answer: str) -> float | None:
-    """The rating from 1 to 5 in the first line of an answer that has a number, or None."""
-    lines = (line for line in _lines(_SCALE.sub("", answer)) if re.search(r"\d", line))
-    found = _RATING.match(next(lines, ""))
-    return float(found[1]) if found else None
+    """An answer's rating from 1 to 5: the one in its JSON, its overall one, or its only one."""
+    if (fields := _json_in(answer)) is not None:
+        rating = str(fields.get("rating"))
+        return float(rating) if re.fullmatch(r"[1-5](?:\.0)?", rating) else None
+    lines = [line for line in _lines(_SCALE.sub("", answer)) if re.search(r"\d", line)]
+    overall = [found[1] for part in _overall(lines) if (found := _rating_of(part))]
+    if not overall and lines and (found := _rating_of(lines[0])):
+        overall = [found[1], *_OTHER_RATING.findall("\n".join(f"{line}." for line in lines[1:]))]
+    return _agreed(map(float, overall))
 
 
 def preference_in(answer: str) -> float | None:
     """1 if an answer prefers the first story, 0 if the second, a half for a tie, or else None."""
-    found = _CHOICE.match(next(iter(_lines(answer)), ""))
-    return _FIRST_STORYS_SHARE[found[1].lower()] if found else None
+    if (fields := _json_in(answer)) is not None:
+        return _FIRST_STORYS_SHARE.get(str(fields.get("better", fields.get("answer"))).lower())
+    lines = _lines(answer)
+    overall = [found[1] for part in _overall(lines) if (found := _CHOICE.match(part))]
+    if not overall and lines and (found := _CHOICE.match(lines[0])):
+        others = ("".join(pair) for line in lines for pair in _OTHER_CHOICE.findall(line))
+        overall = [found[1], *others]
+    return _agreed(_FIRST_STORYS_SHARE[choice.lower()] for choice in overall)
+
+
+def _rating_of(text: str) -> re.Match[str] | None:
+    """A rating of one criterion is not the verdict."""
+    found = _RATING.match(text)
+    return None if found and _CRITERION.search(text[: found.start(1)]) else found
+
+
+def _overall(lines: Iterable[str]) -> list[str]:
+    """What follows each word that announces the verdict."""
+    return [part for line in lines for part in _OVERALL.split(line)[1:]]
+
+
+def _agreed(verdicts: Iterable[float]) -> float | None:
+    found = set(verdicts)
+    return found.pop() if len(found) == 1 else None
+
+
+def _json_in(answer: str) -> dict[str, object] | None:
+    text = answer if answer.lstrip().startswith("{") else _after_reasoning(answer)
+    try:
+        fields = json.loads(text[text.index("{") : text.rindex("}") + 1], strict=False)
+    except (ValueError, RecursionError):
+        return None
+    return {name.lower(): value for name, value in fields.items()}
+
+
+def _after_reasoning(answer: str) -> str:
+    """Reasoning that never ends leaves nothing."""
+    return answer.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def _lines(answer: str) -> list[str]:
-    """The lines after any reasoning, without Markdown. Reasoning that never ends leaves none."""
-    text = answer.rpartition("</think>")[2].partition("<think>")[0]
-    lines = re.sub(r"```\w*|[*_#`]", "", text).splitlines()
+    """The lines after any reasoning, without Markdown."""
+    lines = re.sub(r"```\w*|[*_#`]", "", _after_reasoning(answer)).splitlines()
     # A verdict is short, and the patterns' time grows faster than a line does.
     return [" ".join(line.split())[:300] for line in lines if line.strip()]

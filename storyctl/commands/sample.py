@@ -93,6 +93,10 @@ def sample(
     descriptions: Annotated[
         Path | None, option("FILE", "Use the descriptions in these saved, edited predictions.")
     ] = None,
+    accept_refusals: Annotated[
+        bool,
+        typer.Option("--accept-refusals", help="Leave empty the stories that a model refuses."),
+    ] = False,
     trust_remote_code: flags.TrustRemoteCode = False,
     data: flags.Data = None,
     split: Annotated[str | None, option("NAME", "Default: test, or else val")] = None,
@@ -215,6 +219,7 @@ def sample(
             inputs,
             found or model,
             stores=features or not photos,
+            accept_refusals=accept_refusals,
             output=output,
             attention=attention,
             edits=edits,

@@ -7,12 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from pydantic import Field
+
 from storyctl import registry
 from storyctl.config import Config
-from storyctl.errors import StoryctlError
+from storyctl.errors import StoryctlError, name_some
 from storyctl.files.cache import Cache, photo_entry
+from storyctl.files.journal import keeping
 from storyctl.files.manifest import Manifest
-from storyctl.files.photos import faults_of
 from storyctl.generation.generator import Generation, Generator, Request
 from storyctl.generation.loading import (
     build_generator,
@@ -21,8 +23,17 @@ from storyctl.generation.loading import (
     search_for,
     search_record,
 )
-from storyctl.generation.requests import answers_from, ask, note_tokens, unusable_photos
+from storyctl.generation.requests import (
+    answers_from,
+    ask,
+    cached_journal,
+    note_tokens,
+    require_all,
+    unusable_photos,
+)
+from storyctl.options import Options, parse_options
 from storyctl.records import Photo, Story
+from storyctl.reporting import warn
 
 PROMPT = "Write a short caption for this photo."
 _NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")
@@ -32,6 +43,18 @@ _LEAD_IN = re.compile(
     r"|(?:this|the) (?:image|photo|picture) (?:shows|depicts|features|captures|is of) )",
     re.IGNORECASE,
 )
+
+
+class DescriberOptions(Options):
+    """The `describer` settings that are not its generator's own.
+
+    `max_length` limits a description's tokens. With `accept_refusals`, a photo that the model
+    itself will not describe counts as a bad photo, and does not stop the command.
+    """
+
+    generator: str | None = None
+    max_length: int | None = Field(None, ge=1)
+    accept_refusals: bool = False
 
 
 class Described(NamedTuple):
@@ -44,24 +67,28 @@ class Described(NamedTuple):
 class Describer:
     """Writes the descriptions that photos lack, and caches them by the photo's content.
 
-    `settings` are those of the `describer` section: `generator`, and that generator's options.
+    `settings` are those of the `describer` section: `DescriberOptions`, and its generator's.
     Nothing is downloaded or loaded until a photo needs it.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = dict(settings)
+        own = {k: self._settings.pop(k) for k in DescriberOptions.model_fields if k in settings}
+        self._options = parse_options(DescriberOptions, own, section="describer")
         self.record: dict[str, Any] | None = None
 
     def describe(self, stories: Sequence[Story], *, refuse: bool = False) -> Described:
-        """With `refuse`, a photo that cannot be described is an error before any work."""
+        """With `refuse`, a bad photo is an error before any work."""
         lacking = list(dict.fromkeys(p for s in stories for p in s.photos if not p.description))
-        faults = faults_of(lacking) if lacking else {}
-        if faults and refuse:
-            raise unusable_photos(faults)
-        texts, failed = self._texts([photo for photo in lacking if photo not in faults])
-        faults |= {photo: f"the describer failed: {reason}" for photo, reason in failed.items()}
-        if failed and refuse:
-            raise unusable_photos(faults)
+        if not lacking:
+            return Described(list(stories), {})
+        with self._generator.reading(lacking) as unread:
+            if unread and refuse:
+                raise unusable_photos(unread)
+            answers = self._answers([photo for photo in lacking if photo not in unread])
+        texts = {photo: a.sentences[0] for photo, a in answers.items() if not a.fault}
+        faults = {p: f"the describer failed: {a.fault}" for p, a in answers.items() if a.fault}
+        faults |= unread
         described = {photo: replace(photo, description=text) for photo, text in texts.items()}
         return Described(
             [replace(s, photos=tuple(described.get(p, p) for p in s.photos)) for s in stories],
@@ -76,7 +103,7 @@ class Describer:
     @cached_property
     def _generator(self) -> Generator:
         options = dict(self._settings)
-        name = generator_name(options.pop("generator", None), options, "describer")
+        name = generator_name(self._options.generator, options, "describer")
         if "prompt" in generator_class(name).Options.model_fields:
             options.setdefault("prompt", PROMPT)
         generator = build_generator(name, options, section="describer")
@@ -87,26 +114,33 @@ class Describer:
             )
         return generator
 
-    def _texts(self, photos: list[Photo]) -> tuple[dict[Photo, str], dict[Photo, str]]:
-        """The descriptions, and the reason for each photo that the generator failed on."""
+    def _answers(self, photos: list[Photo]) -> dict[Photo, Generation]:
         if not photos:
-            return {}, {}
-        generator = self._generator
-        search = search_for(generator, {})
-        self.record = {"generator": generator.name, **generator.record()}
-        store = _CachedDescriptions(self.record | {"search": search_record(generator, search)})
+            return {}
+        generator, options = self._generator, self._options
+        search = search_for(
+            generator, options.model_dump(include={"max_length"}, exclude_none=True)
+        )
+        record = {"generator": generator.name, **generator.record()}
+        store = _CachedDescriptions(record | {"search": search_record(generator, search)})
 
         def captions(batch: Sequence[Request]) -> list[Generation]:
-            return list(map(_as_caption, answers_from(generator, batch, search), batch))
+            return list(map(_as_caption, answers_from(generator, batch, search)))
 
         requests = [Request(id=photo.id, photos=(photo,), sentences=1) for photo in photos]
-        found = ask(
-            generator, requests, search, store, task="Describing photos", answering=captions
-        )
+        with keeping(cached_journal(record)):
+            found = ask(
+                generator, requests, search, store, task="Describing photos", answering=captions
+            )
+        # A served model is known for sure only once it has answered.
+        self.record = record | generator.record()
         note_tokens(found)
-        answers = dict(zip(photos, found, strict=True))
-        faults = {photo: answer.fault for photo, answer in answers.items() if answer.fault}
-        return {photo: a.sentences[0] for photo, a in answers.items() if not a.fault}, faults
+        named = {str(p.path or p.id): answer for p, answer in zip(photos, found, strict=True)}
+        flag = "--set describer.accept_refusals=true"
+        require_all(named, "description", accept=options.accept_refusals, flag=flag)
+        if cut := [name for name, answer in named.items() if answer.cut_short]:
+            warn(f"Descriptions were cut at the limit (describer.max_length): {name_some(cut)}.")
+        return dict(zip(photos, found, strict=True))
 
 
 class _Description(Manifest):
@@ -139,6 +173,9 @@ def describer_settings(stored: Mapping[str, Any], config: Config) -> dict[str, A
 
 def settings_over(usual: Mapping[str, Any], config: Config) -> dict[str, Any]:
     given = config.section("describer")
+    if "endpoint" in given:
+        # The key and the fields that were meant for one server must not go to another.
+        usual = {k: v for k, v in usual.items() if k not in ("key_variable", "body", "omit")}
     return given if "generator" in given else {**usual, **given}
 
 
@@ -150,12 +187,9 @@ def without_trust(stored: Mapping[str, Any]) -> dict[str, Any]:
     return served | kept if "endpoint" in stored else kept
 
 
-def _as_caption(answer: Generation, request: Request) -> Generation:
+def _as_caption(answer: Generation) -> Generation:
     if answer.fault:
         return answer
     if not (text := _LEAD_IN.sub("", " ".join(answer.sentences).strip())):
-        raise StoryctlError(
-            f"The describer wrote nothing about {request.photos[0].path}.",
-            hint="Describe that photo yourself, or set another describer.model.",
-        )
+        return replace(answer, fault="the answer was empty")
     return replace(answer, sentences=(text[0].upper() + text[1:],))

@@ -12,6 +12,21 @@ from storyctl.records import Photo, Story
 from storyctl.search.settings import SearchOptions
 
 
+@dataclass(frozen=True, eq=False)
+class AnswerFormat:
+    """What the answer to a question must be.
+
+    A generator that can hold its model to a JSON schema asks for an object with these `properties`,
+    each of which has a `description`. `is_valid` says whether a text, in JSON or not, will do.
+    """
+
+    properties: Mapping[str, Mapping[str, Any]]
+    is_valid: Callable[[str], bool]
+
+    def fault_in(self, text: str) -> str | None:
+        return None if self.is_valid(text) else f"the answer could not be read ({text[:60]!r})"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """One text to write: a sentence for each photo, or a paragraph of `sentences` about one.
@@ -27,6 +42,7 @@ class Request:
     sentences: int
     may_stop: bool = False
     question: str | None = None
+    answer_format: AnswerFormat | None = None
     about: str | None = None
     tone: str | None = None
 
@@ -36,8 +52,9 @@ class Generation:
     """The answer to a request. `cut_short` says that a length limit ended a sentence.
 
     An answer that is not `aligned` could not be cut into the sentences that were asked for, and may
-    have any number. One with a `fault`, which is the reason, has no text worth keeping. `usage`
-    counts the tokens that a server read and wrote for it.
+    have any number. One with a `fault`, which is the reason, has no text worth keeping. The
+    fault `is_transient` if it is not the model's own, as a time-out is not. `usage` counts the
+    tokens that a server read and wrote for it.
     """
 
     sentences: tuple[str, ...]
@@ -45,6 +62,7 @@ class Generation:
     _: KW_ONLY
     aligned: bool = True
     fault: str | None = None
+    is_transient: bool = False
     usage: tuple[int, int] = (0, 0)
 
 
@@ -89,6 +107,9 @@ class Generator(Plugin, ABC):
 
     answers_questions: ClassVar[bool] = False
     """True if it takes requests with a `question`, so that it can be a judge."""
+
+    keeps_replies: ClassVar[bool] = False
+    """True if it keeps all its sound replies in `current_journal()`, so the core need keep none."""
 
     examples_wanted: int = 0
     """The number of training stories that it shows its model. The core sets `examples` to them."""

@@ -1,11 +1,14 @@
 """The one way to ask a generator: skip what is kept, batch the rest, and check the answers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from storyctl import registry
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.files.cache import cache_folder
+from storyctl.files.journal import Journal, digest_of
 from storyctl.generation.generator import Generation, Generator, Request
 from storyctl.processes import current_group
 from storyctl.records import Photo
@@ -37,11 +40,12 @@ def ask(
 
     The generator is loaded only if something is left to ask, and the processes of a command share
     the batches. `task` names the work for the user. `answering` replaces the plain call of the
-    generator, for a caller that samples several answers or tidies them.
+    generator, for a caller that samples several answers or tidies them. A generator that
+    `keeps_replies` of its own is asked for everything, and `store` is not used.
     """
-    group = current_group()
+    group, is_stored = current_group(), not generator.keeps_replies
     # The processes must agree on what is left.
-    kept = group.broadcast({r: answer for r in requests if (answer := store.get(r))})
+    kept = group.broadcast({r: answer for r in requests if is_stored and (answer := store.get(r))})
     new = [request for request in dict.fromkeys(requests) if request not in kept]
     if kept:
         note(f"{task}: {len(new):,} to do, and {len(kept):,} kept from before.")
@@ -52,11 +56,38 @@ def ask(
         for batch in batches:
             answers = answering(batch) if answering else answers_from(generator, batch, search)
             found |= zip(batch, answers, strict=True)
-            store.put({request: found[request] for request in batch if not found[request].fault})
+            if is_stored:
+                store.put({r: found[r] for r in batch if not found[r].fault})
             bar.advance(len(batch))
     for share in group.gather(found):
         kept |= share
     return [kept[request] for request in requests]
+
+
+def require_all(answers: Mapping[str, Generation], noun: str, *, accept: bool, flag: str) -> None:
+    """Raise an error if any of these named answers failed.
+
+    With `accept`, those pass that the model itself would not give. Users ask for that by `flag`.
+    """
+    failed = {n: a for n, a in answers.items() if a.fault and (a.is_transient or not accept)}
+    if not failed:
+        return
+    by_reason = defaultdict(list)
+    for name, answer in failed.items():
+        by_reason[answer.fault].append(name)
+    reasons = [f"{name_some(names)}: {reason}." for reason, names in by_reason.items()]
+    hint = "The good answers are kept, so repeating the command asks only for the rest."
+    if not all(answer.is_transient for answer in failed.values()):
+        hint += f" If the model keeps failing on these, add {flag} to go on without them."
+    raise StoryctlError(
+        "\n".join([f"{len(failed):,} of {counted(len(answers), noun)} failed.", *reasons[:5]]),
+        hint=hint,
+    )
+
+
+def cached_journal(record: Mapping[str, Any]) -> Journal:
+    """The journal in the cache that outlasts a command, for the generator that has this record."""
+    return Journal(cache_folder() / "answers" / f"{digest_of(record)}.jsonl")
 
 
 def batch_size(search: SearchOptions) -> int:

@@ -68,6 +68,7 @@ def write_predictions(
     source: Run | str | None,
     *,
     stores: Path | bool,
+    accept_refusals: bool = False,
     output: Path | None = None,
     attention: Path | None = None,
     edits: Edits | None = None,
@@ -86,7 +87,8 @@ def write_predictions(
     group.wait()
     # Importing torch takes some seconds.
     with progress("Starting"):
-        storyteller = Storyteller(open_generator(config, source, stores=stores), config)
+        generator = open_generator(config, source, stores=stores)
+    storyteller = Storyteller(generator, config, accept_refusals=accept_refusals)
     with keeping(journal), collecting_tallies():
         written = storyteller.write(
             inputs.stories, is_strict=inputs.is_strict, once=True, attention=attention, **telling
@@ -99,7 +101,7 @@ def write_predictions(
         predictions.write(output)
         note(f"Saved {counted(len(predictions.stories), 'story')} to {output}.")
     if journal.path and written.faults:
-        note("Repeat the command to try only the failed stories again.")
+        note("Repeat the command to try only the empty stories again.")
     elif journal.path and group.is_main:
         journal.path.unlink(missing_ok=True)
     return predictions

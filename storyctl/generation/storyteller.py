@@ -17,6 +17,7 @@ from storyctl.generation.generator import Generator
 from storyctl.generation.loading import search_for
 from storyctl.generation.requests import (
     load_generator,
+    require_all,
     unusable_photos,
 )
 from storyctl.generation.writing import WrittenStories, write_stories
@@ -31,11 +32,24 @@ _USUAL_PHOTOS = 5
 
 
 class Storyteller:
-    """A generator with its describer, as `load` returns it. Each is loaded on first use."""
+    """A generator with its describer, as `load` returns it. Each is loaded on first use.
 
-    def __init__(self, generator: Generator, config: Config) -> None:
+    A story that fails is an error. With `accept_refusals`, one that the model itself will not write
+    is left empty.
+    """
+
+    def __init__(
+        self, generator: Generator, config: Config, *, accept_refusals: bool = False
+    ) -> None:
         self._generator, self._config, self._workspace = generator, config, workspace_folder()
-        self._describer = Describer(settings_over(generator.describer, config))
+        self._accepts_refusals, usual = accept_refusals, dict(generator.describer)
+        if usual.get("generator") == generator.name and "max_length" in generator.honours:
+            # A model that needs more tokens for a sentence needs them for a description too.
+            with quietly():
+                most = search_for(generator, config.section("search")).max_length
+            usual["max_length"] = max(most, generator.usual_search.get("max_length", most))
+        accepting = {"accept_refusals": True} if accept_refusals else {}
+        self._describer = Describer(settings_over(usual, config) | accepting)
 
     def generate(
         self,
@@ -116,6 +130,8 @@ class Storyteller:
             if "method" in generator.honours:
                 note(f"Search: {options.description}.")
             written = write_stories(generator, inputs, options, bad, reranker)
+            named = {request.id: answer for request, answer in written.answers.items()}
+            require_all(named, "story", accept=self._accepts_refusals, flag="--accept-refusals")
             if attention and current_group().is_main:
                 from storyctl.generation.attention import draw_attention
 

@@ -6,7 +6,6 @@ processor may change.
 
 import json
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
@@ -127,9 +126,9 @@ def test_an_unfinished_sample_uses_its_journal_and_writes_the_rest(printed, case
 @cases("journals", but=["run"])
 def test_answers_that_were_paid_for_are_not_asked_for_again(printed, server, monkeypatch, case):
     """The journal holds a batch of two stories, and the reply for one story of the next batch."""
-    # The journal's keys hold the server's address, so every address leads to the mock.
-    address = socket.getaddrinfo(*server.server_address, type=socket.SOCK_STREAM)
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: address)
+    # The journal's keys hold the server's address, so the mock is reached as a proxy for it.
+    monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "")
     written, paid = texts(printed(case["command"])), list(case["stories"].items())
     assert list(written.items())[:3] == paid[:3] and len(server.bodies) == len(paid) - 3
 

@@ -3,7 +3,7 @@
 import zlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 from storyctl.api import (
@@ -13,26 +13,20 @@ from storyctl.api import (
     Request,
     SearchOptions,
 )
-from storyctl_plugins.generators.chat.answers import is_refusal, one_for_each, sentences_of
+from storyctl_plugins.generators.chat.answers import Expected, Reply
 from storyctl_plugins.generators.chat.prompts import Message, Mode, PromptOptions, Prompts
 
 
 class Call(NamedTuple):
-    """A chat to go on with, for at most `max_tokens`. Text past `sentences` is not needed."""
+    """A chat to go on with, and what the model should answer."""
 
     messages: tuple[Message, ...]
-    max_tokens: int
+    expected: Expected
     seed: int
-    sentences: int | None = None
 
-
-class Reply(NamedTuple):
-    """What a model said. `fault` is why it said nothing. `usage` is tokens read and written."""
-
-    text: str = ""
-    is_cut_off: bool = False
-    fault: str | None = None
-    usage: tuple[int, int] = (0, 0)
+    @property
+    def max_tokens(self) -> int:
+        return self.expected.max_length * self.expected.count
 
 
 class ChatGenerator(Generator):
@@ -68,8 +62,8 @@ class ChatGenerator(Generator):
         chats = [_Chat(request, self._prompts, opening, search) for request in requests]
         while waiting := [chat for chat in chats if not chat.is_over]:
             calls = [chat.next_call() for chat in waiting]
-            for chat, reply in zip(waiting, self.replies(calls, search), strict=True):
-                chat.hear(reply)
+            for chat, call, reply in zip(waiting, calls, self.replies(calls, search), strict=True):
+                chat.hear(replace(call.expected.read(reply), usage=reply.usage))
         return [chat.generation() for chat in chats]
 
 
@@ -82,11 +76,7 @@ class _Chat:
     opening: Sequence[Message]
     search: SearchOptions
     messages: list[Message] = field(default_factory=list)
-    replies: list[Reply] = field(default_factory=list)
-    sentences: list[str] = field(default_factory=list)
-    cut_short: bool = False
-    aligned: bool = True
-    fault: str | None = None
+    answers: list[Generation] = field(default_factory=list)
 
     @property
     def turns(self) -> int:
@@ -94,61 +84,37 @@ class _Chat:
 
     @property
     def is_over(self) -> bool:
-        return bool(self.fault) or len(self.replies) == self.turns
-
-    @property
-    def wanted(self) -> int:
-        """The sentences that one turn should give."""
-        return self.request.sentences // self.turns
-
-    @property
-    def is_a_list(self) -> bool:
-        return self.wanted > 1 and len(self.request.photos) > 1
+        return len(self.answers) == self.turns or any(answer.fault for answer in self.answers[-1:])
 
     def next_call(self) -> Call:
-        request, turn = self.request, len(self.replies)
+        request, turn = self.request, len(self.answers)
         if request.question is None:
             self.messages.append(self.prompts.message(request, turn))
         else:
             self.messages.append(Message("user", (*request.photos, request.question)))
-        name = f"{self.search.seed}/{request.id}/{turn}".encode(errors="replace")
-        return Call(
-            (*self.opening, *self.messages),
-            max_tokens=self.search.max_length * self.wanted,
-            seed=zlib.crc32(name) >> 1,
-            sentences=None if self.is_a_list or request.question is not None else self.wanted,
+        count = request.sentences // self.turns
+        expected = Expected(
+            count=count,
+            max_length=self.search.max_length,
+            is_a_list=count > 1 and len(request.photos) > 1,
+            is_question=request.question is not None,
+            answer_format=request.answer_format,
         )
+        name = f"{self.search.seed}/{request.id}/{turn}".encode(errors="replace")
+        return Call((*self.opening, *self.messages), expected, seed=zlib.crc32(name) >> 1)
 
-    def hear(self, reply: Reply) -> None:
-        self.replies.append(reply)
-        is_question = self.request.question is not None
-        found = [reply.text.strip()] if is_question else sentences_of(reply.text)
-        self.fault = reply.fault or _fault_in(reply, any(found))
-        if self.fault:
-            return
-        if self.is_a_list:
-            listed = one_for_each(reply.text, self.wanted)
-            kept, self.aligned = listed or found, listed is not None
-        else:
-            kept = found[: self.wanted]
-            self.aligned &= len(kept) == self.wanted
-        # A limit that fell after the sentences that are kept has cut nothing.
-        self.cut_short |= reply.is_cut_off and (self.is_a_list or len(found) == len(kept))
-        self.sentences += kept
-        self.messages.append(Message("assistant", (" ".join(kept),)))
+    def hear(self, answer: Generation) -> None:
+        self.answers.append(answer)
+        self.messages.append(Message("assistant", (" ".join(answer.sentences),)))
 
     def generation(self) -> Generation:
-        read, written = map(sum, zip(*(reply.usage for reply in self.replies), strict=True))
-        if self.fault:
-            return Generation((), fault=self.fault, usage=(read, written))
+        answers = self.answers
+        read, written = map(sum, zip(*(answer.usage for answer in answers), strict=True))
+        if answers[-1].fault:
+            return replace(answers[-1], usage=(read, written))
         return Generation(
-            tuple(self.sentences), self.cut_short, aligned=self.aligned, usage=(read, written)
+            tuple(sentence for answer in answers for sentence in answer.sentences),
+            any(answer.cut_short for answer in answers),
+            aligned=all(answer.aligned for answer in answers),
+            usage=(read, written),
         )
-
-
-def _fault_in(reply: Reply, has_text: bool) -> str | None:
-    if is_refusal(reply.text):
-        return "the model refused"
-    if not has_text and reply.is_cut_off:
-        return "the model reached its limit before it answered (raise --max-length)"
-    return None if has_text else "the answer was empty"

@@ -24,8 +24,8 @@ from storyctl_plugins.decoders.pretrained.model_choice import (
     source_of,
 )
 from storyctl_plugins.decoders.pretrained.processor import Processor
-from storyctl_plugins.generators.chat.answers import sentences_of
-from storyctl_plugins.generators.chat.base import Call, ChatGenerator, Reply
+from storyctl_plugins.generators.chat.answers import Reply, opens_reasoning, sentences_of
+from storyctl_plugins.generators.chat.base import Call, ChatGenerator
 from storyctl_plugins.generators.chat.prompts import Message, PromptOptions
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
@@ -101,6 +101,8 @@ class TransformersGenerator(ChatGenerator):
             raise self._blind()
         with loading_decoder(source_of(self.options), _ROLE):
             texts = [self._processor.render(list(map(self._turn, c.messages))) for c in calls]
+            # The model's thoughts then have no opening mark of their own.
+            self._opening = "<think>" if opens_reasoning(texts[0]) else ""
             return self._processor(texts, [list(map(opened, row)) for row in photos])
 
     def _turn(self, message: Message) -> dict[str, Any]:
@@ -126,8 +128,11 @@ class TransformersGenerator(ChatGenerator):
         from transformers import StoppingCriteriaList
 
         def has_enough(call: Call, tokens: list[int]) -> bool:
-            is_past = call.sentences and len(sentences_of(self._decoded(tokens))) > call.sentences
-            return bool(is_past) or len(tokens) >= call.max_tokens
+            expected = call.expected
+            is_past = not (expected.is_a_list or expected.is_question) and (
+                len(sentences_of(self._decoded(tokens))) > expected.count
+            )
+            return is_past or len(tokens) >= call.max_tokens
 
         def criterion(tokens: Tensor, scores: Any, **_: Any) -> Tensor:
             found = list(map(has_enough, calls, tokens[:, start:].tolist()))
@@ -142,7 +147,8 @@ class TransformersGenerator(ChatGenerator):
         )
 
     def _decoded(self, tokens: list[int]) -> str:
-        return str(self._processor.tokenizer.decode(tokens, skip_special_tokens=True))
+        text = self._processor.tokenizer.decode(tokens, skip_special_tokens=True)
+        return f"{self._opening}{text}"
 
     def _require_room(self, tokens: int) -> None:
         most = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)

@@ -2,47 +2,59 @@
 
 import base64
 import io
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache, partial
-from typing import Annotated, Any
-from urllib.parse import urlsplit
+from contextlib import contextmanager
+from functools import cached_property, partial
+from tempfile import TemporaryFile
+from typing import IO, Annotated, Any
 
 from pydantic import Field
 
 from storyctl.api import (
+    BadPhotoError,
+    Generation,
     Journal,
     Photo,
+    Request,
     SearchOptions,
     StoryctlError,
     current_journal,
-    name_some,
     note,
+    progress,
     warn,
 )
-from storyctl.errors import first_line
 from storyctl.files.shrunk import open_shrunk
 from storyctl.options import LISTED
-from storyctl_plugins.generators.chat.answers import is_refusal
-from storyctl_plugins.generators.chat.base import Call, ChatGenerator, Reply
+from storyctl_plugins.generators.chat.answers import Reply
+from storyctl_plugins.generators.chat.base import Call, ChatGenerator
 from storyctl_plugins.generators.chat.prompts import Message, PromptOptions
+from storyctl_plugins.generators.chat.server import UNREACHABLE, Server
 
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _MOST_FAILURES_AT_ONCE = 8
-_UNREACHABLE = "the server could not be reached"
-_ADVICE = {
-    401: "Put the right key in the environment variable {key_variable}.",
-    403: "Check that the key in {key_variable} may use this model.",
-    404: "Check --model, and that the URL ends as the server's API does, usually in /v1.",
+_DECODING_THREADS = 8
+# Servers fill what a request leaves out from defaults of their own, so each gets its neutral value.
+_NEUTRAL = {
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": 0,
+    "min_p": 0,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    # vLLM's name for it, and then that of llama.cpp and Ollama.
+    "repetition_penalty": 1,
+    "repeat_penalty": 1,
+    # This turns llama.cpp's other samplers off, and puts these in the order of our own search.
+    "samplers": ["temperature", "top_k", "top_p"],
 }
 
 
 class ServedOptions(PromptOptions):
     """A served model's settings.
 
-    The key is read from the environment variable that `key_variable` names. `concurrency` requests
-    are under way at once. Each has `timeout` seconds, and is tried `retries` more times. `body`
+    `key_variable` names the environment variable that holds the server's key. `concurrency`
+    requests are under way at once. Each has `timeout` seconds, and is tried `retries` more times.
+    A model that runs out of tokens, as one that reasons does, gets `reasoning_tokens` more. `body`
     adds fields to each request, and `omit` names those to leave out.
     """
 
@@ -51,201 +63,218 @@ class ServedOptions(PromptOptions):
     body: dict[str, Any] = Field(default_factory=dict)
     omit: Annotated[tuple[str, ...], LISTED] = ()
     # These change no text, so they are neither stored nor a reason to pay for an answer again.
-    key_variable: str = Field("OPENAI_API_KEY", exclude=True)
+    key_variable: str | None = Field(None, exclude=True)
     concurrency: int = Field(8, ge=1, le=1024, exclude=True)
     timeout: float = Field(120, gt=0, exclude=True)
     retries: int = Field(4, ge=0, le=100, exclude=True)
+    reasoning_tokens: int = Field(8192, ge=0, exclude=True)
 
 
 class ServedGenerator(ChatGenerator):
-    """A generator that sends each turn to a server, and keeps every reply in the journal."""
+    """A generator that asks a server for each turn in a JSON schema, and journals sound replies.
+
+    A server may ignore the model's name in a request, so the model is the one that its replies
+    name. A kept reply is used only if it came from that model.
+    """
 
     Options = ServedOptions
     options: ServedOptions
-    honours = ("method", "temperature", "top_p", "seed", "max_length")
+    honours = ("method", "temperature", "top_k", "top_p", "seed", "max_length")
+    keeps_replies = True
 
     def __init__(self, options: ServedOptions) -> None:
         super().__init__(options)
-        self._host = _checked_host(options.endpoint)
+        self._server = Server(
+            options.endpoint,
+            key_variable=options.key_variable,
+            timeout=options.timeout,
+            retries=options.retries,
+            at_once=options.concurrency,
+        )
         self.describer = self.describing_as("openai")
         self.usual_search = {**ChatGenerator.usual_search, "batch_size": 8 * options.concurrency}
-        self._key = os.environ.get(options.key_variable, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise StoryctlError(
-                f"{options.key_variable} holds characters that no key has.", hint="Set it again."
-            )
+        self._photos = _Jpegs(options.photo_size)
+        self._sampling: dict[str, Any] = {}
+        self._reused: dict[str, Call] = {}
+        self._reasons = False
 
     def record(self) -> dict[str, Any]:
-        record = super().record()
-        return record | {"options": record["options"] | {"model": self._model}}
+        record, server = super().record(), self._server
+        model = "+".join(sorted(server.models)) or self._requested
+        left_out = {*server.refused, *self.options.omit}
+        rare = {
+            "requested_model": self._requested if model != self._requested else None,
+            "sampling": {k: v for k, v in self._sampling.items() if k not in left_out},
+            "refused_fields": sorted(server.refused),
+        }
+        record["options"]["model"] = model
+        return record | {name: value for name, value in rare.items() if value}
 
     def load(self) -> None:
         what = "descriptions" if self.reads_descriptions else "photos and prompts"
-        is_near = self._host in _THIS_MACHINE
-        where = "on this machine" if is_near else "which is another machine"
-        note(f"Sending {what} to {self.options.endpoint}, {where}, for {self._model}.")
-        if self._key and not is_near and urlsplit(self.options.endpoint).scheme == "http":
-            warn(f"The key in {self.options.key_variable} is sent without encryption.")
+        self._server.open(what, self._requested)
+
+    @contextmanager
+    def reading(self, photos: Sequence[Photo]) -> Iterator[Mapping[Photo, str]]:
+        try:
+            yield {} if self.reads_descriptions else self._photos.add(photos)
+        finally:
+            self._photos.clear()
+
+    def generate(self, requests: Sequence[Request], search: SearchOptions) -> list[Generation]:
+        models, self._reused = self._server.models, {}
+        known, answers = set(models), super().generate(requests, search)
+        if self._reused and not models:
+            # Only a reply says which model is there now, so one call is made again.
+            self._server.each(partial(self._reply, search, Journal()), [*self._reused.values()][:1])
+            if not models:
+                note("The server gave no answer, so the kept ones stand under their model's name.")
+                models.update(self._reused)
+        if stale := self._reused.keys() - models:
+            note(f"The kept answers of {', '.join(sorted(stale))} are asked for again.")
+            answers = super().generate(requests, search)
+        if models != known and len(models) > 1:
+            warn(f"The server's answers came from several models: {', '.join(sorted(models))}.")
+        elif models != known and self._requested not in models:
+            note(f"Model: {min(models)}, as the server names it.")
+        return answers
 
     def replies(self, calls: Sequence[Call], search: SearchOptions) -> list[Reply]:
-        encoded = lru_cache(maxsize=256)(self._encoded)
-        bodies = (partial(self._body, call, search, encoded) for call in calls)
-        # The client imports this resource on first use, which threads must not race to do.
-        ask = partial(self._reply, self._client.chat.completions, current_journal())
-        pool = ThreadPoolExecutor(self.options.concurrency)
-        try:
-            replies = list(pool.map(lambda body: ask(body()), bodies))
-        finally:
-            # Requests that are under way are paid for, so their replies are still kept.
-            pool.shutdown(cancel_futures=True)
-        failures = [reply.fault for reply in replies if "the server" in (reply.fault or "")]
-        is_down = set(failures) == {_UNREACHABLE} or len(failures) >= _MOST_FAILURES_AT_ONCE
-        if is_down and len(failures) == len(replies):
-            raise StoryctlError(
-                f"Every request to {self.options.endpoint} failed: {failures[0]}.",
-                hint="Check the server, then repeat the command: it keeps what was written. A "
-                "model that reads only text needs --mode describe "
-                "--set describer.generator=captioner.",
-            )
+        replies = self._server.each(partial(self._reply, search, current_journal()), calls)
+        failures = [str(reply.fault) for reply in replies if reply.is_transient]
+        is_hopeless = len(failures) >= _MOST_FAILURES_AT_ONCE and not self._server.models
+        if len(failures) == len(replies) and (is_hopeless or set(failures) == {UNREACHABLE}):
+            hint = "Check the server, then repeat the command: it keeps what was written."
+            if not self.reads_descriptions and failures[0].startswith("the server answered"):
+                hint += " A model that reads only text needs --mode describe "
+                hint += "--set describer.generator=captioner."
+            message = f"Every request to {self.options.endpoint} failed: {failures[0]}."
+            raise StoryctlError(message, hint=hint)
         return replies
 
-    def _reply(self, completions: Any, journal: Journal, body: dict[str, Any]) -> Reply:
-        import openai
-
-        key = [self.options.endpoint, body]
-        if kept := journal.get(key):
-            return Reply(kept[0], kept[1], usage=tuple(kept[2]))
-        fields = {name: value for name, value in body.items() if name not in self.options.omit}
-        try:
-            answer = completions.create(
-                model=fields.pop("model"), messages=fields.pop("messages"), extra_body=fields
-            )
-        except openai.APITimeoutError:
-            return Reply(fault=f"the server did not answer in {self.options.timeout:g} s")
-        except openai.APIConnectionError:
-            return Reply(fault=_UNREACHABLE)
-        except openai.APIStatusError as error:
-            if error.status_code in _ADVICE:
-                raise self._refused(error) from None
-            return Reply(fault=f"the server answered {self._described(error)}")
-        except ValueError:
-            answer = None
-        reply = _as_reply(answer)
-        if reply.text.strip() and not reply.fault and not is_refusal(reply.text):
-            journal.put(key, [reply.text, reply.is_cut_off, reply.usage])
+    async def _reply(self, search: SearchOptions, journal: Journal, call: Call) -> Reply:
+        plain, expected = self._plain_request(call, search), call.expected
+        # A story's key holds what is asked, and not the form that the answer is asked for in.
+        key = [self.options.endpoint, plain]
+        if expected.is_question or "response_format" in self.options.omit:
+            key.append([expected.schema(), self.options.omit])
+        if kept := self._kept(journal.get(key), call):
+            return kept
+        reply = await self._send(plain, call, self._reasons)
+        if reply.is_cut_off and self.options.reasoning_tokens and not self._reasons:
+            spent, reply = reply.usage, await self._send(plain, call, True)
+            reply = reply._replace(usage=(reply.usage[0] + spent[0], reply.usage[1] + spent[1]))
+            self._reasons |= not (reply.is_cut_off or reply.fault)
+        found = expected.read(reply)
+        if not (found.fault or found.cut_short):
+            journal.put(key, [reply.text, False, reply.usage, reply.model])
         return reply
 
-    def _body(self, call: Call, search: SearchOptions, encoded: Any) -> dict[str, Any]:
-        def content(message: Message) -> Any:
-            if not any(isinstance(part, Photo) for part in message.parts):
-                return "".join(map(str, message.parts))
-            return [
-                {"type": "image_url", "image_url": {"url": encoded(part)}}
-                if isinstance(part, Photo)
-                else {"type": "text", "text": part}
-                for part in message.parts
-            ]
+    def _kept(self, entry: Sequence[Any] | None, call: Call) -> Reply | None:
+        """The reply in a journal's entry, if it still counts. One without a model was plain."""
+        if not entry:
+            return None
+        text, is_cut_off, (read, written), *named = entry
+        reply = Reply(text, is_cut_off, usage=(read, written), is_strict=bool(named))
+        found, models = call.expected.read(reply), self._server.models
+        if is_cut_off or found.fault or not found.aligned:
+            return None
+        if named:
+            if models and named[0] not in models:
+                return None
+            self._reused[named[0]] = call
+        return reply
 
+    async def _send(self, plain: Mapping[str, Any], call: Call, may_reason: bool) -> Reply:
+        expected, options = call.expected, self.options
+        room = expected.json_tokens + (options.reasoning_tokens if may_reason else 0)
+        body = _NEUTRAL | plain | {"max_tokens": call.max_tokens + room}
+        self._sampling = {name: body[name] for name in _NEUTRAL}
+        if (schema := expected.schema()) and "response_format" not in options.omit:
+            form = {"name": "answer", "strict": True, "schema": schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": form}
+            role, (*photos, text) = call.messages[-1]
+            last = Message(role, (*photos, f"{text}\n{expected.instruction()}"))
+            body["messages"] = [*plain["messages"][:-1], self._message(last)]
+        # A setting that the user chose is never dropped. Greedy search is only the default.
+        chosen = {name for name in _NEUTRAL if body[name] not in (_NEUTRAL[name], 0)}
+        optional = {*_NEUTRAL, "seed", "max_tokens", "max_completion_tokens", "response_format"}
+        body = {k: v for k, v in (body | options.body).items() if k not in options.omit}
+        return await self._server.complete(body, optional - chosen - options.body.keys())
+
+    def _plain_request(self, call: Call, search: SearchOptions) -> dict[str, Any]:
         sampling = {"temperature": search.temperature, "top_p": search.top_p, "seed": call.seed}
+        sampling |= {"top_k": search.top_k} if search.top_k else {}
         return {
-            "model": self._model,
-            "messages": [{"role": m.role, "content": content(m)} for m in call.messages],
+            "model": self._requested,
+            "messages": list(map(self._message, call.messages)),
             "max_tokens": call.max_tokens,
             **(sampling if search.method == "sample" else {"temperature": 0}),
             **self.options.body,
         }
 
-    def _encoded(self, photo: Photo) -> str:
+    def _message(self, message: Message) -> dict[str, Any]:
+        if not any(isinstance(part, Photo) for part in message.parts):
+            return {"role": message.role, "content": "".join(map(str, message.parts))}
+        content = [
+            {"type": "image_url", "image_url": {"url": self._photos.url(part)}}
+            if isinstance(part, Photo)
+            else {"type": "text", "text": part}
+            for part in message.parts
+        ]
+        return {"role": message.role, "content": content}
+
+    @cached_property
+    def _requested(self) -> str:
+        return self.options.model or self._server.only_model()
+
+
+class _Jpegs:
+    """Photos as they are sent, each decoded once. They wait in a file, since a split has many."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._places: dict[Photo, tuple[int, int]] = {}
+
+    def add(self, photos: Sequence[Photo]) -> dict[Photo, str]:
+        """Encode these photos, and return what is wrong with the bad ones."""
+        bad = {}
+        file = self._file
+        with (
+            ThreadPoolExecutor(_DECODING_THREADS) as pool,
+            progress("Reading photos", len(photos)) as task,
+        ):
+            for photo, found in zip(photos, pool.map(self._encoded, photos), strict=True):
+                if isinstance(found, str):
+                    bad[photo] = found
+                else:
+                    self._places[photo] = file.seek(0, io.SEEK_END), file.write(found)
+                task.advance()
+        return bad
+
+    def url(self, photo: Photo) -> str:
+        if photo not in self._places and (bad := self.add([photo])):
+            message = f"{photo.path or photo.id} cannot be used: {bad[photo]}."
+            raise StoryctlError(message, hint="Replace it.")
+        start, length = self._places[photo]
+        self._file.seek(start)
+        return f"data:image/jpeg;base64,{self._file.read(length).decode()}"
+
+    def clear(self) -> None:
+        self._file.close()
+        del self._file
+        self._places.clear()
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return TemporaryFile()
+
+    def _encoded(self, photo: Photo) -> bytes | str:
         """A new JPEG of the pixels alone, so that the camera's place and time stay here."""
-        image, file = open_shrunk(photo.path, self.options.photo_size), io.BytesIO()
+        try:
+            image, file = open_shrunk(photo.path, self._size), io.BytesIO()
+        except BadPhotoError as error:
+            return error.message
         image.info.clear()
         image.save(file, "JPEG", quality=90)
-        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-
-    @cached_property
-    def _client(self) -> Any:
-        from openai import DefaultHttpxClient, OpenAI
-
-        return OpenAI(
-            base_url=self.options.endpoint,
-            # The client insists on a key, and a server without accounts ignores it.
-            api_key=self._key or "none",
-            timeout=self.options.timeout,
-            max_retries=self.options.retries,
-            # Photos go only where the user was told that they would.
-            http_client=DefaultHttpxClient(follow_redirects=False),
-        )
-
-    @cached_property
-    def _model(self) -> str:
-        import openai
-
-        if self.options.model:
-            return self.options.model
-        try:
-            names = [model.id for model in self._client.models.list().data or ()]
-        except openai.APIStatusError as error:
-            raise self._refused(error) from None
-        except (openai.APIError, AttributeError, ValueError):
-            raise StoryctlError(
-                f"{self.options.endpoint} gave no list of models.",
-                hint="Check the URL and that the server runs, and name the model with --model.",
-            ) from None
-        if len(names) != 1:
-            raise StoryctlError(
-                f"{self.options.endpoint} serves {name_some(names) or 'no model that it lists'}.",
-                hint="Name one with --model.",
-            )
-        note(f"Model: {names[0]}, the only one that the server has.")
-        return str(names[0])
-
-    def _refused(self, error: Any) -> StoryctlError:
-        advice = _ADVICE.get(error.status_code, "Name the model with --model.")
-        return StoryctlError(
-            f"{self.options.endpoint} answered {self._described(error)}.",
-            hint=advice.format(key_variable=self.options.key_variable),
-        )
-
-    def _described(self, error: Any) -> str:
-        body = error.body
-        said = (
-            str(body.get("message") or body.get("detail") or "")
-            if isinstance(body, Mapping)
-            else ""
-        )
-        # Some servers repeat the key that they refuse.
-        said = said.replace(self._key, "[the key]") if self._key else said
-        return (
-            f"{error.status_code} ({first_line(Exception(said)).rstrip('.')})"
-            if said
-            else str(error.status_code)
-        )
-
-
-def _checked_host(endpoint: str) -> str:
-    try:
-        url = urlsplit(endpoint)
-        is_plain = (
-            url.hostname and url.port != 0 and not (url.username or url.password or url.query)
-        )
-    except ValueError:
-        is_plain = False
-    # The URL is not repeated, since it may hold a secret.
-    if not is_plain or url.scheme not in ("http", "https"):
-        raise StoryctlError(
-            "The endpoint must be a plain URL, with no key or password in it.",
-            hint="Write it as http://localhost:8000/v1, and put any key in OPENAI_API_KEY.",
-        )
-    return str(url.hostname)
-
-
-def _as_reply(answer: Any) -> Reply:
-    choice: Any = next(iter(getattr(answer, "choices", None) or ()), None)
-    if (message := getattr(choice, "message", None)) is None:
-        return Reply(fault="the server's answer was not a chat completion")
-    counts = (getattr(answer.usage, name, 0) for name in ("prompt_tokens", "completion_tokens"))
-    read, written = (int(count or 0) for count in counts)
-    if message.refusal or choice.finish_reason == "content_filter":
-        return Reply(fault="the model refused", usage=(read, written))
-    text = message.content if isinstance(message.content, str) else ""
-    return Reply(text, choice.finish_reason == "length", usage=(read, written))
+        return base64.b64encode(file.getvalue())

@@ -8,6 +8,7 @@ from storyctl import registry
 from storyctl.config import Config
 from storyctl.data.dataset import DataOptions
 from storyctl.errors import StoryctlError, counted
+from storyctl.generation.describer import DescriberOptions
 from storyctl.options import Options
 from storyctl.search.settings import SearchOptions
 from storyctl.training.settings import TrainOptions
@@ -53,7 +54,9 @@ def _known_settings(key: str, section: Mapping[str, Any]) -> list[str]:
             # The plugin may be in a file that only other commands are given.
             return [key]
         # A flag may choose another plugin than the file does.
-        return [f"{name}.{chooser}", *(s for entry in entries for s in _settings_of(entry, name))]
+        own = DescriberOptions.model_fields if name == "describer" else [chooser]
+        theirs = (setting for entry in entries for setting in _settings_of(entry, name))
+        return [*(f"{name}.{field}" for field in own), *theirs]
     # Every reward is a metric too, named `reward:NAME` where a metric has its name.
     plugin = owner.removeprefix("reward:") if name == "metric" else owner
     entries = [*registry.available(name), *registry.available("reward")]

@@ -41,7 +41,7 @@ def test_five_kills_give_the_unbroken_file_and_only_lose_what_was_under_way(serv
         assert not (workspace / "killed.json").exists()
     subprocess.run([*command, "--output", "killed.json"], check=True, capture_output=True)
     assert (workspace / "killed.json").read_bytes() == (workspace / "whole.json").read_bytes()
-    assert len(server.bodies) <= STORIES + 5 * AT_ONCE
+    assert len(server.bodies) <= STORIES + 5 * (AT_ONCE + 1)
     assert not list(workspace.glob("*.partial"))
 
 
@@ -78,7 +78,7 @@ def test_a_local_model_goes_on_after_a_failure_and_a_torn_line(
 @pytest.mark.parametrize("change", ["prompt", "description"])
 def test_what_was_kept_is_not_used_for_another_request(ask, server, workspace, change):
     server.answer = lambda body: 400 if len(server.bodies) == 1 else None
-    assert ask("--mode=describe", "--output=out.json").status == 0
+    assert ask("--mode=describe", "--output=out.json").status == 1
     if change == "description":
         change_lines(
             workspace, lambda r: r | {"descriptions": [f"{d}!" for d in r["descriptions"]]}

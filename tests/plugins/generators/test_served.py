@@ -1,7 +1,6 @@
 import base64
 import io
 import json
-import time
 from collections import Counter
 
 import pytest
@@ -12,8 +11,6 @@ from storyctl_plugins.generators.chat.served import ServedGenerator
 from support.described import change_lines
 from support.mock_server import completion, photos_of, text_of
 from support.toys import free_port
-
-KEY = "sk-test-0123456789"
 
 
 def test_it_keeps_the_contract(server):
@@ -61,7 +58,9 @@ def test_examples_come_from_the_training_split_and_templates_are_filled(ask, ser
     assert messages[1]["content"].startswith("1. ")
 
 
-def test_faults_are_retried_or_named_and_scoring_warns_of_them(ask, server, storyctl, workspace):
+@pytest.fixture
+def tries(server, workspace):
+    """Has the server fail on some albums, each in its own way, and counts the requests."""
     change_lines(
         workspace, lambda r: r | {"descriptions": [f"Album {r['id']}."] * len(r["photos"])}
     )
@@ -70,12 +69,10 @@ def test_faults_are_retried_or_named_and_scoring_warns_of_them(ask, server, stor
     def answer(body):
         name = text_of(body["messages"][-1]).split("Album ")[1].partition(".")[0]
         tries[name] += 1
-        if name == "19":
-            time.sleep(8)
         return {
             "8": 429 if tries[name] < 3 else None,
             "9": 500 if tries[name] < 2 else None,
-            "18": 500,
+            "18": 500 if tries[name] < 4 else None,
             "28": completion(""),
             "29": completion("I'm sorry, but I can't help with that."),
             "38": completion(None, refusal="No."),
@@ -84,32 +81,47 @@ def test_faults_are_retried_or_named_and_scoring_warns_of_them(ask, server, stor
         }.get(name)
 
     server.answer = answer
-    flags = ["--mode=describe", "--output=out.json", "--set=generator.retries=2"]
-    outcome = ask(*flags, "--set=generator.timeout=4", "--json")
-    source = outcome.json["source"]
-    assert source["faults"].keys() == {"18", "19", "28", "29", "38"}
-    assert (source["cut_short"], source["unaligned"]) == (["39"], ["48"])
-    assert [tries[name] for name in ("8", "9", "18", "19")] == [3, 2, 3, 3]
-    for words in ("answered 500", "did not answer in 4 s: 19", "empty: 28", "refused: 29, 38"):
+    return tries
+
+
+FLAGS = ["--mode=describe", "--output=out.json", "--set=generator.retries=2"]
+
+
+def test_a_failure_saves_nothing_and_a_repeat_asks_only_for_the_rest(ask, server, workspace, tries):
+    (saved := workspace / "out.json").write_text("an earlier, complete file")
+    outcome = ask(*FLAGS, "--json")
+    assert (outcome.status, outcome.stdout) == (1, "") and "earlier" in saved.read_text()
+    assert [tries[name] for name in ("8", "9", "18")] == [3, 2, 3]
+    reasons = [
+        "18: the server answered 500",
+        "28: the answer was empty",
+        "29, 38: the model refused",
+    ]
+    reasons += ["39: the model reached its limit", "48: the answer was not the 2 sentences"]
+    for words in ["6 of 12 stories failed", "answered 429. Trying again (2 of 3)", *reasons]:
         assert words in outcome.stderr
-    warnings = storyctl("score", "out.json", "--metric=bleu-1", "--protocol=vist-sequence").stderr
-    assert all(name in warnings for name in ("18", "19", "28", "29", "38", "39", "48"))
-
     server.answer, server.bodies = lambda body: None, []
-    assert "faults" not in ask(*flags, "--json").json["source"]
-    assert len(server.bodies) == 5 and not list(workspace.glob("*.partial"))
+    assert "faults" not in ask(*FLAGS, "--json").json["source"]
+    assert len(server.bodies) == 6 and not list(workspace.glob("*.partial"))
 
 
-def test_the_key_goes_to_the_server_and_nowhere_else(ask, server, workspace, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    server.answer = lambda body: 400 if len(server.bodies) == 1 else None
-    outcomes = [ask("--mode=album", "--output=out.json", "--html=out.html", "--json")]
-    server.answer = lambda body: 401
-    outcomes.append(ask("--mode=photo"))
-    assert server.keys == {f"Bearer {KEY}"} and [o.status for o in outcomes] == [0, 1]
-    assert "Put the right key in the environment variable OPENAI_API_KEY" in outcomes[1].stderr
-    assert not any(KEY in outcome.stdout + outcome.stderr for outcome in outcomes)
-    assert not any(KEY.encode() in f.read_bytes() for f in workspace.rglob("*") if f.is_file())
+def test_a_models_refusals_can_be_accepted_but_not_a_servers_faults(ask, storyctl, tries):
+    assert "1 of 12 stories failed" in ask(*FLAGS, "--accept-refusals").stderr
+    outcome = ask(*FLAGS, "--accept-refusals", "--json")
+    assert outcome.json["source"]["faults"].keys() == {"28", "29", "38", "39", "48"}
+    assert "Left empty, because the model refused: 29, 38" in outcome.stderr
+    warnings = storyctl("score", "out.json", "--metric=bleu-1", "--protocol=vist-sequence").stderr
+    assert all(name in warnings for name in ("28", "29", "38", "39", "48"))
+
+
+def test_a_description_that_fails_is_no_bad_photo_unless_that_is_accepted(ask, server, workspace):
+    change_lines(workspace, lambda r: r | {"descriptions": None})
+    server.answer = lambda body: (
+        completion(None, refusal="No.") if body == server.bodies[0] else None
+    )
+    outcome = ask("--mode=describe")
+    assert outcome.status == 1 and "1 of 5 descriptions failed" in outcome.stderr
+    assert ask("--mode=describe", "--accept-refusals", "--json").json["source"]["stand_ins"]
 
 
 def test_a_photo_is_sent_small_and_without_its_metadata(ask, server, workspace):

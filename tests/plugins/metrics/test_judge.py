@@ -3,15 +3,14 @@
 import json
 import re
 import zlib
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from threading import Thread
 
 import pytest
 from hypothesis import given, strategies as st
 
 from storyctl_plugins.metrics import rubric
 from storyctl_plugins.metrics.verdicts import preference_in, rating_in
+from support.mock_server import completion, schema_of
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -87,8 +86,17 @@ def told(write, name, photos=("cat.jpg", "coffee.jpg")):
     return write(name, [{"id": 1, "photos": photos, "sentences": ["A cat.", "A cup."]}])
 
 
-def test_unparsed_answers_are_counted_and_left_out(judge):
-    outcome = judge({"1": "We swam.", "2": "We ate a cake.", "3": "A riddle.", "4": ""})
+def test_a_missing_verdict_gives_no_score_and_only_it_is_asked_again(judge):
+    for count in (2, 3):
+        outcome = judge({"1": "We swam.", "2": "A riddle."})
+        assert (outcome.status, outcome.stdout, len(asked())) == (1, "", count)
+    assert "Who can say?" in outcome.stderr and "judge.accept_refusals=true" in outcome.stderr
+
+
+def test_accepted_refusals_are_counted_and_left_out(judge):
+    texts = {"1": "We swam.", "2": "We ate a cake.", "3": "A riddle.", "4": ""}
+    outcome = judge(texts, accept_refusals="true")
+    assert "judge.accept_refusals:yes" in outcome.json["signature"]
     result = outcome.json
     assert per_item(result) == [2, 4, None, 1] and len(asked()) == 3
     assert result["scores"] == pytest.approx({"judge": 7 / 3, "judge-unparsed": 1})
@@ -96,15 +104,15 @@ def test_unparsed_answers_are_counted_and_left_out(judge):
 
 
 def test_a_judge_with_no_parsed_answer_gives_no_score(judge):
-    result = judge({"1": "A riddle."}).json
-    assert result["scores"] == {"judge": None} and "Who can say?" in result["undefined"]["judge"]
+    result = judge({"1": "A riddle."}, accept_refusals="true").json
+    assert result["scores"] == {"judge": None} and "gave a verdict" in result["undefined"]["judge"]
 
 
 def test_the_output_says_model_rated_and_names_the_choices(judge):
     outcome = judge({"1": "We swam."}, as_json=False, mood="stern", batch_size=2)
     assert "Judge (model-rated)" in outcome.stdout and "Warning" not in outcome.stderr
     signature = judge({"1": "We swam."}, mood="stern", batch_size=2).json["signature"]
-    for part in ("model-rated-by:scripted", "rubric:1", "photos:no", "mood:stern"):
+    for part in ("model-rated-by:scripted", "rubric:2", "photos:no", "mood:stern"):
         assert f"|judge.{part}|" in signature
     assert "batch_size" not in signature
 
@@ -122,7 +130,7 @@ def test_pairs_are_asked_in_both_orders(judge, write):
     ours = ["We swam far.", "We swam.", "A coin fell.", "A riddle, I fear.", "", "Hi.", "Same."]
     theirs = ["We ran.", "We ran far.", "It fell.", "We ran.", "We ran.", "", "same ."]
     write("theirs.json", dict(reversed(list(enumerate(theirs)))))
-    result = judge(dict(enumerate(ours)), against="theirs.json").json
+    result = judge(dict(enumerate(ours)), against="theirs.json", accept_refusals="true").json
     assert per_item(result) == [100, 0, 50, None, 0, 100, 50] and len(asked()) == 8
     expected = {"judge": 50, "judge-unparsed": 1, "judge-flips": 100 / 6}
     assert result["scores"] == pytest.approx(expected)
@@ -211,7 +219,7 @@ def test_the_rubric_changes_only_with_its_version():
         for ask, stories in ((rubric.rating_question, "x"), (rubric.pair_question, "xy"))
         for seen in (False, True)
     ]
-    assert (rubric.VERSION, zlib.crc32("".join(questions).encode())) == (1, 668060909)
+    assert (rubric.VERSION, zlib.crc32("".join(questions).encode())) == (2, 668060909)
 
 
 @pytest.mark.parametrize(
@@ -221,6 +229,10 @@ def test_the_rubric_changes_only_with_its_version():
         (4, ["Rating: 4", "Score = 4/5", "Rating:\n4", '```json\n{"rating": 4}\n```', "[[4]]"]),
         (2, ["I would rate this story a 2.", "On a scale of 1 to 5, I'd give it a 2 because it"]),
         (2, ["<think>Maybe 5.</think>\n2", "2\n\nIt has 5 sentences.", "2. It repeats itself."]),
+        (3, ["Detail score: 5\nWriting score: 1\nFinal score: 3", "Coherence: 4, overall: 3/5"]),
+        (3, ['{"reason": "Worth 5 for detail, 1 for sense.", "rating": 3}', "3\nSo: 3 out of 5."]),
+        (None, ["Coherence score: 4", "Rating: 4\nOn reflection, 2.", "Score: 4\nScore: 2/5"]),
+        (None, ["Overall: 4\nFinal rating: 2", '{"reason": "5"}', '{"rating": 7}']),
         (1, ["1", "1.", "1: senseless"]),
         (None, ["", "Good.", "0", "6", "45", "-3", "4.5", "4,5", "4-5", "3 or 4", "4/10"]),
         (None, ["4 out of 10", "3 people swim.", "The story has 3", "1. The plot\n2. The end"]),
@@ -237,6 +249,11 @@ def test_ratings_are_read_only_where_they_are_plain(rating, answers):
         (1, ["A", "a.", "**Story A**", "Answer: A", "Story A is better than Story B", "[[A]]"]),
         (0, ["B. It is clearer.", "B, because A repeats", "The better story is Story B."]),
         (0, ["B. A story needs an end.", "<think>A?</think>B", '{"answer": "B"}']),
+        (
+            0,
+            ["Story A is better for detail.\nOverall: B", '{"reason": "A is dull", "better": "B"}'],
+        ),
+        (None, ["Story A is better for detail, but Story B is better written.", "A\nWinner: B"]),
         (0.5, ["tie", "Tie.", "It's a tie."]),
         (None, ["", "A day out", "Both", "A or B", "A, B or tie", "Story A is about a dog"]),
         (None, ['Story A: "We swam."', "A/B", "A, B"]),
@@ -246,25 +263,37 @@ def test_preferences_are_read_only_where_they_are_plain(share, answers):
     assert {answer: preference_in(answer) for answer in answers} == dict.fromkeys(answers, share)
 
 
-def test_a_served_model_judges_with_photos(judge, write):
-    bodies = []
+def test_a_served_judge_gives_no_score_from_half_of_its_ratings(judge, server):
+    texts = {str(n): f"{'Dull' if n % 2 else 'Fine'} day {n}." for n in range(6)}
+    settings = {"generator": None, "endpoint": server.url, "model": "big", "retries": 0}
+    server.answer = lambda body: 429 if "Dull" in str(body) else completion("5")
+    for accepting in ("false", "true"):
+        outcome = judge(texts, accept_refusals=accepting, **settings)
+        assert (outcome.status, outcome.stdout) == (1, "") and "answered 429" in outcome.stderr
+    server.answer, server.bodies = lambda body: completion('{"reason": "", "rating": 1}'), []
+    assert judge(texts, **settings).json["scores"]["judge"] == 3 and len(server.bodies) == 3
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            choice = {"message": {"content": "3"}, "finish_reason": "stop"}
-            self.wfile.write(json.dumps({"choices": [choice]}).encode())
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
-        settings = {"generator": None, "endpoint": url, "model": "big", "photos": "true"}
-        outcome = judge(told(write, "told.jsonl"), "--data", PHOTOS, timeout=30, **settings)
-        server.shutdown()
-    [body] = bodies
+def test_ratings_are_signed_by_and_kept_for_the_model_that_made_them(judge, server):
+    texts = {"1": "We swam.", "2": "We ate.", "3": "We left."}
+    settings = {"generator": None, "endpoint": server.url, "model": "big", "retries": 0}
+    for model, answer, score, requests in [
+        ("small", completion("4"), 4, 3),
+        ("small", completion("1"), 4, 1),
+        ("tiny", completion("2"), 2, 4),
+        ("tiny", 503, 2, 1),
+    ]:
+        server.model, server.answer, server.bodies = model, lambda _, a=answer: a, []
+        result = judge(texts, **settings).json
+        assert (result["scores"]["judge"], len(server.bodies)) == (score, requests)
+        assert f"judge.model-rated-by:{model}|" in result["signature"]
+
+
+def test_a_served_model_judges_with_photos(judge, write, server):
+    settings = {"generator": None, "endpoint": server.url, "model": "big", "photos": "true"}
+    outcome = judge(told(write, "told.jsonl"), "--data", PHOTOS, timeout=30, **settings)
+    [body] = server.bodies
+    assert list(schema_of(body)["properties"]) == ["reason", "rating"]
     parts = [part["type"] for part in body["messages"][0]["content"]]
     assert parts == ["image_url", "image_url", "text"] and body["temperature"] == 0
     signature = outcome.json["signature"]
@@ -274,5 +303,5 @@ def test_a_served_model_judges_with_photos(judge, write):
 
 def test_a_local_model_is_asked_and_its_babble_is_no_rating(judge, write, tiny_vlm):
     settings = {"generator": None, "model": tiny_vlm, "photos": "true", "answer_tokens": 4}
-    result = judge(told(write, "told.jsonl"), "--data", PHOTOS, **settings).json
-    assert result["scores"] == {"judge": None} and "could be parsed" in result["undefined"]["judge"]
+    outcome = judge(told(write, "told.jsonl"), "--data", PHOTOS, **settings)
+    assert outcome.status == 1 and "1 of 1 question failed" in outcome.stderr

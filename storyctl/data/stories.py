@@ -291,10 +291,15 @@ class Rows:
             for row, folder in enumerate(records.ids("filepath")):
                 if folder and len(shown[row]) == 1 and not is_photo_name(folder):
                     shown[row] = (replace(shown[row][0], id=f"{folder}/{shown[row][0].id}"),)
-        has_descriptions = records.key("descriptions") not in (None, *self.columns.texts)
-        if self.role == "dataset" and has_descriptions:
-            return list(map(with_descriptions, shown, records))
-        return shown
+        if records.key("descriptions") in (None, *self.columns.texts):
+            return shown
+        # Outside a dataset, a column of that name that holds no lists may mean anything.
+        return [
+            with_descriptions(photos, fields)
+            if self.role == "dataset" or isinstance(fields.get("descriptions"), list)
+            else photos
+            for photos, fields in zip(shown, records, strict=True)
+        ]
 
     def _photos_in(self, cell: Any, row: int, key: str) -> tuple[Photo, ...]:
         value = unpacked(self.records.unguarded(cell, row), self.records.place(row))

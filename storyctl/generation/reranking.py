@@ -27,13 +27,14 @@ class Reranker:
         self._search = options
         self._by_sentence = options.rerank_by == "sentence"
         humans = [story for story in inputs if story.sentences]
-        self._examples = Examples(humans)
         self._peeking = [term.name for term in self._terms if term.reward.needs_references]
+        # A reward that can do with or without references gets none, unless that is recorded.
+        self._examples = Examples(humans if self._peeking else ())
         is_learned = any(isinstance(term.reward, LearnedReward) for term in self._terms)
         if is_learned or (self._peeking and not humans):
             raise StoryctlError(
                 f"Cannot rerank by {', '.join(self._peeking)} without human stories or training.",
-                hint="Use grounding, coherence or expressiveness.",
+                hint="Use faithfulness from descriptions, grounding, coherence or expressiveness.",
             )
         if self._peeking:
             warn(f"Reranking by {', '.join(self._peeking)} reads the references: it is an oracle.")

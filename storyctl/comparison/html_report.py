@@ -206,7 +206,7 @@ def _illustrated(
         tellings = [
             Telling(
                 system,
-                marker.marked(told[target], entities),
+                marker.marked(told[target], entities, output.unsupported.get(target, ())),
                 list(map(locate, output.stories[target].photos)),
                 {title(name): score for name, score in output.scores[target].items()},
             )

@@ -1,9 +1,9 @@
-"""What the page marks in a story: entities that people named too, repeats and stock sentences."""
+"""What the page marks in a story: matched entities, unsupported words, repeats, stock sentences."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
 from storyctl.text.preparation import tidy, words_of
@@ -16,9 +16,10 @@ _REPEATED_WORDS = 4
 
 
 class Sentence(NamedTuple):
-    """A sentence cut into spans, each with its text and its marks, `entity` and `repeat`.
+    """A sentence cut into spans, each with its text and its marks.
 
-    `elsewhere` counts the other albums for which its system wrote the same words.
+    The marks are `entity`, `unsupported` and `repeat`. `elsewhere` counts the other albums for
+    which its system wrote the same words.
     """
 
     spans: Sequence[tuple[str, str]]
@@ -34,14 +35,20 @@ class Marker:
             for words in filter(None, map(words_of, sentences)):
                 self._albums.setdefault(words, set()).add(album)
 
-    def marked(self, sentences: Sequence[str], entities: Collection[str]) -> list[Sentence]:
+    def marked(
+        self,
+        sentences: Sequence[str],
+        entities: Collection[str],
+        unsupported: Sequence[Collection[str]] = (),
+    ) -> list[Sentence]:
+        """`unsupported` holds the words and phrases to mark as such in each sentence."""
         said: set[tuple[str, ...]] = set()
         return [
             Sentence(
-                list(_spans(tidy(sentence), entities, said)),
+                list(_spans(tidy(sentence), entities, lacking, said)),
                 elsewhere=max(0, len(self._albums.get(words_of(sentence), ())) - 1),
             )
-            for sentence in sentences
+            for sentence, lacking in zip(sentences, chain(unsupported, repeat(())), strict=False)
         ]
 
 
@@ -55,7 +62,7 @@ def entities_in(texts: Iterable[str]) -> set[str]:
 
 
 def _spans(
-    sentence: str, entities: Collection[str], said: set[tuple[str, ...]]
+    sentence: str, entities: Collection[str], unsupported: Iterable[str], said: set[tuple[str, ...]]
 ) -> Iterator[tuple[str, str]]:
     """A repeat is a whole sentence or four words that are in `said`, which gains this one's."""
     # Words have the odd places, and what stands between them the even ones.
@@ -70,6 +77,11 @@ def _spans(
     for place, word in enumerate(words if entities else ()):
         if _noun(word) in entities:
             marks[2 * place + 1] = f"entity {marks[2 * place + 1]}".strip()
+    for phrase in (tuple(_WORD.findall(text)) for text in unsupported):
+        for start in range(len(words)):
+            if words[start : start + len(phrase)] == phrase:
+                for place in range(2 * start + 1, 2 * (start + len(phrase))):
+                    marks[place] = f"unsupported {marks[place]}".strip()
     for mark, run in groupby(zip(parts, marks, strict=True), key=lambda part: part[1]):
         if text := "".join(part for part, _ in run):
             yield text, mark

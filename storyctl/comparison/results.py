@@ -1,6 +1,6 @@
 """The results that `compare` returns: each row's scores, and the stories that differ most."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 from typing import NamedTuple, TypedDict
@@ -174,11 +174,15 @@ def _deviation(values: list[float | None]) -> float | None:
 
 
 class Output(NamedTuple):
-    """One system's stories and their scores, both by target. Of several seeds, it is the first."""
+    """One system's stories and their scores, both by target. Of several seeds, it is the first.
+
+    `unsupported` holds each sentence's unsupported words, where a metric looked for them.
+    """
 
     name: str
     stories: Mapping[str, Story]
     scores: Mapping[str, ByScore]
+    unsupported: Mapping[str, Sequence[Collection[str]]]
 
 
 def output_of(entry: Entry, seeds: Sequence[Scored], names: Sequence[str]) -> Output:
@@ -191,7 +195,9 @@ def output_of(entry: Entry, seeds: Sequence[Scored], names: Sequence[str]) -> Ou
         target: {name: mean([scores.get(name) for scores in items]) for name in names}
         for target, items in parts.items()
     }
-    return Output(entry.name, stories, by_target)
+    measurements = filter(None, seeds[0].measurements.values())
+    unsupported = {t: words for found in measurements for t, words in found.unsupported.items()}
+    return Output(entry.name, stories, by_target, unsupported)
 
 
 def ranking_score(output: Output, metrics: Sequence[str] | str | None) -> str | None:

@@ -1,9 +1,9 @@
 """Builds the metrics that a user named, and measures one system with one of them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,8 @@ class Measurement:
     """One metric's scores for one system, with the statistics behind them.
 
     `rows` [N, K + 1] end in a column of ones. They are None where resampling is ruled out.
-    `tallies` count what the metric could not score in full.
+    `tallies` count what the metric could not score in full. `unsupported` holds, by item, the words
+    of each sentence that a reward found no support for.
     """
 
     chosen: ChosenMetric
@@ -81,6 +82,7 @@ class Measurement:
     per_item: dict[str, Floats]
     rows: Floats | None
     tallies: Sequence[Tally] = ()
+    unsupported: Mapping[str, Sequence[Collection[str]]] = field(default_factory=dict)
 
 
 def measure(chosen: ChosenMetric, corpus: Corpus, albums: Sequence[str]) -> Measurement:
@@ -107,6 +109,7 @@ def measure(chosen: ChosenMetric, corpus: Corpus, albums: Sequence[str]) -> Meas
         per_item=chosen.scores(rows),
         rows=rows if chosen.metric.resamplable else None,
         tallies=tallies,
+        unsupported=chosen.metric.unsupported if isinstance(chosen.metric, RewardMetric) else {},
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class RewardMetric(Metric):
         self.reads = reads | {"photos"} if self._needs_photos else reads
         self._prepared_on: list[Story] | None = None
         self._sources: set[str] = set()
+        self.unsupported: dict[str, list[list[str]]] = {}
+        """The unsupported words of each sentence that was last scored, by item."""
 
     def check(self) -> None:
         for part in self.rewards:
@@ -64,6 +67,16 @@ class RewardMetric(Metric):
         texts = [story.sentences for story in stories]
         counts = np.array([len(text) for text in texts])
         sums = np.add.reduceat(self._values(examples, texts), counts.cumsum() - counts)
+        # A reward may have turned to the references on seeing the data.
+        self.needs_references = any(part.reward.needs_references for part in self.rewards)
+        found = [part.reward.unsupported_words(examples, texts) for part in self.rewards]
+        by_sentence = (list(chain(*words)) for words in zip(*found, strict=True))
+        unsupported = (list(islice(by_sentence, len(text))) for text in texts)
+        self.unsupported = {
+            item.id: words
+            for item, words in zip(corpus.items, unsupported, strict=True)
+            if any(words)
+        }
         return np.column_stack([sums, counts])
 
     def aggregate(self, totals: Floats, count: Floats) -> Floats | dict[str, Floats]:

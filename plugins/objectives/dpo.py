@@ -27,6 +27,7 @@ from storyctl.api import (
     StartingPolicy,
     Story,
     StoryctlError,
+    WeightedReward,
 )
 from storyctl.files.stamps import stamp_of
 from storyctl.rewards.reward import Examples
@@ -79,8 +80,8 @@ class Dpo(Objective):
 
     def __init__(self, options: DpoOptions, context: ObjectiveContext) -> None:
         super().__init__(options, context)
-        self._terms, self._examples = context.rewards, Examples(context.stories)
-        if any(isinstance(term.reward, LearnedReward) for term in self._terms):
+        self._rewards, self._examples = context.rewards, Examples(context.stories)
+        if any(isinstance(reward.reward, LearnedReward) for reward in self._rewards):
             raise StoryctlError(
                 "DPO does not train a learned reward.", hint="Choose a fixed one, such as reco."
             )
@@ -93,6 +94,14 @@ class Dpo(Objective):
     @classmethod
     def needs_rewards(cls, options: DpoOptions) -> bool:
         return options.pairs is None
+
+    @classmethod
+    def unused_options(
+        cls, options: DpoOptions, rewards: Sequence[WeightedReward]
+    ) -> dict[str, str]:
+        sampling = ("samples", "temperature", "min_length", "max_length", "soft_length")
+        unused = dict.fromkeys(sampling if options.pairs else (), "the pairs come from a file")
+        return unused | {"block_ngrams": "DPO has no greedy baseline"}
 
     @classmethod
     def check(cls, options: DpoOptions, decoder: Decoder[Any]) -> None:
@@ -154,9 +163,9 @@ class Dpo(Objective):
         rollout = self._sampler.draw(batch, names, size, self._seed if self.training else 0)
         humans = self._examples if self.training else self._held_out_examples
         examples = [humans.of(stories[row]) for row in rollout.inputs]
-        values = {term.name: term.values(examples, rollout.texts) for term in self._terms}
+        values = {reward.name: reward.values(examples, rollout.texts) for reward in self._rewards}
         starts = np.cumsum([0, *map(len, rollout.texts[:-1])])
-        rewards = np.add.reduceat(weighted_sum(self._terms, values)[0], starts).reshape(-1, size)
+        rewards = np.add.reduceat(weighted_sum(self._rewards, values)[0], starts).reshape(-1, size)
         places = [
             row * size + int(place)
             for row, group in enumerate(rewards)

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
-from pydantic import field_validator
-from torch import Tensor
+from pydantic import Field, field_validator
 
 from storyctl.api import (
     Batch,
@@ -17,9 +16,10 @@ from storyctl.api import (
     StartingPolicy,
     Story,
     TeacherForced,
+    WeightedReward,
 )
 from storyctl.rewards.mix import standardised_sum
-from storyctl_plugins.objectives.reinforce import Experience, Reinforce, ReinforceOptions
+from storyctl_plugins.objectives.reinforce import Reinforce, ReinforceOptions, ScoredRollout
 
 # Keeps the gradient finite on a token that has become far less likely than it was.
 _MOST_LOG_RATIO = 20.0
@@ -31,6 +31,10 @@ class GrpoOptions(ReinforceOptions):
     Each rollout gives `passes` updates, whose probability ratios are clipped at `ratio_clip`.
     `kl_weight` holds the decoder near the policy that the stage began with.
     """
+
+    passes: int = Field(2, ge=1, le=100)
+    ratio_clip: float = Field(0.2, gt=0, lt=1)
+    kl_weight: float = Field(0.04, ge=0)
 
     @field_validator("baseline")
     @classmethod
@@ -44,6 +48,7 @@ class Grpo(Reinforce):
     """The clipped policy gradient of rewards that are standardised within each group."""
 
     Options = GrpoOptions
+    options: GrpoOptions
     defaults: ClassVar[Mapping[str, Any]] = {
         "baseline": "mean",
         "mle_weight": 0,
@@ -56,33 +61,40 @@ class Grpo(Reinforce):
         self.passes = options.passes
         self.starting_policy = StartingPolicy(self.decoder) if options.kl_weight else None
 
-    def experience(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Experience:
-        experience = super().experience(batch, stories, rollout)
-        if self.starting_policy is not None:
-            # Now, before the loss holds any activations, this adds nothing to the peak of memory.
-            forced = self.starting_policy.run(self.decoder, lambda: self.sampler.rescore(rollout))
-            experience.kept["starting"] = forced.log_probs
-        return experience
-
-    def _advantages(
-        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
-    ) -> Floats:
-        return standardised_sum(self._terms, values, rollout.slots)
-
-    def _policy_loss(
-        self, experience: Experience, forced: TeacherForced, advantages: Tensor, chosen: Tensor
-    ) -> LossOutput:
-        options, log_probs, tokens = self.options, forced.log_probs, float(chosen.sum())
-        # On the first pass, the policy is still the one that sampled.
-        sampled = experience.kept.setdefault("sampled", log_probs.detach())
-        ratios = (log_probs - sampled).clamp(max=_MOST_LOG_RATIO).exp()
-        plain = ratios * advantages
-        clipped = ratios.clamp(1 - options.ratio_clip, 1 + options.ratio_clip) * advantages
-        total = -(torch.minimum(plain, clipped) * chosen).sum()
-        stats = {"clipped": MeanStat(float(((clipped < plain) * chosen).sum()), tokens)}
-        if options.kl_weight:
-            gaps = (experience.kept["starting"] - log_probs).clamp(max=_MOST_LOG_RATIO)
-            divergence = ((gaps.exp() - gaps - 1) * chosen).sum()
+    def policy_loss(self, scored: ScoredRollout, forced: TeacherForced) -> LossOutput:
+        """-Σ min(ratio · A, clip(ratio) · A) + kl_weight · KL(policy ‖ starting policy)."""
+        options, log_probs, mask = self.options, forced.log_probs, scored.mask
+        if scored.old_log_probs is None:
+            # On the first pass, the policy is still the one that sampled.
+            scored.old_log_probs = log_probs.detach()
+        ratios = (log_probs - scored.old_log_probs).clamp(max=_MOST_LOG_RATIO).exp()
+        plain = ratios * scored.advantages
+        clipped = ratios.clamp(1 - options.ratio_clip, 1 + options.ratio_clip) * scored.advantages
+        total, tokens = -(torch.minimum(plain, clipped) * mask).sum(), float(mask.sum())
+        stats = {"clipped": MeanStat(float(((clipped < plain) * mask).sum()), tokens)}
+        if scored.ref_log_probs is not None:
+            gaps = (scored.ref_log_probs - log_probs).clamp(max=_MOST_LOG_RATIO)
+            divergence = ((gaps.exp() - gaps - 1) * mask).sum()
             total = total + options.kl_weight * divergence
             stats["kl"] = MeanStat(divergence.item(), tokens)
         return LossOutput(total, stats)
+
+    def advantages(
+        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
+    ) -> Floats:
+        return standardised_sum(self.rewards, values, rollout.group_ids)
+
+    def score_rollout(
+        self, batch: Batch, stories: Sequence[Story], rollout: Rollout
+    ) -> ScoredRollout:
+        scored = super().score_rollout(batch, stories, rollout)
+        if self.starting_policy is not None:
+            # Now, before the loss holds any activations, this adds nothing to the peak of memory.
+            forced = self.starting_policy.run(self.decoder, lambda: self.sampler.rescore(rollout))
+            scored.ref_log_probs = forced.log_probs
+        return scored
+
+    @classmethod
+    def unused_options(cls, options: Any, rewards: Sequence[WeightedReward]) -> dict[str, str]:
+        unclipped = {"ratio_clip": "rl.passes is 1"} if options.passes == 1 else {}
+        return super().unused_options(options, rewards) | unclipped

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 from pydantic import Field, ValidationInfo, field_validator
-from torch import Tensor, nn
+from torch import Tensor
 
 from storyctl.api import (
     Batch,
@@ -16,22 +16,25 @@ from storyctl.api import (
     LearnedReward,
     LossOutput,
     MeanStat,
+    Objective,
     ObjectiveContext,
     Options,
     PreparedBatch,
     RlOptions,
     Rollout,
     Sampler,
+    Sentences,
     StageName,
     Story,
-    StoryctlError,
     TeacherForced,
+    WeightedReward,
 )
 from storyctl.models.device import upload
 from storyctl.rewards.reward import Examples
-from storyctl.training.rollouts import weighted_sum, without_dropout
+from storyctl.training.rollouts import weighted_sum
 from storyctl.training.validation import text_stats
-from storyctl_plugins.objectives.mle import MaximumLikelihood
+from storyctl_plugins.objectives.learned import Critic, LearnedRewards, state_width
+from storyctl_plugins.objectives.mle import mle_loss, normaliser
 
 
 class ReinforceOptions(RlOptions):
@@ -49,10 +52,6 @@ class ReinforceOptions(RlOptions):
     rl_weight: float = Field(1.0, ge=0)
     normalise: Literal["sentences", "tokens", "rl-tokens"] = "sentences"
     turn: int = Field(50, ge=1)
-    # Only GRPO acts on these. They stay here because every stored RL run has them in its hash.
-    passes: int = Field(2, ge=1, le=100)
-    ratio_clip: float = Field(0.2, gt=0, lt=1)
-    kl_weight: float = Field(0.04, ge=0)
 
     @property
     def group_size(self) -> int:
@@ -67,21 +66,28 @@ class ReinforceOptions(RlOptions):
         return samples
 
 
-@dataclass(frozen=True)
-class Experience:
-    """A rollout with each sentence's advantage. `kept` lasts from one pass over it to the next."""
+@dataclass(kw_only=True)
+class ScoredRollout:
+    """Sampled stories with what the loss needs of them. Tensors hold one number a token.
+
+    `human` holds the stories that they stand in for. `advantages` are reward minus baseline, and
+    `mask` is 0 for a token that earns nothing. GRPO adds the log-probabilities under the policy
+    that sampled, and under the one that the stage began with.
+    """
 
     rollout: Rollout
-    advantages: Floats
-    stats: Mapping[str, MeanStat]
-    kept: dict[str, Tensor] = field(default_factory=dict)
+    human: Sentences
+    advantages: Tensor
+    mask: Tensor
+    stats: Mapping[str, MeanStat] = field(default_factory=dict)
+    old_log_probs: Tensor | None = None
+    ref_log_probs: Tensor | None = None
 
 
-class Reinforce(MaximumLikelihood):
+class Reinforce(Objective):
     """Maximum likelihood plus the policy gradient of the rewards.
 
-    Each sentence earns its own reward, with no credit from later ones (Hu et al. 2020). Outside
-    training it only measures: the loss, the entropy, and how learned rewards judge.
+    Each sentence earns its own reward, with no credit from later ones (Hu et al. 2020).
     """
 
     Options: ClassVar[type[Options]] = ReinforceOptions
@@ -90,138 +96,133 @@ class Reinforce(MaximumLikelihood):
 
     def __init__(self, options: ReinforceOptions, context: ObjectiveContext) -> None:
         super().__init__(options, context)
-        decoder, terms = context.decoder, context.rewards
-        self._terms, self._examples = terms, Examples(context.stories)
+        self.rewards, self._examples = context.rewards, Examples(context.stories)
         self.learns_likelihood = options.mle_weight > 0
-        self.sampler = Sampler(decoder, options)
-        self._learned = {t.name: t.reward for t in terms if isinstance(t.reward, LearnedReward)}
-        self.learned_rewards = nn.ModuleList(self._learned.values())
-        self.critic = _critic_for(decoder) if options.baseline == "critic" else None
-        self._is_rewards_turn, self._seed = False, 0
+        self.sampler, self._seed = Sampler(self.decoder, options), 0
+        # Checkpoints hold these two under their names, and the optimiser's state in their order.
+        self.learned_rewards = LearnedRewards(context.rewards)
+        self.critic = Critic(self.decoder) if options.baseline == "critic" else None
+
+    def loss(self, batch: Batch, stories: Sequence[Story], prepared: PreparedBatch) -> LossOutput:
+        """mle_weight · (the MLE loss) + rl_weight · (the policy's loss) / (its sentences)."""
+        options, counts, scored = self.options, prepared.counts, prepared.material
+        forced = self.sampler.rescore(scored.rollout)
+        policy = self.policy_loss(scored, forced)
+        loss = options.rl_weight * (policy.loss / counts["sampled"])
+        stats = {**scored.stats, "entropy": _entropy(forced, scored.mask), **policy.stats}
+        if options.mle_weight:
+            mle = mle_loss(self.decoder, batch, scored.human, counts["human"])
+            loss, stats = options.mle_weight * mle.loss + loss, {**mle.stats, **stats}
+        return LossOutput(loss, stats)
+
+    def policy_loss(self, scored: ScoredRollout, forced: TeacherForced) -> LossOutput:
+        """-Σ (reward - baseline) · log p(sentence) (Hu et al. 2020, Eq. 18)."""
+        advantages, critic_loss = scored.advantages, scored.advantages.new_zeros(())
+        if self.critic is not None:
+            advantages = advantages - self.critic.baselines(forced)
+            critic_loss = advantages.square().sum()
+        loss = -(advantages.detach() * scored.mask * forced.log_probs).sum()
+        return LossOutput(loss + critic_loss, {})
+
+    def advantages(
+        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
+    ) -> Floats:
+        """Each sentence's reward minus its baseline. The critic's is taken off in the loss."""
+        rewards, groups = weighted_sum(self.rewards, values)[0], rollout.group_ids
+        if self.options.baseline == "mean":
+            return rewards - (np.bincount(groups, rewards) / np.bincount(groups))[groups]
+        if self.options.baseline == "greedy":
+            greedy = self._values(stories, self.sampler.greedy(batch))
+            return rewards - weighted_sum(self.rewards, greedy)[0][groups]
+        return rewards
+
+    def prepare(self, batch: Batch, stories: Sequence[Story]) -> PreparedBatch:
+        """Sample stories and reward them. A learned reward's turn needs only one of each."""
+        if self.learned_rewards.has_turn:
+            rollout = self._draw(batch, stories, 1)
+            return PreparedBatch({"sampled": len(rollout.lengths)}, rollout)
+        rollout = self._draw(batch, stories, self.options.group_size)
+        scored = self.score_rollout(batch, stories, rollout)
+        counts = {"human": self._human_count(scored.human), "sampled": self.normaliser(rollout)}
+        return PreparedBatch(counts, scored)
+
+    def score_rollout(
+        self, batch: Batch, stories: Sequence[Story], rollout: Rollout
+    ) -> ScoredRollout:
+        values = self._values(stories, rollout)
+        advantages = np.repeat(self.advantages(batch, stories, rollout, values), rollout.lengths)
+        return ScoredRollout(
+            rollout=rollout,
+            human=self.encode(stories),
+            advantages=upload(advantages, batch.mask.device, torch.float32),
+            mask=self.sampler.loss_mask(rollout),
+            stats=weighted_sum(self.rewards, values)[1] | text_stats(rollout.texts),
+        )
+
+    def normaliser(self, rollout: Rollout) -> int:
+        """The rollout's share of what the policy's loss is divided by."""
+        return normaliser(rollout.sentences, by_token=self.options.normalise != "sentences")
+
+    def forward(
+        self, batch: Batch, stories: Sequence[Story], prepared: PreparedBatch | None = None
+    ) -> LossOutput:
+        """A validation, the learned rewards' turn, or else the decoder's own loss."""
+        if not self.training:
+            return self.validate(batch, stories)
+        prepared = prepared or self.prepare(batch, stories)
+        if self.learned_rewards.has_turn:
+            sentences = prepared.counts["sampled"]
+            return self.learned_rewards.loss(batch, stories, prepared.material, sentences)
+        return self.loss(batch, stories, prepared)
+
+    def validate(self, batch: Batch, stories: Sequence[Story]) -> LossOutput:
+        """Measure the human sentences' loss, the entropy, and how learned rewards judge."""
+        human, rollout = self.encode(stories), self._draw(batch, stories, 1)
+        loss, stats = mle_loss(self.decoder, batch, human, self._human_count(human))
+        entropy = _entropy(self.sampler.rescore(rollout), self.sampler.loss_mask(rollout))
+        judged = self.learned_rewards.loss(batch, stories, rollout, len(rollout.lengths))
+        return LossOutput(loss, {**stats, "entropy": entropy, **judged.stats})
+
+    def begin_step(self, step: int, epoch: float) -> None:
+        super().begin_step(step, epoch)
+        self.learned_rewards.begin_step(step, self.options.turn)
+        self._seed = int(torch.randint(2**62, ()))
 
     @classmethod
     def check(cls, options: ReinforceOptions, decoder: Decoder[Any]) -> None:
         if options.baseline == "critic":
-            _state_width(decoder)
+            state_width(decoder)
 
-    def begin_step(self, step: int, epoch: float) -> None:
-        super().begin_step(step, epoch)
-        # A learned reward goes first, because at the start it knows nothing.
-        self._is_rewards_turn = bool(self._learned) and step // self.options.turn % 2 == 0
-        self._seed = int(torch.randint(2**62, ()))
+    @classmethod
+    def unused_options(
+        cls, options: ReinforceOptions, rewards: Sequence[WeightedReward]
+    ) -> dict[str, str]:
+        unused = {}
+        if options.baseline != "greedy":
+            unused["block_ngrams"] = "rl.baseline is not greedy"
+        if not any(isinstance(reward.reward, LearnedReward) for reward in rewards):
+            unused["turn"] = "no reward is learned"
+        return unused
 
-    def prepare(self, batch: Batch, stories: Sequence[Story]) -> PreparedBatch:
-        counts, human = super().prepare(batch, stories)
-        names, seed = [story.id for story in stories], self._seed if self.training else 0
-        if self._is_rewards_turn or not self.training:
-            rollout = self.sampler.draw(batch, names, 1, seed)
-            return PreparedBatch({**counts, "sampled": len(rollout.lengths)}, (human, rollout))
-        rollout = self.sampler.draw(batch, names, self.options.group_size, seed)
-        experience = self.experience(batch, stories, rollout)
-        return PreparedBatch({**counts, "sampled": self.size_of(rollout)}, (human, experience))
+    def _draw(self, batch: Batch, stories: Sequence[Story], count: int) -> Rollout:
+        names = [story.id for story in stories]
+        return self.sampler.draw(batch, names, count, self._seed if self.training else 0)
 
-    def loss(self, batch: Batch, stories: Sequence[Story], prepared: PreparedBatch) -> LossOutput:
-        options, counts, (human, sampled) = self.options, prepared.counts, prepared.material
-        if not self.training:
-            loss, stats = self.likelihood(batch, human, counts["human"])
-            entropy = self._entropy(self.sampler.rescore(sampled).log_probs, sampled)
-            judged = self._discriminator_loss(batch, stories, sampled, counts["sampled"]).stats
-            return LossOutput(loss, {**stats, "entropy": entropy, **judged})
-        if self._is_rewards_turn:
-            return self._discriminator_loss(batch, stories, sampled, counts["sampled"])
-        loss, stats = self.reinforce(sampled, counts["sampled"])
-        if not options.mle_weight:
-            return LossOutput(options.rl_weight * loss, stats)
-        likely = self.likelihood(batch, human, counts["human"])
-        total = options.mle_weight * likely.loss + options.rl_weight * loss
-        return LossOutput(total, {**likely.stats, **stats})
+    def _human_count(self, sentences: Sentences) -> int:
+        return normaliser(sentences, by_token=self.options.normalise == "tokens")
 
-    def size_of(self, rollout: Rollout) -> int:
-        """The rollout's share of what the policy gradient is divided by."""
-        lengths = rollout.lengths
-        return len(lengths) if self.options.normalise == "sentences" else int(lengths.sum())
-
-    def experience(self, batch: Batch, stories: Sequence[Story], rollout: Rollout) -> Experience:
-        values = self._values(stories, rollout)
-        stats = weighted_sum(self._terms, values)[1] | text_stats(rollout.texts)
-        return Experience(rollout, self._advantages(batch, stories, rollout, values), stats)
-
-    def reinforce(self, experience: Experience, divisor: int) -> LossOutput:
-        rollout = experience.rollout
-        forced = self.sampler.rescore(rollout)
-        advantages = _like(forced.log_probs, np.repeat(experience.advantages, rollout.lengths))
-        chosen = _like(advantages, self.sampler.was_chosen(rollout))
-        total, own = self._policy_loss(experience, forced, advantages, chosen)
-        entropy = self._entropy(forced.log_probs, rollout)
-        return LossOutput(total / divisor, {**experience.stats, "entropy": entropy, **own})
-
-    def _policy_loss(
-        self, experience: Experience, forced: TeacherForced, advantages: Tensor, chosen: Tensor
-    ) -> LossOutput:
-        """-Σ (reward - baseline) log p(sentence) (Hu et al. 2020, Eq. 18)."""
-        errors = advantages.new_zeros(())
-        if self.critic is not None and forced.states is not None:
-            advantages = advantages - self.critic(forced.states.detach()).squeeze(1)
-            errors = advantages.square().sum()
-        return LossOutput(errors - (advantages.detach() * chosen * forced.log_probs).sum(), {})
-
-    def _advantages(
-        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, values: dict[str, Floats]
-    ) -> Floats:
-        rewards, slots = weighted_sum(self._terms, values)[0], rollout.slots
-        if self.options.baseline == "mean":
-            return rewards - (np.bincount(slots, rewards) / np.bincount(slots))[slots]
-        if self.options.baseline == "greedy":
-            greedy = self._values(stories, self.sampler.greedy(batch))
-            return rewards - weighted_sum(self._terms, greedy)[0][slots]
-        return rewards
-
-    @torch.no_grad()
     def _values(self, stories: Sequence[Story], rollout: Rollout) -> dict[str, Floats]:
-        examples = list(map(self._examples.of, stories))
-        values = {}
-        for term in self._terms:
-            if learned := self._learned.get(term.name):
-                with without_dropout(learned):
-                    values[term.name] = learned(rollout.batch, rollout.texts).cpu().double().numpy()
-            else:
-                values[term.name] = term.values(
-                    [examples[i] for i in rollout.inputs], rollout.texts
-                )
-        return values
-
-    def _discriminator_loss(
-        self, batch: Batch, stories: Sequence[Story], rollout: Rollout, sentences: int
-    ) -> LossOutput:
-        """The learned rewards' own loss, and how often they rank the human sentence higher."""
-        human = [story.sentences for story in stories]
-        loss, stats = torch.zeros((), device=batch.mask.device), {}
-        for name, reward in self._learned.items():
-            theirs, ours = reward(batch, human), reward(rollout.batch, rollout.texts)
-            loss = loss + reward.loss(theirs, ours) * (len(ours) / sentences)
-            stats[f"{name}-prefers-human"] = MeanStat(float((theirs > ours).sum()), len(ours))
-        return LossOutput(loss, stats)
-
-    def _entropy(self, log_probs: Tensor, rollout: Rollout) -> MeanStat:
-        """The mean surprise of sampled tokens is the policy's entropy, in nats a token."""
-        chosen = _like(log_probs, self.sampler.was_chosen(rollout))
-        return MeanStat(-float((log_probs.detach() * chosen).sum()), float(chosen.sum()))
+        """Each reward's value for each sampled sentence."""
+        own = list(map(self._examples.of, stories))
+        examples = [own[row] for row in rollout.inputs]
+        learned = self.learned_rewards.values(rollout)
+        with torch.no_grad():
+            return {
+                r.name: learned[r.name] if r.name in learned else r.values(examples, rollout.texts)
+                for r in self.rewards
+            }
 
 
-def _state_width(decoder: Decoder[Any]) -> int:
-    if decoder.state_width is None:
-        raise StoryctlError(
-            "rl.baseline=critic reads the decoder's states, and this decoder gives none.",
-            hint="Use --set rl.baseline=mean.",
-        )
-    return decoder.state_width
-
-
-def _critic_for(decoder: Decoder[Any]) -> nn.Linear:
-    critic = nn.Linear(_state_width(decoder), 1)
-    nn.init.zeros_(critic.weight)
-    return critic
-
-
-def _like(tensor: Tensor, numbers: object) -> Tensor:
-    return upload(numbers, tensor.device, tensor.dtype)
+def _entropy(forced: TeacherForced, mask: Tensor) -> MeanStat:
+    """The mean surprise of sampled tokens is the policy's entropy, in nats a token."""
+    return MeanStat(-float((forced.log_probs.detach() * mask).sum()), float(mask.sum()))

@@ -50,17 +50,17 @@ class WeightedReward:
 
 
 def standardised_sum(
-    terms: Sequence[WeightedReward], values: Mapping[str, Floats], groups: Any
+    rewards: Sequence[WeightedReward], values: Mapping[str, Floats], groups: Any
 ) -> Floats:
-    """Each term's standard score within the numbered `groups`, weighted and summed.
+    """Each reward's standard score within the numbered `groups`, weighted and summed.
 
     So no reward counts for more by having a wider range. One that a group agrees on counts nothing.
     """
     sizes, total = np.bincount(groups), np.zeros(len(groups))
-    for term in terms:
-        centred = values[term.name] - (np.bincount(groups, values[term.name]) / sizes)[groups]
+    for reward in rewards:
+        centred = values[reward.name] - (np.bincount(groups, values[reward.name]) / sizes)[groups]
         deviations = np.sqrt(np.bincount(groups, centred**2) / sizes)
-        total += term.weight * centred / (deviations[groups] + _LEAST_DEVIATION)
+        total += reward.weight * centred / (deviations[groups] + _LEAST_DEVIATION)
     return total
 
 
@@ -71,35 +71,35 @@ def choose_rewards(
 
     Each of `names` is `NAME` or `NAME=WEIGHT`. The weights of a repeated reward add up.
     """
-    terms: dict[str, WeightedReward] = {}
+    rewards: dict[str, WeightedReward] = {}
 
     def add(name: str, factor: float) -> None:
-        kind = registry.load_subclass("reward", name, Reward, CombinedReward)
-        settings = parse_options(kind.Options, options.get(name, {}), section=f"{section}.{name}")
+        cls = registry.load_subclass("reward", name, Reward, CombinedReward)
+        settings = parse_options(cls.Options, options.get(name, {}), section=f"{section}.{name}")
         weight = factor * getattr(settings, "weight", 1.0)
-        if issubclass(kind, CombinedReward):
-            for part in kind.parts:
+        if issubclass(cls, CombinedReward):
+            for part in cls.parts:
                 add(part, weight)
-        elif name in terms:
-            terms[name] = replace(terms[name], weight=terms[name].weight + weight)
+        elif name in rewards:
+            rewards[name] = replace(rewards[name], weight=rewards[name].weight + weight)
         else:
             with registry.plugin_errors("reward", name):
-                terms[name] = WeightedReward(name=name, weight=weight, reward=kind(settings))
+                rewards[name] = WeightedReward(name=name, weight=weight, reward=cls(settings))
 
-    for typed in (part for name in names for part in name.split(",") if part.strip()):
-        add(*name_and_weight(typed))
-    return list(terms.values())
+    for spec in (part for name in names for part in name.split(",") if part.strip()):
+        add(*name_and_weight(spec))
+    return list(rewards.values())
 
 
-def name_and_weight(typed: str) -> tuple[str, float]:
-    name, equals, text = typed.partition("=")
+def name_and_weight(spec: str) -> tuple[str, float]:
+    name, equals, text = spec.partition("=")
     try:
         weight = float(text) if equals else 1.0
     except ValueError:
         weight = np.nan
     if not np.isfinite(weight):
         raise StoryctlError(
-            f"Cannot read the reward {typed}.", hint="Write NAME or NAME=WEIGHT, as in cider=0.5."
+            f"Cannot read the reward {spec}.", hint="Write NAME or NAME=WEIGHT, as in cider=0.5."
         )
     return name.strip(), weight
 

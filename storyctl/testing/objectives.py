@@ -26,7 +26,8 @@ def check_objective(kind: type[Objective], **options: Any) -> None:
     tokenizer = _Bigrams.fit_tokenizer(VocabularyOptions(), [s for text in TEXTS for s in text])
     decoder = _Bigrams(None, DecoderContext(tokenizer=tokenizer, streams={"visual": SHAPE}))
     stories, batch = toy_stories(), random_batch({"visual": SHAPE})
-    rewards = [WeightedReward(name="length", weight=1, reward=_Length())] * (kind.stage == "rl")
+    length = WeightedReward(name="length", weight=1, reward=_Length())
+    rewards = [length] if kind.stage == "rl" else []
     kind.check(settings, decoder)
     objective = kind(settings, ObjectiveContext(decoder=decoder, stories=stories, rewards=rewards))
     objective.train().begin_step(0, 0.0)

@@ -144,6 +144,14 @@ class Objective(Plugin, Loss):
         """False if, with these options, it can run the `rl` stage without any reward."""
         return True
 
+    @classmethod
+    def unused_options(cls, options: Any, rewards: Sequence[WeightedReward]) -> Mapping[str, str]:
+        """The options that have no effect beside these others, each with the reason.
+
+        A user who sets one is warned.
+        """
+        return {}
+
     def split(
         self, training: Sequence[Story], validation: Sequence[Story]
     ) -> tuple[Sequence[Story], Sequence[Story]]:

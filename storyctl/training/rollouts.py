@@ -13,6 +13,7 @@ from torch.func import functional_call
 
 from storyctl.models.batch import Batch, Sentences
 from storyctl.models.decoder import Decoder, Policy, TeacherForced
+from storyctl.models.device import upload
 from storyctl.records import Floats
 from storyctl.rewards.mix import WeightedReward
 from storyctl.search.beam import generate
@@ -43,7 +44,7 @@ class Rollout:
         return np.array([len(sentence) for story in self.sentences for sentence in story])
 
     @property
-    def slots(self) -> NDArray[np.int64]:
+    def group_ids(self) -> NDArray[np.int64]:
         """For each sentence, a number shared by those at one input and position, counted from 0."""
         counts = dict(zip(self.inputs, map(len, self.sentences), strict=True))
         starts = np.cumsum([0, *counts.values()])
@@ -93,14 +94,14 @@ class Sampler:
                 return functional_call(self._decoder, weights, arguments)
             return self._decoder(*arguments)
 
-    def was_chosen(self, rollout: Rollout) -> NDArray[np.bool_]:
-        """False for each end token that a length limit forced, which earns and costs nothing."""
+    def loss_mask(self, rollout: Rollout) -> Tensor:
+        """1 for each token, but 0 for an end that a length limit forced, which was not chosen."""
         lengths = rollout.lengths
         chosen = np.ones(lengths.sum(), dtype=bool)
         must_end = Constraints(self._decoder.tokenizer, self._search()).must_end
         forced = [must_end(tuple(s[:-1])) for story in rollout.sentences for s in story]
         chosen[lengths.cumsum() - 1] = np.logical_not(forced)
-        return chosen
+        return upload(chosen, rollout.batch.mask.device, torch.float32)
 
     def _search(self, **choices: Any) -> SearchOptions:
         least, most = self._options.min_length, self._options.max_length
@@ -150,10 +151,10 @@ class _Working(nn.Module):
 
 
 def weighted_sum(
-    terms: Sequence[WeightedReward], values: dict[str, Floats]
+    rewards: Sequence[WeightedReward], values: dict[str, Floats]
 ) -> tuple[Floats, dict[str, MeanStat]]:
-    """Each sentence's reward, and stats of it and of each term."""
-    total = np.sum([term.weight * values[term.name] for term in terms], axis=0)
+    """Each sentence's reward, and stats of it and of each part of the mix."""
+    total = np.sum([reward.weight * values[reward.name] for reward in rewards], axis=0)
     # A metric that selects the weights may share a reward's name.
     named = {"reward": total} | {f"reward:{name}": found for name, found in values.items()}
     return total, {name: MeanStat(float(found.sum()), len(found)) for name, found in named.items()}

@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from storyctl.api import Batch, ObjectiveContext, Photo, Story
+from storyctl.api import Batch, ObjectiveContext, Photo, PreparedBatch, Story
 from storyctl_plugins.decoders.pretrained.causal import Cue
 from storyctl_plugins.decoders.pretrained.narrator import Narrator, _cue_text
 from storyctl_plugins.objectives.dpo import Dpo, DpoOptions
 from storyctl_plugins.objectives.grpo import Grpo, GrpoOptions
-from storyctl_plugins.objectives.reinforce import Experience
+from storyctl_plugins.objectives.reinforce import ScoredRollout
 from support.decoders import decoder_of, with_random_adapters
 from support.tiny_models import save_tiny_lm
 
@@ -88,8 +88,16 @@ def test_grpo(narrator, tmp_path):
     with_random_adapters(narrator)
     sampled = objective.sampler.rescore(rollout).log_probs.detach() + torch.randn_like(starting) / 4
     advantages = np.array([1.3, -0.2, -1.0, 0.6, 0.1, 1.1, -0.4, -1.5])
-    experience = Experience(rollout, advantages, {}, {"starting": starting, "sampled": sampled})
-    ours, stats = objective.reinforce(experience, objective.size_of(rollout))
+    scored = ScoredRollout(
+        rollout=rollout,
+        human=[],
+        advantages=torch.tensor(np.repeat(advantages, rollout.lengths)).float(),
+        mask=objective.sampler.loss_mask(rollout),
+        old_log_probs=sampled,
+        ref_log_probs=starting,
+    )
+    prepared = PreparedBatch({"sampled": objective.normaliser(rollout)}, scored)
+    ours, stats = objective.loss(BATCH, [STORY], prepared)
     assert stats["clipped"].total > 0 and stats["kl"].total > 0
 
     settings = {"beta": options.kl_weight, "epsilon": 0.2, "use_bias_correction_kl": False}

@@ -42,14 +42,13 @@ def test_each_reward_is_normalised_by_itself_within_its_group():
 
 
 def test_a_rewards_scale_changes_no_advantage():
-    small, large = (first_step(scale)[2].material[1].advantages for scale in (1, 1000))
+    small, large = (first_step(scale)[2].material.advantages.numpy() for scale in (1, 1000))
     assert small.any() and small == pytest.approx(large, abs=1e-3)
 
 
 def test_the_loss_is_the_clipped_objective_plus_kl_to_the_starting_policy():
     objective, batch, prepared = first_step(kl_weight=0.3, ratio_clip=0.1)
-    experience = prepared.material[1]
-    rollout = experience.rollout
+    rollout, advantages = prepared.material.rollout, prepared.material.advantages
     before = objective.sampler.rescore(rollout).log_probs.detach()
     first = objective(batch, [HUMAN], prepared).stats
     assert first["kl"].total == first["clipped"].total == 0
@@ -59,10 +58,9 @@ def test_the_loss_is_the_clipped_objective_plus_kl_to_the_starting_policy():
     loss, stats = objective(batch, [HUMAN], prepared)
 
     ratios = (objective.sampler.rescore(rollout).log_probs - before).exp()
-    advantages = torch.tensor(np.repeat(experience.advantages, rollout.lengths)).float()
     gains = torch.where(advantages > 0, ratios.clamp(max=1.1), ratios.clamp(min=0.9)) * advantages
     each = 0.3 * (1 / ratios + ratios.log() - 1) - gains
-    expected = each[torch.from_numpy(objective.sampler.was_chosen(rollout))].sum() / len(each)
+    expected = each[objective.sampler.loss_mask(rollout).bool()].sum() / len(each)
     weights = list(objective.decoder.parameters())
     torch.testing.assert_close(*((x, *torch.autograd.grad(x, weights)) for x in (loss, expected)))
     assert stats["clipped"].total > 0 and stats["kl"].total > 0

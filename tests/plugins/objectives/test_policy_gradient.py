@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from storyctl.api import ObjectiveContext, Photo, Reward, Story
+from storyctl.api import ObjectiveContext, Photo, PreparedBatch, Reward, Story
 from storyctl.rewards.mix import WeightedReward
 from storyctl_plugins.objectives.reinforce import Reinforce, ReinforceOptions
 from support.toys import random_batch, random_manager_worker
@@ -61,7 +61,7 @@ def gradient(value, decoder):
 )
 def test_the_expected_gradient_is_the_exact_one(baseline, samples, scale):
     """A mean of H samples includes the sample itself, which scales the gradient by (H - 1) / H."""
-    objective = objective_with(baseline=baseline, samples=samples)
+    objective = objective_with(baseline=baseline, samples=samples, mle_weight=0)
     decoder = objective.decoder
     chances = probabilities(decoder)
     assert chances.sum().item() == pytest.approx(1)
@@ -71,8 +71,9 @@ def test_the_expected_gradient_is_the_exact_one(baseline, samples, scale):
     for drawn in product(range(len(SENTENCES)), repeat=samples):
         stories = [[SENTENCES[number]] for number in drawn]
         rollout = objective.sampler.rollout_of(BATCH, [0] * samples, stories)
-        experience = objective.experience(BATCH, [HUMAN], rollout)
-        loss = objective.reinforce(experience, objective.size_of(rollout)).loss
+        scored = objective.score_rollout(BATCH, [HUMAN], rollout)
+        prepared = PreparedBatch({"sampled": objective.normaliser(rollout)}, scored)
+        loss = objective.loss(BATCH, [HUMAN], prepared).loss
         expected -= chances[list(drawn)].prod().item() * gradient(loss, decoder)
     assert exact.abs().max() > 0.01
     torch.testing.assert_close(expected, scale * exact, rtol=1e-3, atol=1e-6)
@@ -91,4 +92,4 @@ def test_the_mean_is_taken_at_each_input_and_position():
     sampler = objective_with().sampler
     stories = [[(A,), (B,)], [(B,), ()], [(A,)], [(B,)]]
     rollout = sampler.rollout_of(random_batch([2, 1]), [0, 0, 1, 1], stories)
-    assert np.array_equal(rollout.slots, [0, 1, 0, 1, 2, 2])
+    assert np.array_equal(rollout.group_ids, [0, 1, 0, 1, 2, 2])

@@ -40,8 +40,8 @@ class ArelOptions(VocabularyOptions):
     sampling_most: float = Field(0.25, ge=0, le=1)
 
 
-class _Rows(NamedTuple):
-    """`context` is the photo's share of the GRU's input."""
+class State(NamedTuple):
+    """What each row of a search carries. `context` is the photo's share of the GRU's input."""
 
     story: Tensor
     context: Tensor
@@ -55,10 +55,10 @@ class _Photos(NamedTuple):
     first_states: Tensor
 
 
-_State = RowState[_Rows, _Photos]
+SearchState = RowState[State, _Photos]
 
 
-class Arel(RowDecoder[_Rows, _Photos]):
+class Arel(RowDecoder[State, _Photos]):
     """AREL's decoder, which reads the photos in context and writes each sentence independently."""
 
     Options = ArelOptions
@@ -116,17 +116,17 @@ class Arel(RowDecoder[_Rows, _Photos]):
         found = target_log_probs(outputs, self.output.weight, packed.targets, packed.steps, policy)
         return TeacherForced(found[packed.restore], states=every.detach()[packed.restore])
 
-    def start(self, batch: Batch) -> _State:
+    def start(self, batch: Batch) -> SearchState:
         photos = self._read_photos(batch)
         stories = torch.arange(len(batch), device=batch.mask.device)
-        return RowState(_Rows(stories, photos.contexts[:, 0], photos.first_states[:, 0]), photos)
+        return RowState(State(stories, photos.contexts[:, 0], photos.first_states[:, 0]), photos)
 
-    def next_sentence(self, state: _State) -> _State:
+    def next_sentence(self, state: SearchState) -> SearchState:
         stories = state.rows.story
-        rows = _Rows(stories, *(part[stories, state.position] for part in state.shared))
+        rows = State(stories, *(part[stories, state.position] for part in state.shared))
         return RowState(rows, state.shared, state.position + 1)
 
-    def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
+    def step(self, state: SearchState, tokens: Tensor) -> tuple[Tensor, SearchState]:
         rows = state.rows
         hidden = self.writer(self.from_word(self.embedding(tokens)) + rows.context, rows.hidden)
         return self.output(self._outputs(hidden)), replace(state, rows=rows._replace(hidden=hidden))

@@ -53,8 +53,8 @@ class HierarchicalOptions(VocabularyOptions):
     stop_threshold: float = Field(0.5, gt=0, lt=1)
 
 
-class _Rows(NamedTuple):
-    """`topic_gates` is the topic's share of the sentence LSTM's gates."""
+class State(NamedTuple):
+    """What each row of a search carries. `topic_gates` is the topic's share of the gates."""
 
     photos: Tensor
     topic: Tensor
@@ -66,14 +66,14 @@ class _Rows(NamedTuple):
 
 class _Shared(NamedTuple):
     memory: Any
-    recur: PackedMatmul
+    recurrent_matmul: PackedMatmul
     to_logits: PackedMatmul
 
 
-_State = RowState[_Rows, _Shared]
+SearchState = RowState[State, _Shared]
 
 
-class Hierarchical(RowDecoder[_Rows, _Shared]):
+class Hierarchical(RowDecoder[State, _Shared]):
     """A paragraph decoder in which one LSTM chooses topics and another writes the sentences."""
 
     Options = HierarchicalOptions
@@ -152,15 +152,17 @@ class Hierarchical(RowDecoder[_Rows, _Shared]):
             attention=None if weights[0] is None else torch.stack(weights, dim=1),
         )
 
-    def start(self, batch: Batch) -> _State:
+    def start(self, batch: Batch) -> SearchState:
         rows = self._first_rows(batch)
         precision = autocast_dtype(rows.topic)
         recurrent = torch.cat([self.from_word.weight, self.writer.weight])
-        recur = PackedMatmul(recurrent, precision, packed_for=len(batch))
+        recurrent_matmul = PackedMatmul(recurrent, precision, packed_for=len(batch))
         to_logits = PackedMatmul(self.output.weight, precision, packed_for=len(batch))
-        return RowState(rows, _Shared(self.fusion.prepare(batch.streams), recur, to_logits))
+        return RowState(
+            rows, _Shared(self.fusion.prepare(batch.streams), recurrent_matmul, to_logits)
+        )
 
-    def next_sentence(self, state: _State) -> _State:
+    def next_sentence(self, state: SearchState) -> SearchState:
         rows, _ = self._next_topic(state.rows, state.shared.memory, state.position)
         rows = rows._replace(topic_gates=self.from_topic(rows.topic))
         if not self.options.carry:
@@ -168,24 +170,26 @@ class Hierarchical(RowDecoder[_Rows, _Shared]):
             rows = rows._replace(hidden=zeros, cell=zeros)
         return RowState(rows, state.shared, state.position + 1)
 
-    def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
+    def step(self, state: SearchState, tokens: Tensor) -> tuple[Tensor, SearchState]:
         rows, shared = state.rows, state.shared
-        gates = shared.recur(torch.cat([self.dropout(self.embedding(tokens)), rows.hidden], dim=1))
+        gates = shared.recurrent_matmul(
+            torch.cat([self.dropout(self.embedding(tokens)), rows.hidden], dim=1)
+        )
         gates += self._given(rows.topic_gates, tokens) + self._bias()
         hidden, cell = lstm_cell(gates, rows.cell)
         logits = shared.to_logits(self._outputs(hidden))
         return logits, replace(state, rows=rows._replace(hidden=hidden, cell=cell))
 
-    def stops(self, state: _State) -> Tensor:
+    def stops(self, state: SearchState) -> Tensor:
         if self.stop is None:
             return super().stops(state)
         return self.stop(state.rows.topic)[:, 0].sigmoid() > self.options.stop_threshold
 
-    def _first_rows(self, batch: Batch) -> _Rows:
+    def _first_rows(self, batch: Batch) -> State:
         zeros = self.writer.weight.new_zeros(len(batch), self.options.hidden)
-        return _Rows(batch.photo_rows, *[zeros] * 5)
+        return State(batch.photo_rows, *[zeros] * 5)
 
-    def _next_topic(self, rows: _Rows, memory: Any, position: int) -> tuple[_Rows, Any]:
+    def _next_topic(self, rows: State, memory: Any, position: int) -> tuple[State, Any]:
         context, weights = self.fusion(memory, rows.photos[:, position], rows.topic)
         gates = self.discourse(torch.cat([self.dropout(context), rows.topic], dim=1))
         topic, cell = lstm_cell(gates, rows.topic_cell)

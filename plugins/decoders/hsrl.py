@@ -44,8 +44,8 @@ class HsrlOptions(VocabularyOptions):
     topic_weight: float = Field(1.0, ge=0)
 
 
-class _Rows(NamedTuple):
-    """The scales are Wb g, for the word's factors and for the state's."""
+class State(NamedTuple):
+    """What each row of a search carries. The scales are Wb g, for the word and for the state."""
 
     story: Tensor
     manager: Tensor
@@ -63,7 +63,7 @@ class _Photos(NamedTuple):
     first_states: Tensor
 
 
-_State = RowState[_Rows, _Photos]
+SearchState = RowState[State, _Photos]
 
 
 class _Composed(nn.Module):
@@ -84,7 +84,7 @@ class _Composed(nn.Module):
         return torch.bmm(by_gate, self.gates).transpose(0, 1).flatten(1).float()
 
 
-class Hsrl(RowDecoder[_Rows, _Photos]):
+class Hsrl(RowDecoder[State, _Photos]):
     """A story decoder whose manager chooses each photo's topics, for its worker to write from."""
 
     Options = HsrlOptions
@@ -150,17 +150,17 @@ class Hsrl(RowDecoder[_Rows, _Photos]):
             states=outputs.detach()[packed.restore],
         )
 
-    def start(self, batch: Batch) -> _State:
+    def start(self, batch: Batch) -> SearchState:
         features, width = batch.streams["visual"].mean(), self.options.hidden
         first = self.from_story(story_means(batch, features)).float()
         gates, states = self.from_photo(features).float()[batch.photo_rows].split(4 * width, dim=2)
         stories, zeros = torch.arange(len(batch), device=first.device), torch.zeros_like(first)
-        return RowState(_Rows(stories, first.tanh(), *[zeros] * 5), _Photos(gates, states.tanh()))
+        return RowState(State(stories, first.tanh(), *[zeros] * 5), _Photos(gates, states.tanh()))
 
-    def next_sentence(self, state: _State) -> _State:
+    def next_sentence(self, state: SearchState) -> SearchState:
         return self._set_topic(state)[1]
 
-    def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
+    def step(self, state: SearchState, tokens: Tensor) -> tuple[Tensor, SearchState]:
         rows = state.rows
         gates = self.from_word(self.dropout(self.embedding(tokens)), rows.word_scales) + self.bias
         hidden, cell = lstm_cell(
@@ -169,7 +169,7 @@ class Hsrl(RowDecoder[_Rows, _Photos]):
         logits = self.output(self.dropout(hidden))
         return logits, replace(state, rows=rows._replace(worker=hidden, worker_cell=cell))
 
-    def _set_topic(self, state: _State) -> tuple[Tensor, _State]:
+    def _set_topic(self, state: SearchState) -> tuple[Tensor, SearchState]:
         """Step the manager and restart the worker. The topics' logits come first."""
         rows = state.rows
         gates, first = (part[rows.story, state.position] for part in state.shared)
@@ -177,10 +177,10 @@ class Hsrl(RowDecoder[_Rows, _Photos]):
         manager, cell = lstm_cell(gates + recurrent, rows.manager_cell)
         logits = self.topics(manager)
         scales = [part.scales(logits.softmax(dim=1)) for part in (self.from_word, self.from_state)]
-        rows = _Rows(rows.story, manager, cell, first, torch.zeros_like(first), *scales)
+        rows = State(rows.story, manager, cell, first, torch.zeros_like(first), *scales)
         return logits, RowState(rows, state.shared, state.position + 1)
 
-    def _write(self, rows: _Rows, words: Tensor, sizes: list[int]) -> Tensor:
+    def _write(self, rows: State, words: Tensor, sizes: list[int]) -> Tensor:
         """The worker's states for packed sentences, longest first."""
         owners = torch.cat([torch.arange(size, device=words.device) for size in sizes])
         given = self.from_word(words, rows.word_scales.index_select(0, owners)) + self.bias

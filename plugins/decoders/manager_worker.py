@@ -1,4 +1,6 @@
-"""The manager-worker storyteller of Hu et al. 2020.
+"""The manager-worker storyteller of Hu et al. 2020, arranged for speed.
+
+`examples/plugin/storyctl_example/plain_manager_worker.py` is the same model, to read and to copy.
 
 The manager's LSTM reads [story mean; photo; last worker state] and yields a goal. The worker's
 reads [word; photo; goal]. Both input matrices are stored split by input, so that whatever stays
@@ -48,15 +50,15 @@ class ManagerWorkerOptions(VocabularyOptions):
     init_range: float = Field(0.1, gt=0)
 
 
-class _Rows(NamedTuple):
-    """What each row carries. `constants` is the photo's and goal's share of the worker's gates."""
+class State(NamedTuple):
+    """What each row carries. `gate_bias` is the photo's and goal's share of the worker's gates."""
 
     story: Tensor
     goal: Tensor
     manager_cell: Tensor
     worker: Tensor
     worker_cell: Tensor
-    constants: Tensor
+    gate_bias: Tensor
 
 
 class _Photos(NamedTuple):
@@ -72,14 +74,14 @@ class _Photos(NamedTuple):
 
 class _Shared(NamedTuple):
     photos: _Photos
-    recur: PackedMatmul
+    recurrent_matmul: PackedMatmul
     to_logits: PackedMatmul
 
 
-_State = RowState[_Rows, _Shared]
+SearchState = RowState[State, _Shared]
 
 
-class ManagerWorker(RowDecoder[_Rows, _Shared]):
+class ManagerWorker(RowDecoder[State, _Shared]):
     """A story decoder whose manager sets each sentence's goal, and whose worker writes it."""
 
     Options = ManagerWorkerOptions
@@ -124,7 +126,7 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
             weights.append(attended)
             hidden = packed_lstm(
                 self.from_word(word),
-                rows.constants.index_select(0, position.rows),
+                rows.gate_bias.index_select(0, position.rows),
                 rows.worker.index_select(0, position.rows),
                 self.worker.weight,
                 position.sizes,
@@ -140,26 +142,28 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
             attention=None if weights[0] is None else torch.stack(weights, dim=1),
         )
 
-    def start(self, batch: Batch) -> _State:
+    def start(self, batch: Batch) -> SearchState:
         photos, rows = self._read_photos(batch)
         precision = autocast_dtype(rows.goal)
         recurrent = torch.cat([self.from_word.weight, self.worker.weight])
-        recur = PackedMatmul(recurrent, precision, packed_for=len(batch))
+        recurrent_matmul = PackedMatmul(recurrent, precision, packed_for=len(batch))
         to_logits = PackedMatmul(self.output.weight, precision, packed_for=len(batch))
-        return RowState(rows, _Shared(photos, recur, to_logits))
+        return RowState(rows, _Shared(photos, recurrent_matmul, to_logits))
 
-    def next_sentence(self, state: _State) -> _State:
+    def next_sentence(self, state: SearchState) -> SearchState:
         rows, _ = self._set_goal(state.rows, state.shared.photos, state.position)
         return RowState(rows, state.shared, state.position + 1)
 
-    def step(self, state: _State, tokens: Tensor) -> tuple[Tensor, _State]:
+    def step(self, state: SearchState, tokens: Tensor) -> tuple[Tensor, SearchState]:
         rows, shared = state.rows, state.shared
         inputs = torch.cat([self.dropout(self.embedding(tokens)), rows.worker], dim=1)
-        hidden, cell = lstm_cell(shared.recur(inputs).add_(rows.constants), rows.worker_cell)
+        hidden, cell = lstm_cell(
+            shared.recurrent_matmul(inputs).add_(rows.gate_bias), rows.worker_cell
+        )
         logits = shared.to_logits(self.dropout(hidden.tanh()))
         return logits, replace(state, rows=rows._replace(worker=hidden, worker_cell=cell))
 
-    def _read_photos(self, batch: Batch) -> tuple[_Photos, _Rows]:
+    def _read_photos(self, batch: Batch) -> tuple[_Photos, State]:
         if self.fusion is None:
             features = self.feature_dropout(batch.streams["visual"].mean())
             memory = self.from_photo(features)
@@ -172,10 +176,10 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
         story_gates, first = self.from_story(story_mean).split(4 * self._width, dim=1)
         zeros = torch.zeros_like(first)
         stories = torch.arange(len(batch), device=first.device)
-        rows = _Rows(stories, first.tanh(), zeros, zeros, zeros, torch.zeros_like(story_gates))
+        rows = State(stories, first.tanh(), zeros, zeros, zeros, torch.zeros_like(story_gates))
         return _Photos(batch.photo_rows, story_gates, memory), rows
 
-    def _set_goal(self, rows: _Rows, photos: _Photos, position: int) -> tuple[_Rows, Any]:
+    def _set_goal(self, rows: State, photos: _Photos, position: int) -> tuple[State, Any]:
         """Step the manager, and restart the worker. Any fusion's weights come second."""
         shown, weights = photos.rows[rows.story, position], None
         if self.fusion is None:
@@ -187,6 +191,6 @@ class ManagerWorker(RowDecoder[_Rows, _Shared]):
         for_manager, for_worker = photo.split([gates, gates + self._width], dim=1)
         recurrent = self.manager(torch.cat([rows.worker, rows.goal], dim=1))
         goal, cell = lstm_cell(story_gates + for_manager + recurrent, rows.manager_cell)
-        constants, first = (for_worker + self.from_goal(goal)).split(gates, dim=1)
+        gate_bias, first = (for_worker + self.from_goal(goal)).split(gates, dim=1)
         zeros = torch.zeros_like(first)
-        return _Rows(rows.story, goal, cell, first.tanh(), zeros, constants), weights
+        return State(rows.story, goal, cell, first.tanh(), zeros, gate_bias), weights

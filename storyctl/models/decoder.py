@@ -212,13 +212,13 @@ class RowDecoder(Decoder[RowState[Rows, Shared]]):
         return self.forward(batch, sentences, policy).log_probs
 
     def select(self, state: RowState[Rows, Shared], rows: Tensor) -> RowState[Rows, Shared]:
-        kind: Any = type(state.rows)
-        return replace(state, rows=kind(*(part.index_select(0, rows) for part in state.rows)))
+        cls: Any = type(state.rows)
+        return replace(state, rows=cls(*(part.index_select(0, rows) for part in state.rows)))
 
     def join(self, states: Sequence[RowState[Rows, Shared]]) -> RowState[Rows, Shared]:
-        kind: Any = type(states[0].rows)
+        cls: Any = type(states[0].rows)
         parts = zip(*(state.rows for state in states), strict=True)
-        return replace(states[0], rows=kind(*map(torch.cat, parts)))
+        return replace(states[0], rows=cls(*map(torch.cat, parts)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ No method needs them: a decoder of plain torch modules trains and writes in the 
     speed_up_linears(model)               leaves the outputs of `model` as they are
     lstm_cell(gates, cell)                nn.LSTMCell after its two products, with gates i, f, o, g
     packed_lstm, cudnn_lstm               lstm_cell(input + gate_bias + hidden @ weight) a step
-    packed_gru, cudnn_gru                 cell(input + constants, hidden) a step
+    packed_gru, cudnn_gru                 cell(input + input_bias, hidden) a step
     log_probs_of(logits, targets, ...)    log_softmax(logits / temperature) at each target
     target_log_probs(states, weight, ...) log_probs_of(states @ weight, ...)
     pack_sentences, pack_sequences        a padded batch of tokens, without the padding

@@ -18,7 +18,7 @@ def prefers_cudnn(tensor: Tensor) -> bool:
 
 
 def cudnn_lstm(
-    inputs: Tensor, constants: Tensor, hidden: Tensor, weight: Tensor, sizes: Sequence[int]
+    inputs: Tensor, gate_bias: Tensor, hidden: Tensor, weight: Tensor, sizes: Sequence[int]
 ) -> Tensor:
     """As `packed_lstm`, whose inputs are already shares of the gates.
 
@@ -27,32 +27,32 @@ def cudnn_lstm(
     width = hidden.shape[1]
 
     def reordered(gates: Tensor) -> Tensor:
-        switches, output_gate, candidate = gates.split([2 * width, width, width])
-        return torch.cat([switches, candidate, output_gate])
+        sigmoid_gates, output_gate, candidate = gates.split([2 * width, width, width])
+        return torch.cat([sigmoid_gates, candidate, output_gate])
 
     identity = torch.eye(4 * width, dtype=weight.dtype, device=weight.device)
     no_bias = weight.new_zeros(4 * width)
     weights = _in_one_block([reordered(identity), reordered(weight.t()), no_bias, no_bias])
-    gates, first = _with_constants(inputs, constants, sizes).to(weight), hidden.to(weight)[None]
+    gates, first = _with_bias(inputs, gate_bias, sizes).to(weight), hidden.to(weight)[None]
     with torch.autocast(weight.device.type, enabled=False):
         states = [first.contiguous(), torch.zeros_like(first)]
         return torch.lstm(gates, torch.tensor(sizes), states, weights, *_one_layer())[0]
 
 
 def cudnn_gru(
-    cell: nn.GRUCell, inputs: Tensor, constants: Tensor, hidden: Tensor, sizes: Sequence[int]
+    cell: nn.GRUCell, inputs: Tensor, input_bias: Tensor, hidden: Tensor, sizes: Sequence[int]
 ) -> Tensor:
-    """The states of `cell` over packed `inputs`, with `constants` [N, D] added at every step."""
+    """The states of `cell` over packed `inputs`, with `input_bias` [N, D] added at every step."""
     weight = cell.weight_hh
     weights = _in_one_block([cell.weight_ih, weight, cell.bias_ih, cell.bias_hh])
-    rows, first = _with_constants(inputs, constants, sizes).to(weight), hidden.to(weight)[None]
+    rows, first = _with_bias(inputs, input_bias, sizes).to(weight), hidden.to(weight)[None]
     with torch.autocast(weight.device.type, enabled=False):
         return torch.gru(rows, torch.tensor(sizes), first.contiguous(), weights, *_one_layer())[0]
 
 
-def _with_constants(inputs: Tensor, constants: Tensor, sizes: Sequence[int]) -> Tensor:
+def _with_bias(inputs: Tensor, bias: Tensor, sizes: Sequence[int]) -> Tensor:
     owners = np.concatenate([np.arange(size) for size in sizes])
-    return inputs + constants.index_select(0, upload(owners, inputs.device))
+    return inputs + bias.index_select(0, upload(owners, inputs.device))
 
 
 def _in_one_block(weights: list[Tensor]) -> list[Tensor]:

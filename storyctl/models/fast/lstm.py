@@ -17,36 +17,36 @@ from storyctl.models.fast.linear import PackedMatmul, autocast_dtype
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """The next hidden and cell states [N, H], from the gates [N, 4H] before activation."""
     width = cell.shape[1]
-    switches, candidate = gates.split([3 * width, width], dim=1)
-    input_gate, forget_gate, output_gate = switches.sigmoid().chunk(3, dim=1)
+    sigmoid_gates, candidate = gates.split([3 * width, width], dim=1)
+    input_gate, forget_gate, output_gate = sigmoid_gates.sigmoid().chunk(3, dim=1)
     cell = torch.addcmul(forget_gate * cell, input_gate, candidate.tanh())
     return output_gate * cell.tanh(), cell
 
 
 def packed_gru(
-    cell: nn.GRUCell, inputs: Tensor, constants: Tensor, hidden: Tensor, sizes: Sequence[int]
+    cell: nn.GRUCell, inputs: Tensor, input_bias: Tensor, hidden: Tensor, sizes: Sequence[int]
 ) -> Tensor:
     """Run `cell` over sequences that are packed as for `packed_lstm`, and return its states."""
     if cudnn.prefers_cudnn(inputs):
-        return cudnn.cudnn_gru(cell, inputs, constants, hidden, sizes)
+        return cudnn.cudnn_gru(cell, inputs, input_bias, hidden, sizes)
     states = []
     for step in inputs.split(list(sizes)):
-        states.append(hidden := cell(step + constants[: len(step)], hidden[: len(step)]))
+        states.append(hidden := cell(step + input_bias[: len(step)], hidden[: len(step)]))
     return torch.cat(states)
 
 
 def packed_lstm(
-    inputs: Tensor, constants: Tensor, hidden: Tensor, weight: Tensor, sizes: Sequence[int]
+    inputs: Tensor, gate_bias: Tensor, hidden: Tensor, weight: Tensor, sizes: Sequence[int]
 ) -> Tensor:
     """Run N sequences, longest first, from `hidden` [N, H] and a zero cell.
 
     `sizes[t]` sequences have a step t. `inputs` [sum(sizes), 4H] is each step's share of the
-    gates, in time-major order, as is the result [sum(sizes), H]. `constants` [N, 4H] is added at
+    gates, in time-major order, as is the result [sum(sizes), H]. `gate_bias` [N, 4H] is added at
     every step.
     """
     if cudnn.prefers_cudnn(weight):
-        return cudnn.cudnn_lstm(inputs, constants, hidden, weight, sizes)
-    return _PackedLstm.apply(inputs, constants, hidden, weight, list(sizes))
+        return cudnn.cudnn_lstm(inputs, gate_bias, hidden, weight, sizes)
+    return _PackedLstm.apply(inputs, gate_bias, hidden, weight, list(sizes))
 
 
 class _PackedLstm(torch.autograd.Function):
@@ -54,18 +54,18 @@ class _PackedLstm(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, constants: Tensor, first: Tensor, weight: Tensor, sizes: list[int]
+        ctx: Any, inputs: Tensor, gate_bias: Tensor, first: Tensor, weight: Tensor, sizes: list[int]
     ) -> Tensor:
         width = first.shape[1]
         ctx.sizes, ctx.precision = sizes, autocast_dtype(inputs)
-        recur = PackedMatmul(weight, ctx.precision, packed_for=sizes[0])
+        recurrent_matmul = PackedMatmul(weight, ctx.precision, packed_for=sizes[0])
         gates = torch.empty_like(inputs)
         cells, squashed, hiddens = (inputs.new_empty(len(inputs), width) for _ in range(3))
         hidden, cell = first, torch.zeros_like(first)
         steps = (tensor.split(sizes) for tensor in (inputs, gates, cells, squashed, hiddens))
         for given, gate, next_cell, squash, next_hidden in zip(*steps, strict=True):
             size = len(given)
-            torch.add(recur(hidden[:size]), given, out=gate).add_(constants[:size])
+            torch.add(recurrent_matmul(hidden[:size]), given, out=gate).add_(gate_bias[:size])
             input_gate, forget_gate, output_gate = gate[:, : 3 * width].sigmoid_().chunk(3, dim=1)
             candidate = gate[:, 3 * width :].tanh_()
             cell = torch.mul(forget_gate, cell[:size], out=next_cell).addcmul_(
@@ -93,9 +93,9 @@ class _PackedLstm(torch.autograd.Function):
         aten.tanh_backward(input_gate, candidate, grad_input=slopes[3])
         cell_slopes = aten.tanh_backward(output_gate, squashed)
 
-        recur = PackedMatmul(weight.t(), ctx.precision, packed_for=sizes[0])
+        recurrent_matmul = PackedMatmul(weight.t(), ctx.precision, packed_for=sizes[0])
         to_hidden, to_cell = torch.zeros_like(first), torch.zeros_like(first)
-        to_constants = gates.new_zeros(len(first), gates.shape[1])
+        to_bias = gates.new_zeros(len(first), gates.shape[1])
         steps = (
             tensor.split(sizes) for tensor in (from_outputs, to_gates, cell_slopes, forget_gate)
         )
@@ -104,12 +104,12 @@ class _PackedLstm(torch.autograd.Function):
             hidden = to_hidden[:size].add_(from_output)
             cell = to_cell[:size].addcmul_(hidden, cell_slope)
             to_gate.mul_(torch.cat([cell, cell, hidden, cell], dim=1))
-            to_constants[:size].add_(to_gate)
+            to_bias[:size].add_(to_gate)
             cell.mul_(forget)
-            hidden.copy_(recur(to_gate))
+            hidden.copy_(recurrent_matmul(to_gate))
         earlier_hiddens = _one_step_later(first, hiddens, sizes)
         to_weight = PackedMatmul(to_gates, ctx.precision)(earlier_hiddens.t())
-        return to_gates, to_constants, to_hidden, to_weight, None
+        return to_gates, to_bias, to_hidden, to_weight, None
 
 
 def _one_step_later(first: Tensor, states: Tensor, sizes: list[int]) -> Tensor:

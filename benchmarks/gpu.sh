@@ -26,6 +26,6 @@ part() {
 part 270 -m pytest --quiet -p no:cacheprovider -m "" -k "cuda or gpu" \
     tests/models tests/search tests/training tests/plugins/objectives tests/plugins/encoders/test_resnets.py
 part 50 benchmarks/device_operations.py
-part 140 benchmarks/storyteller.py --repeats 2
+PYTHONPATH=examples/plugin part 140 benchmarks/storyteller.py --repeats 2
 part 90 benchmarks/extraction.py
 exit $failed

@@ -1,6 +1,6 @@
 """The manager-worker's MLE step, RL step and beam search, at the sizes of Hu et al. 2020.
 
-    python benchmarks/storyteller.py [STORIES.jsonl]
+    PYTHONPATH=examples/plugin python benchmarks/storyteller.py [STORIES.jsonl]
 
 The file gives real sentences, five a story. Without it the words are random, as the features
 always are.
@@ -21,7 +21,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 import numpy as np
 import torch
 from generated_data import random_stories
-from plain_manager_worker import PlainManagerWorker, in_plain_layout
+from plain_twin import in_plain_layout, plain_twin
 from product_times import DEVICE, best_times, print_against_products
 from torch import Tensor
 
@@ -92,13 +92,14 @@ def main() -> None:
 def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeats: int) -> None:
     tokenizer, options = decoder.tokenizer, MleOptions()
     sentences = [[[*tokenizer.encode(s), tokenizer.end] for s in t.sentences] for t in stories]
-    photos = batch.streams["visual"].mean()[batch.photo_rows]
-    plain = PlainManagerWorker(FEATURES, WORDS, EMBEDDING, HIDDEN, decoder.options.dropout)
-    plain.to(DEVICE).load_state_dict(in_plain_layout(decoder.state_dict()), strict=False)
+    plain = plain_twin(decoder).eval()
     objective = MaximumLikelihood(options, ObjectiveContext(decoder=decoder, stories=stories))
 
+    def plain_loss() -> Tensor:
+        return -plain.log_probs(batch, sentences).sum() / (STORIES * SENTENCES)
+
     ours = objective.eval()(batch, stories).loss
-    theirs = plain.eval()(photos, sentences, tokenizer.start)
+    theirs = plain_loss()
     (ours + theirs).backward()
     gradients = in_plain_layout({n: _gradient(w) for n, w in decoder.named_parameters()})
     gap = max(
@@ -112,7 +113,7 @@ def _training(decoder: ManagerWorker, batch: Batch, stories: list[Story], repeat
 
     def plain_step() -> None:
         optimizer.zero_grad()
-        plain(photos, sentences, tokenizer.start).backward()
+        plain_loss().backward()
         torch.nn.utils.clip_grad_norm_(plain.parameters(), options.clip)
         optimizer.step()
 

@@ -3,12 +3,15 @@ from random import Random
 
 import pytest
 import torch
-from plain_manager_worker import PlainManagerWorker, in_plain_layout
+from plain_twin import in_plain_layout, plain_twin
+from storyctl_example.plain_manager_worker import PlainManagerWorker
 
 from storyctl.api import Policy, StoryctlError, Stream, VocabularyOptions
 from storyctl.models.fast import cross_entropy as output
 from storyctl.models.fast.linear import speed_up_linears
 from storyctl.models.vocabulary import Vocabulary
+from storyctl.search.beam import generate
+from storyctl.search.settings import SearchOptions
 from storyctl.testing import check_decoder
 from storyctl_plugins.decoders.arel import Arel
 from storyctl_plugins.decoders.hsrl import Hsrl
@@ -38,6 +41,7 @@ def gradients_of(decoder, loss):
     ("kind", "options"),
     [
         (ManagerWorker, SMALL),
+        (PlainManagerWorker, {"hidden": 8, "embedding": 6}),
         (Arel, {"hidden": 8, "embedding": 6}),
         (Hsrl, {"hidden": 8, "embedding": 6, "factors": 5, "topics": 3}),
         (TinyTransformer, {}),
@@ -86,15 +90,14 @@ def test_the_contract_check_names_what_is_broken(kind, fault):
 def test_loss_and_gradients_equal_a_plain_implementation(onednn, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", onednn)
     decoder = random_manager_worker(WORDS)
-    batch, sentences = random_batch([4] * 5), random_sentences([4] * 5)
-    plain = PlainManagerWorker(6, decoder.tokenizer.size, 7, 12, dropout=0)
-    plain.load_state_dict(in_plain_layout(decoder.state_dict()), strict=False)
+    batch, sentences = random_batch([4, 2, 4, 1, 3]), random_sentences([4, 2, 4, 1, 3])
+    plain = plain_twin(decoder)
 
-    loss = -decoder.log_probs(batch, sentences).sum() / 20
-    expected = plain(batch.streams["visual"].mean()[batch.photo_rows], sentences, Vocabulary.start)
-    expected.backward()
+    found, expected = (model.log_probs(batch, sentences) for model in (decoder, plain))
+    loss = -found.sum() / 20
+    (-expected.sum() / 20).backward()
 
-    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(found, expected)
     for name, gradient in in_plain_layout(gradients_of(decoder, loss)).items():
         torch.testing.assert_close(gradient, plain.get_parameter(name).grad, rtol=1e-3, atol=1e-5)
 
@@ -170,6 +173,23 @@ def test_the_output_layer_in_blocks_equals_autograd_even_where_a_chance_underflo
         torch.autograd.grad(side @ shares, [states, weight]) for side in (ours, plain)
     )
     torch.testing.assert_close((ours, *found), (plain, *expected), rtol=1e-3, atol=1e-3)
+
+
+def test_a_policys_log_probs_and_their_gradient_are_those_of_log_softmax():
+    logits, shares = torch.randn(6, 5, requires_grad=True), torch.randn(6)
+    targets = torch.randint(1, 5, (6,))
+    ours = Policy(temperature=0.5, banned=(0,)).log_probs(logits, targets, torch.arange(6))
+    plain = (logits[:, 1:] / 0.5).log_softmax(dim=1)[range(6), targets - 1]
+    torch.testing.assert_close(
+        *((x, *torch.autograd.grad(x @ shares, logits)) for x in (ours, plain))
+    )
+
+
+def test_a_search_writes_the_same_stories_as_with_the_plain_implementation():
+    decoder, batch = random_manager_worker(WORDS), random_batch([3, 1, 2])
+    search = SearchOptions(beam=3, max_length=6)
+    found, expected = (generate(model, batch, search) for model in (decoder, plain_twin(decoder)))
+    assert [story.sentences for story in found] == [story.sentences for story in expected]
 
 
 def test_sped_up_linear_layers_keep_their_values_and_gradients():

@@ -15,7 +15,11 @@ def storyctl_fusions() -> list[PluginSpec]:
 
 @hookimpl
 def storyctl_decoders() -> list[PluginSpec]:
-    return [PluginSpec("gru", "One GRU through the whole story", "storyctl_example.gru:Gru")]
+    plain = "storyctl_example.plain_manager_worker:PlainManagerWorker"
+    return [
+        PluginSpec("plain-manager-worker", "The manager-worker in plain torch", plain),
+        PluginSpec("gru", "One GRU through the whole story", "storyctl_example.gru:Gru"),
+    ]
 
 
 @hookimpl
@@ -31,3 +35,9 @@ def storyctl_generators() -> list[PluginSpec]:
 @hookimpl
 def storyctl_objectives() -> list[PluginSpec]:
     return [PluginSpec("focal", "The focal loss", "storyctl_example.focal:Focal")]
+
+
+@hookimpl
+def storyctl_metrics() -> list[PluginSpec]:
+    target = "storyctl_example.word_precision:WordPrecision"
+    return [PluginSpec("word-precision", "The share of words that the references have", target)]

@@ -45,7 +45,7 @@ class DefaultStoryteller(RunGenerator):
 
     def build(self) -> Decoder[Any]:
         """The narrator, with its adapter merged into the weights, which is faster."""
-        narrator: Any = self._choice.kind
+        narrator: Any = self._choice.cls
         options = self._choice.options
         context = DecoderContext(tokenizer=narrator.fit_tokenizer(options, ()), streams={})
         merged: Decoder[Any] = narrator(options, context, load_file(self.run.best_checkpoint()))

@@ -101,7 +101,7 @@ def export(
     from storyctl.models.loading import choice_of_run
 
     choice = choice_of_run(source, {"trust_remote_code": trust_remote_code})
-    if merge and not issubclass(choice.kind, Exportable):
+    if merge and not issubclass(choice.cls, Exportable):
         raise StoryctlError(
             f"The decoder {choice.name} runs only in storyctl, so there is nothing to merge.",
             hint="Leave out --merge.",
@@ -111,8 +111,8 @@ def export(
     tensors, exported = read_weights(weights), None
     with atomic_path(output.absolute()) as folder, progress("Exporting"):
         _copy_for_sampling(source, weights, folder)
-        if issubclass(choice.kind, Exportable):
-            exported = choice.kind.export(choice.options, tensors, folder, merge=merge)
+        if issubclass(choice.cls, Exportable):
+            exported = choice.cls.export(choice.options, tensors, folder, merge=merge)
         write_text(folder / "README.md", _model_card(source, output.absolute().name, exported))
         size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     kind = exported.kind if exported else "the run without its optimiser state"

@@ -111,14 +111,14 @@ class RunGenerator(DecoderGenerator):
         manifest = self.run.manifest
         self.usual_search, self.describer = manifest.search, without_trust(manifest.describer)
         self.reads_descriptions = manifest.encoder.reads_descriptions
-        self.reads_notes = self._choice.kind.reads_notes
+        self.reads_notes = self._choice.cls.reads_notes
         self.paragraph_sentences = manifest.data.paragraph_sentences
 
     def build(self) -> Decoder[Any]:
         return load_decoder(self.run, self._choice)
 
     def most_photos(self) -> int | None:
-        return self._choice.kind.most_photos(self._choice.options)
+        return self._choice.cls.most_photos(self._choice.options)
 
     def record(self) -> dict[str, Any]:
         manifest = self.run.manifest
@@ -128,7 +128,7 @@ class RunGenerator(DecoderGenerator):
             "seed": manifest.seed,
             "features": manifest.encoder.fingerprint,
         }
-        if self._choice.kind.sampling_options:
+        if self._choice.cls.sampling_options:
             source["decoder"] = self._choice.options.model_dump(mode="json")
         return source
 

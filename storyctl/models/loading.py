@@ -24,8 +24,8 @@ class FusionChoice:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         options = dict(settings)
         self.name = str(options.pop("name"))
-        self.kind: type[Fusion[Any]] = registry.load("fusion", self.name)
-        self.options: Any = parse_options(self.kind.Options, options, section="fusion")
+        self.cls: type[Fusion[Any]] = registry.load("fusion", self.name)
+        self.options: Any = parse_options(self.cls.Options, options, section="fusion")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -44,7 +44,7 @@ class FusionChoice:
             )
         widths = {name: shape.width for name, shape in shapes.items()}
         with registry.plugin_errors("fusion", self.name):
-            return self.kind(self.options, FusionContext(streams=widths, query_width=query_width))
+            return self.cls(self.options, FusionContext(streams=widths, query_width=query_width))
 
 
 class DecoderChoice:
@@ -54,25 +54,23 @@ class DecoderChoice:
         self, name: str, options: Mapping[str, Any], fusion: Mapping[str, Any] | None = None
     ) -> None:
         self.name = name
-        self.kind: type[Decoder[Any]] = registry.load("decoder", name)
-        given = parse_options(self.kind.Options, options, section="decoder")
-        self.options: Options = self.kind.pinned_options(given)
-        self.fusion = self._choose_fusion(
-            {**self.kind.defaults.get("fusion", {}), **(fusion or {})}
-        )
+        self.cls: type[Decoder[Any]] = registry.load("decoder", name)
+        parsed = parse_options(self.cls.Options, options, section="decoder")
+        self.options: Options = self.cls.pinned_options(parsed)
+        self.fusion = self._choose_fusion(dict(fusion or {}))
 
     def tokenizer_of(self, run: Run) -> Tokenizer:
-        return self.kind.load_tokenizer(self.options, run.tokenizer_folder)
+        return self.cls.load_tokenizer(self.options, run.tokenizer_folder)
 
     def streams_from(self, encoder: EncoderRecord) -> Sequence[str]:
-        return self.fusion.streams_from(encoder.streams) if self.fusion else self.kind.streams
+        return self.fusion.streams_from(encoder.streams) if self.fusion else self.cls.streams
 
     def can_read(self, encoder: EncoderRecord) -> bool:
         return not encoder.lacking(self.streams_from(encoder))
 
     def own_input(self) -> EncoderRecord | None:
         """The record of a decoder that needs no store, since it reads photos or text itself."""
-        record = EncoderRecord.none(reads_descriptions=DESCRIPTIONS in self.kind.streams)
+        record = EncoderRecord.none(reads_descriptions=DESCRIPTIONS in self.cls.streams)
         return record if self.can_read(record) else None
 
     def build(
@@ -85,7 +83,7 @@ class DecoderChoice:
             tokenizer=tokenizer, streams=encoder.offered, fusion=fusion, precision=precision
         )
         with registry.plugin_errors("decoder", self.name):
-            decoder = self.kind(self.options, context)
+            decoder = self.cls(self.options, context)
         # A class that chooses its streams by its options says which only once it is built.
         self.require(decoder.streams, encoder, source)
         return decoder
@@ -102,7 +100,7 @@ class DecoderChoice:
     def _choose_fusion(self, settings: dict[str, Any]) -> FusionChoice | None:
         if not settings or settings.get("name") == "none":
             return None
-        if not self.kind.takes_regions:
+        if not self.cls.takes_regions:
             raise StoryctlError(
                 f"The decoder {self.name} does not take regions, so it has no use for a fusion.",
                 hint="Leave out --fusion, or use --decoder hierarchical or manager-worker.",

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -13,11 +14,12 @@ from pydantic import BaseModel, Field
 from storyctl.config import flattened
 from storyctl.errors import StoryctlError
 from storyctl.files.manifest import Manifest
-from storyctl.options import added_option
+from storyctl.files.text import read_json
 from storyctl.processes import main_only
 from storyctl.reporting import warn
 from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.run_log import RunLog
+from storyctl.workspace import resolve, unresolve, workspace_folder
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
@@ -33,13 +35,20 @@ class DataRecord(BaseModel):
     """
 
     path: str
-    from_run: str | None = added_option(None)
+    from_run: str | None = None
     reader: str | None = None
-    columns: dict[str, str] = added_option({})
+    columns: dict[str, str] = Field(default_factory=dict)
     train_split: str
     validation_split: str
     held_out: list[str] = Field(default_factory=list)
     paragraph_sentences: int = 1
+
+    def seen_from(self, run: Path) -> "DataRecord":
+        """This record, for a run in that folder."""
+        paths = [Path(os.path.normpath(Path(path).absolute())) for path in (self.path, run)]
+        if not all(path.is_relative_to(workspace_folder()) for path in paths):
+            return self
+        return self.model_copy(update={"from_run": Path(os.path.relpath(*paths)).as_posix()})
 
 
 class StageRecord(BaseModel):
@@ -56,10 +65,12 @@ class StageRecord(BaseModel):
 class Inputs(BaseModel):
     """Digests of what decides a run's weights and can change under the same settings.
 
-    `plugins` has those from `--plugin` files, each under its kind and name.
+    `notes` covers the stories' `about` and `tone`. `plugins` has those from `--plugin` files, each
+    under its kind and name. None stands for what the run did not record.
     """
 
     photos: str | None = None
+    notes: str | None = None
     plugins: dict[str, str] = Field(default_factory=dict)
 
 
@@ -75,12 +86,12 @@ class RunManifest(Manifest):
 
     `settings` is all that decides the weights. Runs that differ only in seed share `system`.
     `fusion` holds its `name` and its options, and `describer` the settings of that section.
-    `rewards` holds what each reward chose once it ran, such as its tagger or its model. Runs of
-    early releases have no `inputs` or `invocation`.
+    `rewards` holds what each reward chose once it ran, such as its tagger or its model. An export
+    has no `invocation`, nor has a run of the first release.
     """
 
     FORMAT: ClassVar[str] = "storyctl-run"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     storyctl: str
     system: str
@@ -95,10 +106,10 @@ class RunManifest(Manifest):
     limits: dict[str, int | None]
     stages: list[StageRecord]
     rewards: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    describer: dict[str, Any] = added_option({})
-    inputs: Inputs | None = added_option(None)
-    invocation: Invocation | None = added_option(None)
-    wandb_id: str | None = added_option(None)
+    describer: dict[str, Any] = Field(default_factory=dict)
+    inputs: Inputs = Field(default_factory=Inputs)
+    invocation: Invocation | None = None
+    wandb_id: str | None = None
     finished: bool = False
 
 
@@ -127,25 +138,27 @@ class Run(TrainingFolder):
     @staticmethod
     def exists(path: Path) -> bool:
         # Unlike `Path.is_file`, this takes another account's folder for an absent one.
-        return os.path.isfile(path / _MANIFEST)  # noqa: PTH113
+        return os.path.isfile(resolve(path) / _MANIFEST)  # noqa: PTH113
 
     @classmethod
     def open(cls, path: Path) -> "Run":
         """`path` may also be the name of a run in the workspace."""
-        if not path.exists() and cls.exists(RUNS_FOLDER / path):
-            path = RUNS_FOLDER / path
+        in_runs, path = resolve(RUNS_FOLDER / unresolve(path)), resolve(path)
+        if not path.exists() and cls.exists(in_runs):
+            path = in_runs
         if not cls.exists(path):
             known = ", ".join(map(str, cls.paths_in(RUNS_FOLDER)[:5]))
             raise StoryctlError(
                 f"{path} is not a run: it has no {_MANIFEST}.",
                 hint=f"The latest runs here are: {known}." if known else "Run `storyctl train`.",
             )
-        return cls(path, RunManifest.read(path / _MANIFEST))
+        document = upgraded(read_json(path / _MANIFEST), path)
+        return cls(path, RunManifest.parse(document, path / _MANIFEST))
 
     @staticmethod
     def paths_in(root: Path) -> list[Path]:
         """The runs in `root`, the most recently trained first."""
-        found = filter(os.path.isfile, root.glob(f"*/{_MANIFEST}"))
+        found = filter(os.path.isfile, resolve(root).glob(f"*/{_MANIFEST}"))
         manifests = sorted(found, key=lambda file: -file.stat().st_mtime_ns)
         return [file.parent for file in manifests]
 
@@ -158,7 +171,7 @@ class Run(TrainingFolder):
                 runs.append(cls.open(path))
             except StoryctlError as error:
                 damaged[path] = error.message
-        for path in sorted(folder.parent for folder in root.glob("*/checkpoints")):
+        for path in sorted(folder.parent for folder in resolve(root).glob("*/checkpoints")):
             if not cls.exists(path):
                 damaged[path] = f"It has checkpoints, and no {_MANIFEST}."
         return runs, damaged
@@ -169,14 +182,9 @@ class Run(TrainingFolder):
 
     def dataset_path(self) -> Path | None:
         """Where the run's dataset is now. A workspace that was copied or moved uses its own."""
-        data, here = self.manifest.data, Path(os.path.normpath(self.path.absolute()))
-        recorded = Path(data.path)
-        # A run of an early release is known for a copy by the original, which is beside its data.
-        originals = (root / RUNS_FOLDER / here.name for root in recorded.parents)
-        routes = [data.from_run] if data.from_run else []
-        routes = routes or [os.path.relpath(recorded, o) for o in originals if Run.exists(o)]
-        places = [*(Path(os.path.normpath(here / route)) for route in routes[:1]), recorded]
-        return next(filter(os.path.exists, places), None)
+        data, here = self.manifest.data, self.path.absolute()
+        own = [Path(os.path.normpath(here / data.from_run))] if data.from_run else []
+        return next(filter(os.path.exists, [*own, resolve(data.path)]), None)
 
     def stage_predictions_file(self, stage: str) -> Path:
         """The validation stories of a stage that another follows."""
@@ -189,7 +197,7 @@ class Run(TrainingFolder):
             if not self.manifest.finished:
                 warn(f"{self.path} is being trained further; these stories are from before that.")
             return self.predictions_file
-        for stage in stages * (not self.manifest.finished):
+        for stage in [] if self.manifest.finished else stages:
             if (file := self.stage_predictions_file(stage)).is_file():
                 warn(f"{self.path} has not finished; these are the stories of its {stage} stage.")
                 return file
@@ -199,6 +207,18 @@ class Run(TrainingFolder):
             f"storyctl sample --run {self.path} --split {self.manifest.data.validation_split} "
             "--output FILE",
         )
+
+    def parent(self) -> "Run | None":
+        """The run whose weights this one started from, if it is still there with those weights."""
+        manifest = self.manifest
+        if not (weights := manifest.settings.get("train", {}).get("from")):
+            return None
+        named = manifest.invocation and manifest.invocation.settings.get("train.warm_start")
+        for path in [*([Path(str(named))] if named else []), *self.paths_in(RUNS_FOLDER)]:
+            with suppress(StoryctlError):
+                if (run := self.open(path)).weights_digest() == weights:
+                    return run
+        return None
 
     def weights_digest(self) -> str:
         with self.best_checkpoint().open("rb") as file:
@@ -213,6 +233,35 @@ class Run(TrainingFolder):
             f"{self.path} has no weights in its checkpoints folder.",
             hint="Repeat the `storyctl train` command that began it, or copy the whole run.",
         )
+
+
+def upgraded(document: Any, folder: Path) -> Any:
+    """Bring the `run.json` of an earlier release to today's form. `folder` is its run's.
+
+    An option that was added since needs nothing here: a run that lacks it had its default.
+    """
+    try:
+        if document["version"] != 1:
+            return document
+        new = deepcopy(document) | {"version": 2}
+        settings, data = new["settings"], new["data"]
+        for stage, objective in (("mle", "mle"), ("rl", "reinforce")):
+            settings.get(stage, {}).setdefault("objective", objective)
+        if settings.get("rl", {}).get("objective") == "reinforce":
+            # REINFORCE once took GRPO's options, and ignored them.
+            for option in ("passes", "ratio_clip", "kl_weight"):
+                settings["rl"].pop(option, None)
+                (new.get("invocation") or {}).get("settings", {}).pop(f"rl.{option}", None)
+        new["inputs"] = new.get("inputs") or {}
+        if not data.get("from_run"):
+            # If this run is a copy, its original is in a workspace that holds the data.
+            recorded, name = Path(data["path"]), Path(os.path.normpath(folder.absolute())).name
+            originals = filter(Run.exists, (root / RUNS_FOLDER / name for root in recorded.parents))
+            data["from_run"] = next((os.path.relpath(recorded, run) for run in originals), None)
+    except (AttributeError, KeyError, TypeError):
+        # The manifest's own checks say what is wrong with it.
+        return document
+    return new
 
 
 def dataset_behind(source: Mapping[str, Any]) -> str | Path | None:
@@ -274,11 +323,12 @@ def summary_of(run: Run) -> dict[str, Any]:
 def settings_of(run: Run) -> dict[str, Any]:
     """All that tells runs apart, under the dotted names that `--set` has, where it has one."""
     manifest = run.manifest
-    stored, encoder, inputs = manifest.settings, manifest.encoder, manifest.inputs or Inputs()
+    stored, encoder, inputs = manifest.settings, manifest.encoder, manifest.inputs
     sections = stored | {
         "data": {
             "stories": stored.get("data"),
             "photos": inputs.photos,
+            "notes": inputs.notes,
             "split": manifest.data.train_split,
             "validation_split": manifest.data.validation_split,
         },

@@ -1,4 +1,7 @@
-"""The one training loop. It runs a stage from its start, or from its last checkpoint."""
+"""The one training loop, with the optimiser's step, the schedule and the order of batches.
+
+`StageLoop` runs a stage from its start, or from its last checkpoint.
+"""
 
 import signal
 import threading
@@ -18,7 +21,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import set_seed
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
 from storyctl.errors import StoryctlError, counted
@@ -37,34 +40,35 @@ from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
 from storyctl.training.objective import Loss, LossOutput, Means, MeanStat, PreparedBatch
 from storyctl.training.settings import StageOptions, TrainOptions
 
-Values = Mapping[str, float]
-
 _SMALLEST_BATCH = 4
 _FEWEST_STEPS_AN_EPOCH = 16
-
-Part = tuple[Any, Sequence[Any]]
-"""Some of a step's items, after what was loaded for them."""
-
 _MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 _STEPS_BETWEEN_LOG_LINES = 10
 _MOST_COLLAPSES = 2
-
 # A scheduler signals both a process and its launcher, which at once passes the signal on.
 _ECHO_SECONDS = 1
 
+Values = Mapping[str, float]
+Part = tuple[Any, Sequence[Any]]
+"""Some of a step's items, after what was loaded for them."""
 LossFunction = Callable[[Sequence[Any]], tuple[Tensor, Mapping[str, float]]]
 
 
-class Assessment(NamedTuple):
-    """Measures of what the decoder writes as it stands, and a few of those stories."""
+class Validation(NamedTuple):
+    """What a validation measured, a few of the stories that it wrote, and any signs of collapse."""
 
     values: Values
     stories: Sequence[str] = ()
+    collapse: Sequence[str] = ()
+
+
+Validate = Callable[[Values, Values], Validation]
+"""Completes a validation, given the objective's stats and the values of step 0, if that is past."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """An objective with its settings and its items. Subclasses load batches and judge the model.
+    """An objective with its settings, its items, and the functions that load and validate.
 
     `section` is where users find `options`, if not under `name`. `first_validation` stands in for
     `validation` at step 0, where random weights do not deserve the whole split.
@@ -77,49 +81,42 @@ class Stage:
     validation: Sequence[Any]
     first_validation: Sequence[Any] | None = None
     section: str | None = None
+    load: Callable[[Sequence[Any]], Any] = lambda items: items
+    validate: Validate = lambda losses, first: Validation(losses)
 
     @property
     def rate_setting(self) -> str:
         return f"{self.section or self.name}.rate"
 
-    def load(self, items: Sequence[Any]) -> Any:
-        """The objective's batch for some of the items."""
-        return items
-
-    def assess(self) -> Assessment:
-        """What a validation measures beyond the objective's own stats."""
-        return Assessment({})
-
-    def signs_of_collapse(self, first: Values, now: Values) -> list[str]:
-        """How a validation's values have gone wrong since those of step 0."""
-        return []
-
 
 class Schedule(BaseModel):
     """The learning rate and the counts that validations have led to.
 
-    Merits are validation values, signed so that higher is better. `first_values` are those of
-    step 0, and `collapses` counts collapsed validations in a row.
+    Scores are validation values, signed so that higher is better. `bad_validations` counts those
+    since the best, `first_values` are those of step 0, and `collapses` counts collapsed validations
+    in a row. The aliases are the keys in a checkpoint's header.
     """
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     rate: float
-    previous_merit: float | None = None
-    best_merit: float | None = None
-    misses: int = 0
+    previous_score: float | None = Field(default=None, alias="previous_merit")
+    best_score: float | None = Field(default=None, alias="best_merit")
+    bad_validations: int = Field(default=0, alias="misses")
     first_values: dict[str, float] = Field(default_factory=dict)
     collapses: int = 0
 
-    def observe(self, merit: float, options: StageOptions, *, is_sound: bool = True) -> bool:
+    def observe(self, score: float, options: StageOptions, *, collapsed: bool = False) -> bool:
         """Take in a validation, and return whether to go back to the best weights."""
-        is_worse = self.previous_merit is not None and merit <= self.previous_merit
-        self.previous_merit = merit
-        self.collapses = 0 if is_sound else self.collapses + 1
-        if self.best_merit is None or (is_sound and merit > self.best_merit):
-            self.best_merit, self.misses = merit, 0
+        is_worse = self.previous_score is not None and score <= self.previous_score
+        self.previous_score = score
+        self.collapses = self.collapses + 1 if collapsed else 0
+        if self.best_score is None or (not collapsed and score > self.best_score):
+            self.best_score, self.bad_validations = score, 0
         else:
-            self.misses += 1
+            self.bad_validations += 1
         if options.decay_after:
-            is_worse = self.misses > 0 and self.misses % options.decay_after == 0
+            is_worse = self.bad_validations > 0 and self.bad_validations % options.decay_after == 0
         if is_worse:
             self.rate *= options.decay
         return is_worse and bool(options.decay_after)
@@ -132,7 +129,10 @@ class Schedule(BaseModel):
 
 
 class DataOrder:
-    """The shuffled batches of a stage, and the seed of each step."""
+    """The shuffled batches of a stage, and the seed of each step.
+
+    Both depend on the run's seed and the step alone, so a checkpoint needs no generator's state.
+    """
 
     def __init__(self, items: Sequence[Any], options: StageOptions, seed: int) -> None:
         # A small dataset would otherwise be validated, and given up on, every few steps.
@@ -153,9 +153,9 @@ class DataOrder:
 
 def make_accelerator(precision: str | None = None) -> Accelerator:
     """`auto` is mixed precision on CUDA, and float32 elsewhere. None keeps the process's choice."""
-    kind = best_device().type
-    has_cuda = kind == "cuda"
-    if precision == "bf16" and kind == "cpu" and not has_bf16():
+    device_type = best_device().type
+    has_cuda = device_type == "cuda"
+    if precision == "bf16" and device_type == "cpu" and not has_bf16():
         warn("This processor has no bf16 instructions, so fp32 would be several times faster.")
     if precision is None:
         precision = AcceleratorState().mixed_precision if is_initialized() else "auto"
@@ -167,7 +167,7 @@ def make_accelerator(precision: str | None = None) -> Accelerator:
     if is_initialized() and AcceleratorState().mixed_precision != mixed:
         # accelerate keeps one precision for the whole process, and has no public way to change it.
         AcceleratorState._reset_state()
-    return Accelerator(cpu=kind == "cpu", mixed_precision=mixed)
+    return Accelerator(cpu=device_type == "cpu", mixed_precision=mixed)
 
 
 def broadcast_weights(module: nn.Module) -> None:
@@ -316,7 +316,7 @@ class StageLoop:
                     self._validate()
                     if self._schedule.collapses >= _MOST_COLLAPSES:
                         return "collapse"
-                    if self._schedule.misses >= self._stage.options.patience:
+                    if self._schedule.bad_validations >= self._stage.options.patience:
                         return "patience"
                 if self._step >= self._limit:
                     return self._limited_by
@@ -373,7 +373,7 @@ class StageLoop:
 
     def _validate(self) -> None:
         stage, schedule = self._stage, self._schedule
-        values, stories = self._validation_values()
+        values, stories, signs = self._validation_values()
         if (value := values.get(stage.options.select)) is None:
             raise StoryctlError(
                 f"The objective of the {stage.name} stage reports no {stage.options.select}.",
@@ -382,7 +382,6 @@ class StageLoop:
         if not isfinite(value):
             raise self._diverged()
         schedule.first_values = schedule.first_values or dict(values)
-        signs = stage.signs_of_collapse(schedule.first_values, values)
         sign = -1 if stage.options.select == "loss" else 1
         best = self._best
         is_better = best is None or best.value is None or sign * value > sign * best.value
@@ -404,7 +403,7 @@ class StageLoop:
             )
         # A validation that only a limit caused must not steer a run that is later extended.
         is_regular = self._step % self._interval == 0
-        if is_regular and schedule.observe(sign * value, stage.options, is_sound=not signs):
+        if is_regular and schedule.observe(sign * value, stage.options, collapsed=bool(signs)):
             self._return_to_best()
 
     def _return_to_best(self) -> Checkpoint:
@@ -415,7 +414,7 @@ class StageLoop:
         return group.broadcast(best)
 
     @torch.no_grad()
-    def _validation_values(self) -> Assessment:
+    def _validation_values(self) -> Validation:
         stage, size = self._stage, self._order.batch_size
         stage.objective.eval()
         means = Means()
@@ -426,8 +425,8 @@ class StageLoop:
                 for part in self._parts(items):
                     means.add(self._optimizer_step.measure(part))
                 task.advance(len(items))
-        values, stories = stage.assess()
-        return self._group.broadcast(Assessment({**means.pooled().values(), **values}, stories))
+        losses = means.pooled().values()
+        return self._group.broadcast(stage.validate(losses, self._schedule.first_values))
 
     @main_only
     def _save_last(self) -> None:
@@ -493,7 +492,7 @@ def _describe(values: Values) -> str:
 
 @contextmanager
 def deferring_interrupts() -> Iterator[threading.Event]:
-    """Yield an event that the first signal sets. A second signal interrupts at once."""
+    """Let a step finish: Ctrl-C or SIGTERM only sets the event. A second one interrupts at once."""
     asked = threading.Event()
     times: list[float] = []
 

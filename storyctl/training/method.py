@@ -1,18 +1,21 @@
-"""What to train and how: the decoder, each stage's objective, the rewards and the search."""
+"""What to train and how: the decoder, each stage's objective, the rewards and the search.
+
+None of it needs the data, so `doctor` and `experiment` can check a method before anything runs.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 from storyctl import registry
 from storyctl.config import Config, Source
 from storyctl.errors import StoryctlError, name_some
+from storyctl.models.decoder import Decoder
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.models.loading import DecoderChoice, stored_options
 from storyctl.options import Options, parse_options
 from storyctl.reporting import note, warn
 from storyctl.rewards.mix import WeightedReward, choose_rewards
-from storyctl.scoring.measurement import choose_metrics
 from storyctl.search.settings import SELECTION_KEYS, SearchOptions, search_options
 from storyctl.storage.runs import Run
 from storyctl.training.objective import Objective
@@ -25,31 +28,39 @@ _RATE_ON_FEW_STORIES = 2e-3
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveChoice:
-    """A stage's objective with its options, checked but not yet built."""
+    """A stage's objective with its options, checked but not yet built.
+
+    `foreign` maps the user's settings that it lacks to the objective that has them.
+    """
 
     name: str
-    kind: type[Objective]
+    cls: type[Objective]
     options: StageOptions
+    foreign: Mapping[str, str]
 
     @property
     def is_usual(self) -> bool:
-        return self.name == registry.default_name("objective", self.kind.stage)
+        return self.name == registry.default_name("objective", self.cls.stage)
 
     @property
-    def typed_rewards(self) -> Sequence[str]:
+    def reward_specs(self) -> Sequence[str]:
+        """The rewards as the user wrote them: `NAME` or `NAME=WEIGHT`."""
         return getattr(self.options, "rewards", ())
 
-    def with_options(self, **changes: Any) -> Self:
-        return replace(self, options=self.options.model_copy(update=changes))
+    @property
+    def reward_names(self) -> list[str]:
+        return [spec.partition("=")[0] for spec in self.reward_specs]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingSetup:
+class Method:
     """The plugins and settings of one run. `stages` holds those that will run, in order."""
 
+    options: TrainOptions
+    parent: Run | None
     decoder: DecoderChoice
     stages: dict[str, ObjectiveChoice]
-    terms: list[WeightedReward]
+    rewards: list[WeightedReward]
     search: SearchOptions
     metric_options: dict[str, Any]
 
@@ -58,43 +69,31 @@ class TrainingSetup:
         stages = self.stages.values()
         fusion = [self.decoder.fusion.name] if self.decoder.fusion else []
         objectives = [stage.name for stage in stages if not stage.is_usual]
-        rewards = [text.partition("=")[0] for stage in stages for text in stage.typed_rewards]
+        rewards = [name for stage in stages for name in stage.reward_names]
         parts = dict.fromkeys([self.decoder.name, *fusion, *objectives, *rewards])
         return "-".join(parts).replace(",", "-")
 
     @property
     def description(self) -> str:
-        mix = " + ".join(t.name if t.weight == 1 else f"{t.weight:g} {t.name}" for t in self.terms)
+        mix = " + ".join(
+            r.name if r.weight == 1 else f"{r.weight:g} {r.name}" for r in self.rewards
+        )
         names = (name if stage.is_usual else stage.name for name, stage in self.stages.items())
         stages = " then ".join(names) + (f" on {mix}" if mix else "")
         fusion = f" with {self.decoder.fusion.name}" if self.decoder.fusion else ""
         return f"decoder {self.decoder.name}{fusion}, {stages}"
 
-    def fitted_to(self, stories: int, steps: int | None, *, is_warm: bool) -> Self:
-        """Change the defaults that do not suit a few stories."""
-        if stories >= _FEW_STORIES:
-            return self
-        stages = dict(self.stages)
-        mle, rl = stages.get("mle"), stages.get("rl")
-        # At the paper's rate, validation stops improving before more than word counts are learnt.
-        if mle and not is_warm and "rate" not in mle.options.model_fields_set:
-            stages["mle"] = mle.with_options(rate=_RATE_ON_FEW_STORIES)
-            note(f"These are few stories: mle.rate is {_RATE_ON_FEW_STORIES}. Expect poor text.")
-        # RL finds nothing more after some epochs, and its steps are dear.
-        if rl and steps is None and not {"epochs", "steps"} & rl.options.model_fields_set:
-            stages["rl"] = rl.with_options(epochs=_RL_EPOCHS_ON_FEW_STORIES)
-        return replace(self, stages=stages)
-
-    def limits(self, steps: int | None) -> dict[str, int | None]:
+    @property
+    def limits(self) -> dict[str, int | None]:
         """The settings that may be raised to continue a run."""
-        return {"steps": steps} | {
+        return {"steps": self.options.steps} | {
             f"{name}.{key}": getattr(stage.options, key)
             for name, stage in self.stages.items()
             for key in ("epochs", "steps")
         }
 
-    def settings(self, steps: int | None, *, only_changed: bool = False) -> dict[str, Any]:
-        """All else that decides the weights. A run's identity is their hash, so keep their form."""
+    def settings(self, *, only_changed: bool = False) -> dict[str, Any]:
+        """The other settings that decide the weights, or those not at their class's default."""
 
         def dump(options: Options, *left_out: str) -> dict[str, Any]:
             return options.model_dump(
@@ -109,51 +108,96 @@ class TrainingSetup:
             settings["fusion"] = {"name": fusion.name, **dump(fusion.options)}
         for name, stage in self.stages.items():
             options = stage.options
-            settings[name] = dump(options, "epochs", "steps")
-            # `mle.objective` is an added option, which stays out of the hash at its default.
-            if not stage.is_usual or (name == "rl" and not only_changed):
-                settings[name]["objective"] = stage.name
+            settings[name] = {"objective": stage.name, **dump(options, "epochs", "steps")}
             if options.anneal or options.warm_up:
-                settings[name]["limits"] = [options.epochs, options.steps, steps]
-        for term in self.terms:
-            own = dump(term.reward.options) | {"weight": term.weight}
-            settings.setdefault("reward", {})[term.name] = own
+                settings[name]["limits"] = [options.epochs, options.steps, self.options.steps]
+        for reward in self.rewards:
+            own = dump(reward.reward.options) | {"weight": reward.weight}
+            settings.setdefault("reward", {})[reward.name] = own
         # Search shapes the weights only where what it writes selects them.
         if "rl" in self.stages or any(s.options.select != "loss" for s in self.stages.values()):
             settings["search"] = dump(self.search)
         return settings
 
 
-def choose_setup(config: Config, options: TrainOptions, parent: Run | None) -> TrainingSetup:
-    decoder = _choose_decoder(config, parent)
+def default_settings(
+    decoder: type[Decoder[Any]],
+    parent: Run | None,
+    rewards: Sequence[WeightedReward] = (),
+    objective: type[Objective] | None = None,
+    few_stories: Mapping[str, Any] | None = None,
+) -> Config:
+    """Merge every default that the user's settings are laid over. Later layers beat earlier ones.
+
+    Below them all lie the defaults of each `Options` class.
+    """
+    layers = [
+        few_stories or {},
+        *(reward.reward.defaults for reward in reversed(rewards)),
+        decoder.defaults,
+        {objective.stage: objective.defaults} if objective else {},
+        _inherited_from(parent) if parent else {},
+    ]
+    merged = Config()
+    for layer in layers:
+        merged = merged.overlaid({section: dict(values) for section, values in layer.items()})
+    return merged
+
+
+def choose_method(config: Config, parent: Run | None = None) -> Method:
+    """Check the settings, and load the classes that they name. `parent` is a warm start's run."""
+    options = config.options("train", TrainOptions)
     if options.objective:
         stage = _objective_class(options.objective).stage
         config = config.overlaid({stage: {"objective": options.objective}})
-    defaults = [decoder.kind.defaults]
-    typed = _choose_objective("rl", config, defaults).typed_rewards
-    settings = config.over(decoder.kind.defaults)
+    decoder = _choose_decoder(config, parent)
+    defaults = default_settings(decoder.cls, parent)
+    settings = config.over({name: defaults.section(name) for name in ("reward", "metric")})
     _check_reward_settings(config)
-    terms = choose_rewards([name for name in typed if name != "none"], settings.section("reward"))
-    defaults += [term.reward.defaults for term in terms]
-    stages = {name: _choose_objective(name, config, defaults) for name in STAGE_OPTIONS}
-    can_run_rl = bool(terms) or not stages["rl"].kind.needs_rewards(stages["rl"].options)
+    specs = _choose_objective("rl", config, decoder, parent).reward_specs
+    rewards = choose_rewards([spec for spec in specs if spec != "none"], settings.section("reward"))
+    stages = {n: _choose_objective(n, config, decoder, parent, rewards) for n in STAGE_OPTIONS}
+    can_run_rl = bool(rewards) or not stages["rl"].cls.needs_rewards(stages["rl"].options)
     names = options.stages or (_stages_with_rl(parent) if can_run_rl else ("mle",))
     if "rl" in names and not can_run_rl:
         raise StoryctlError("The rl stage has no reward.", hint="Add --reward NAME.")
-    for name in stages.keys() - names:
-        remedy = "Add --set train.stages=mle,rl" if can_run_rl else "Add --reward NAME"
-        _tell_of_unused(name, stages[name], config, remedy)
-    inherited = parent.manifest.search if parent else decoder.kind.defaults.get("search")
     searching = {k: v for k, v in config.section("search").items() if k not in SELECTION_KEYS}
-    setup = TrainingSetup(
+    method = Method(
+        options=options,
+        parent=parent,
         decoder=decoder,
-        stages={name: stage for name, stage in stages.items() if name in names},
-        terms=terms if "rl" in names else [],
-        search=search_options(searching, inherited),
+        stages={name: choice for name, choice in stages.items() if name in names},
+        rewards=rewards if "rl" in names else [],
+        search=search_options(searching, defaults.section("search")),
         metric_options=settings.section("metric"),
     )
-    _check_selection(setup)
-    return setup
+    _check_selection(method)
+    remedy = "Add --set train.stages=mle,rl" if can_run_rl else "Add --reward NAME"
+    for name, choice in stages.items():
+        _check_stage_settings(name, choice, method, config, remedy)
+    _tell_of_unused_sections(method, config)
+    return method
+
+
+def fitted_to(method: Method, config: Config, stories: int) -> Method:
+    """The method with the defaults that suit this many training stories."""
+    if stories >= _FEW_STORIES:
+        return method
+    few: dict[str, Any] = {}
+    if method.parent is None:
+        # At the paper's rate, validation stops improving before more than word counts are learnt.
+        few["mle"] = {"rate": _RATE_ON_FEW_STORIES}
+    if method.limits["steps"] is None and method.limits.get("rl.steps") is None:
+        # RL finds nothing more after some epochs, and its steps are dear.
+        few["rl"] = {"epochs": _RL_EPOCHS_ON_FEW_STORIES}
+    config = config.overlaid({name: {"objective": s.name} for name, s in method.stages.items()})
+    stages = {
+        name: _choose_objective(name, config, method.decoder, method.parent, method.rewards, few)
+        for name in method.stages
+    }
+    if "mle" in stages and stages["mle"].options != method.stages["mle"].options:
+        note(f"These are few stories: mle.rate is {_RATE_ON_FEW_STORIES}. Expect poor text.")
+    return replace(method, stages=stages)
 
 
 def decoder_name(config: Config, parent: Run | None = None) -> str:
@@ -161,39 +205,83 @@ def decoder_name(config: Config, parent: Run | None = None) -> str:
     return str(config.section("decoder").get("name", usual))
 
 
+def tell_of_unused(config: Config, names: Sequence[str], reason: str) -> None:
+    """Say so if these settings or sections are on the command line. A file serves many runs."""
+    prefixes = tuple(f"{name}." for name in names)
+    keys = (key for key in config.dotted() if f"{key}.".startswith(prefixes))
+    if typed := [key for key in keys if config.source_of(key) is Source.COMMAND_LINE]:
+        note(f"Nothing uses {name_some(typed)} in training, since {reason}.")
+
+
+def _inherited_from(parent: Run) -> dict[str, Any]:
+    manifest = parent.manifest
+    return {
+        "decoder": stored_options(parent),
+        "fusion": manifest.fusion or {"name": "none"},
+        "search": SearchOptions().model_dump(mode="json") | manifest.search,
+    }
+
+
+def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
+    name, overrides = decoder_name(config, parent), config.section("decoder")
+    overrides.pop("name", None)
+    if parent and name != parent.manifest.decoder:
+        raise StoryctlError(
+            f"{parent.path} trained the decoder {parent.manifest.decoder}, not {name}.",
+            hint="Leave out --decoder, or --from.",
+        )
+    defaults = default_settings(registry.load("decoder", name), parent)
+    fusion = defaults.section("fusion") | config.section("fusion")
+    if parent and fusion["name"] != (trained := defaults.section("fusion")["name"]):
+        raise StoryctlError(
+            f"{parent.path} trained the fusion {trained}, not {fusion['name']}.",
+            hint="Leave out --fusion, or --from.",
+        )
+    return DecoderChoice(name, defaults.section("decoder") | overrides, fusion)
+
+
 def _objective_class(name: str) -> type[Objective]:
     return registry.load_subclass("objective", name, Objective)
 
 
 def _choose_objective(
-    stage: str, config: Config, defaults: Sequence[Mapping[str, Mapping[str, Any]]]
+    stage: str,
+    config: Config,
+    decoder: DecoderChoice,
+    parent: Run | None,
+    rewards: Sequence[WeightedReward] = (),
+    few_stories: Mapping[str, Any] | None = None,
 ) -> ObjectiveChoice:
-    """`defaults` are those of other plugins, strongest first."""
-    given, inherited = config.section(stage), Config()
-    for weaker in defaults:
-        inherited = inherited.over(weaker)
-    usual = inherited.section(stage).get("objective") or registry.default_name("objective", stage)
-    kind = _objective_class(name := str(given.pop("objective", usual)))
-    if kind.stage != stage or not issubclass(kind.Options, STAGE_OPTIONS[stage]):
+    overrides = config.section(stage)
+    usual = default_settings(decoder.cls, parent, rewards).section(stage).get("objective")
+    name = str(overrides.pop("objective", usual or registry.default_name("objective", stage)))
+    cls = _objective_class(name)
+    if cls.stage != stage or not issubclass(cls.Options, STAGE_OPTIONS[stage]):
         raise StoryctlError(
             f"The objective {name} does not fit the {stage} stage.",
             hint=f"Choose it with --objective {name}. Its author must build its options on "
-            f"{STAGE_OPTIONS[kind.stage].__name__}.",
+            f"{STAGE_OPTIONS[cls.stage].__name__}.",
         )
+    known = cls.Options.model_fields
+    foreign = {k: owner for k in overrides if k not in known and (owner := _owner_of(stage, k))}
+    defaults = default_settings(decoder.cls, parent, rewards, cls, few_stories).section(stage)
     # Other plugins' defaults may be for options that only the usual objective has.
-    known = {k: v for k, v in inherited.section(stage).items() if k in kind.Options.model_fields}
-    options = parse_options(kind.Options, known | dict(kind.defaults) | given, section=stage)
-    return ObjectiveChoice(name=name, kind=kind, options=options)
+    values = {k: v for k, v in defaults.items() if k in known}
+    values |= {k: v for k, v in overrides.items() if k not in foreign}
+    options = parse_options(cls.Options, values, section=stage)
+    return ObjectiveChoice(name=name, cls=cls, options=options, foreign=foreign)
 
 
-def _tell_of_unused(stage: str, choice: ObjectiveChoice, config: Config, remedy: str) -> None:
-    """A file's other settings are passed over, since it serves runs with and without the stage."""
-    reason = f"since no {stage} stage runs. {remedy}."
-    keys = (key for key in config.dotted() if key.startswith(f"{stage}."))
-    if config.source_of(f"{stage}.objective") in (Source.FILE, Source.COMMAND_LINE):
-        warn(f"The objective {choice.name} is unused, {reason}")
-    elif typed := [key for key in keys if config.source_of(key) is Source.COMMAND_LINE]:
-        note(f"Nothing uses {name_some(typed)}, {reason}")
+def _owner_of(stage: str, key: str) -> str | None:
+    """The first objective of this stage that has the option `key`."""
+    for entry in registry.available("objective"):
+        try:
+            cls = _objective_class(entry.name)
+        except StoryctlError:
+            continue
+        if cls.stage == stage and key in cls.Options.model_fields:
+            return entry.name
+    return None
 
 
 def _stages_with_rl(parent: Run | None) -> tuple[str, ...]:
@@ -201,6 +289,44 @@ def _stages_with_rl(parent: Run | None) -> tuple[str, ...]:
         return ("mle", "rl")
     note("A warm start goes straight to RL. --set train.stages=mle,rl does both.")
     return ("rl",)
+
+
+def _check_stage_settings(
+    stage: str, choice: ObjectiveChoice, method: Method, config: Config, remedy: str
+) -> None:
+    """Refuse another objective's settings, and tell of those that will have no effect."""
+    for key, owner in choice.foreign.items():
+        if stage in method.stages or config.source_of(f"{stage}.{key}") is Source.COMMAND_LINE:
+            raise StoryctlError(
+                f"The objective {choice.name} has no setting {stage}.{key}, which is {owner}'s.",
+                hint=f"Leave it out, or add --objective {owner}.",
+            )
+    if stage in method.stages:
+        changed = choice.options.model_dump(exclude_defaults=True).keys() & config.section(stage)
+        for key, reason in choice.cls.unused_options(choice.options, method.rewards).items():
+            if key in changed:
+                warn(f"{stage}.{key} has no effect, since {reason}.")
+    elif config.source_of(f"{stage}.objective") in (Source.FILE, Source.COMMAND_LINE):
+        warn(f"The objective {choice.name} is unused, since no {stage} stage runs. {remedy}.")
+    else:
+        tell_of_unused(config, [stage], f"no {stage} stage runs. {remedy}")
+
+
+def _tell_of_unused_sections(method: Method, config: Config) -> None:
+    stages = method.stages.values()
+    used = {name for stage in stages for name in stage.reward_names}
+    used |= {reward.name for reward in method.rewards}
+    unused = [f"reward.{name}" for name in config.section("reward") if name not in used]
+    tell_of_unused(config, unused, "no stage has that reward")
+    choosing = [f"search.{key}" for key in SELECTION_KEYS]
+    tell_of_unused(config, choosing, "only `sample` chooses among stories")
+    if all(stage.options.select in ("loss", "reward") for stage in stages):
+        tell_of_unused(config, ["metric"], "no metric selects the weights")
+    if method.decoder.own_input():
+        tell_of_unused(config, ["encoder", "train.features"], "this decoder reads no features")
+    if method.parent:
+        made_once = ["decoder.min_count", "decoder.init_range"]
+        tell_of_unused(config, made_once, "a warm start keeps its vocabulary and weights")
 
 
 def _check_reward_settings(config: Config) -> None:
@@ -213,34 +339,15 @@ def _check_reward_settings(config: Config) -> None:
             )
 
 
-def _check_selection(setup: TrainingSetup) -> None:
-    for name, stage in setup.stages.items():
+def _check_selection(method: Method) -> None:
+    for name, stage in method.stages.items():
         if (name, stage.options.select) == ("rl", "reward"):
-            if any(isinstance(term.reward, LearnedReward) for term in setup.terms):
+            if any(isinstance(reward.reward, LearnedReward) for reward in method.rewards):
                 raise StoryctlError(
                     "A learned reward changes as it goes, so it cannot select the weights.",
                     hint="Select by a metric, as in --set rl.select=meteor.",
                 )
         elif stage.options.select != "loss":
+            from storyctl.scoring.measurement import choose_metrics
+
             choose_metrics([stage.options.select], {}, defaults=())
-
-
-def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
-    name, given = decoder_name(config, parent), config.section("decoder")
-    given.pop("name", None)
-    fusion = config.section("fusion")
-    if parent is None:
-        return DecoderChoice(name, given, fusion)
-    if name != parent.manifest.decoder:
-        raise StoryctlError(
-            f"{parent.path} trained the decoder {parent.manifest.decoder}, not {name}.",
-            hint="Leave out --decoder, or --from.",
-        )
-    trained = parent.manifest.fusion.get("name", "none")
-    if fusion.get("name", trained) != trained:
-        raise StoryctlError(
-            f"{parent.path} trained the fusion {trained}, not {fusion['name']}.",
-            hint="Leave out --fusion, or --from.",
-        )
-    options = stored_options(parent) | given
-    return DecoderChoice(name, options, parent.manifest.fusion | fusion)

@@ -1,7 +1,8 @@
 """Settling everything about a training run before any of it is written."""
 
-import os
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,44 +18,35 @@ from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.features import FeatureStore
-from storyctl.storage.runs import DataRecord, Invocation, Run, RunManifest, StageRecord
-from storyctl.training.method import TrainingSetup, choose_setup
-from storyctl.training.resume import (
-    default_path,
-    digest,
-    inputs_of,
-    refuse_other_run,
-    system_id,
-)
+from storyctl.storage.runs import Inputs, Invocation, Run, RunManifest, StageRecord
+from storyctl.training.method import Method, choose_method, fitted_to, tell_of_unused
 from storyctl.training.settings import TrainOptions
+from storyctl.workspace import resolve, unresolve
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainPlan:
-    """All that a run needs, settled and checked.
+class TrainPlan(Method):
+    """A method with its data: all that a run needs, settled and checked.
 
-    `validation` is the whole split. `training` and `measurable` lack the stories with bad photos.
+    `validation` is the whole split. `training` and `validation_with_photos` lack the stories that
+    have a bad photo. `manifest` lacks what depends on the run's folder, such as its system id.
     """
 
-    path: Path
     manifest: RunManifest
-    options: TrainOptions
-    setup: TrainingSetup
-    parent: Run | None
     store: FeatureStore | None
     loader: FeatureLoader
-    protocol: str | None
+    dataset: Dataset
     training: list[Story]
     validation: list[Story]
-    measurable: list[Story]
+    validation_with_photos: list[Story]
 
 
 def plan_training(config: Config) -> TrainPlan:
     options = config.options("train", TrainOptions)
     parent = Run.open(options.warm_start) if options.warm_start else None
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
-    setup, earlier = choose_setup(config, options, parent), parent or begun
-    own_input, stores = setup.decoder.own_input(), stores_for(config, setup, earlier)
+    method, earlier = choose_method(config, parent), parent or begun
+    own_input, stores = method.decoder.own_input(), stores_for(config, method, earlier)
 
     data_options = config.options("data", DataOptions)
     dataset = open_dataset(
@@ -79,118 +71,99 @@ def plan_training(config: Config) -> TrainPlan:
             f"{dataset.path} has no sentences for {name_some(untold)}.",
             hint='Give them "sentences", or put them in the test split.',
         )
+    if not data.held_out:
+        tell_of_unused(config, ["train.hold_out"], "the dataset has a validation split")
+
     describer = describer_settings(earlier.manifest.describer if earlier else {}, config)
     undescribed: dict[Photo, str] = {}
     if (own_input or (stores[0].encoder if stores else EncoderRecord.none())).reads_descriptions:
         described, undescribed = Describer(describer).describe(training + validation)
         training, validation = described[: len(training)], described[len(training) :]
-    photos = list(dict.fromkeys(p for story in training + validation for p in story.photos))
-    store, loader, encoder = None, FeatureLoader(), own_input or EncoderRecord.none()
+    else:
+        tell_of_unused(config, ["describer"], "this model reads no descriptions")
+    photos = _photos_of(training + validation)
     if own_input:
-        loader.add_described(photos if own_input.reads_descriptions else ())
-        bad = undescribed if own_input.reads_descriptions else loader.add_files(photos)
-        for photo, reason in bad.items():
-            warn(f"Bad photo {photo.path or photo.id}: {reason}.")
+        store, encoder = None, own_input
+        loader = _own_loader(photos, own_input, undescribed)
     else:
         store, loader = complete_store(stores, photos, dataset.path, earlier)
         encoder = store.encoder
-        setup.decoder.require(setup.decoder.streams_from(encoder), encoder, store.path)
+        method.decoder.require(method.decoder.streams_from(encoder), encoder, store.path)
     training = _without_bad_photos(training, "training", loader, dataset, data_options)
-    measurable = _without_bad_photos(validation, "validation", loader, dataset, data_options)
-    training, measurable = _shortened(training, measurable, options.max_sentences)
+    with_photos = _without_bad_photos(validation, "validation", loader, dataset, data_options)
+    training, with_photos = _shortened(training, with_photos, options.max_sentences)
 
-    setup = setup.fitted_to(len(training), options.steps, is_warm=parent is not None)
-    settings = {
-        "data": digest([_texts(training, encoder), _texts(measurable, encoder)]),
-        "features": encoder.fingerprint,
-        "train": {"precision": options.precision, "from": parent and parent.weights_digest()},
-        **setup.settings(options.steps),
-    }
-    limits, search = setup.limits(options.steps), setup.search.model_dump(mode="json")
-    # Descriptions are in the digest of the data, and their photos need not even be here.
-    inputs = inputs_of(setup, [] if encoder.reads_descriptions else training + measurable, loader)
-    path = options.run or default_path(setup.name, settings, options.seed, inputs)
+    method = fitted_to(method, config, len(training))
+    manifest = RunManifest(
+        storyctl=__version__,
+        system="",
+        seed=options.seed,
+        decoder=method.decoder.name,
+        decoder_options=method.decoder.options.model_dump(mode="json"),
+        fusion=method.decoder.fusion.settings if method.decoder.fusion else {},
+        encoder=encoder,
+        data=data,
+        settings={
+            "data": digest([_texts(training, encoder), _texts(with_photos, encoder)]),
+            "features": encoder.fingerprint,
+            "train": {"precision": options.precision, "from": parent and parent.weights_digest()},
+            **method.settings(),
+        },
+        search=method.search.model_dump(mode="json"),
+        limits=method.limits,
+        describer={k: v for k, v in describer.items() if k != "trust_remote_code"},
+        stages=[StageRecord(name=name) for name in method.stages],
+        inputs=_inputs(method, training + with_photos, loader, encoder),
+        invocation=_invocation(config, method, dataset, store),
+    )
     return TrainPlan(
-        path=path,
-        manifest=RunManifest(
-            storyctl=__version__,
-            system=system_id(setup.name, settings, [limits, search], parent, inputs, beside=path),
-            seed=options.seed,
-            decoder=setup.decoder.name,
-            decoder_options=setup.decoder.options.model_dump(mode="json"),
-            fusion=setup.decoder.fusion.settings if setup.decoder.fusion else {},
-            encoder=encoder,
-            data=_seen_from(path, data),
-            settings=settings,
-            search=search,
-            limits=limits,
-            describer={k: v for k, v in describer.items() if k != "trust_remote_code"},
-            stages=[StageRecord(name=name) for name in setup.stages],
-            inputs=inputs,
-            invocation=_invocation(config, setup, dataset, store),
-        ),
-        options=options,
-        setup=setup,
-        parent=parent,
+        **vars(method),
+        manifest=manifest,
         store=store,
         loader=loader,
-        protocol=dataset.protocol,
+        dataset=dataset,
         training=training,
         validation=validation,
-        measurable=measurable,
+        validation_with_photos=with_photos,
     )
 
 
-def refuse_other_settings(run: Run, plan: TrainPlan) -> None:
-    refuse_other_run(run, plan.manifest, plan.setup.settings(plan.options.steps, only_changed=True))
-    if run.manifest.inputs is None and plan.store and not plan.store.encoder.reads_descriptions:
-        photos = dict.fromkeys(photo for story in plan.training for photo in story.photos)
-        if replaced := [photo.id for photo in photos if plan.store.versions_of(photo) > 1]:
-            warn(
-                f"Several files were extracted as {name_some(replaced)}, and {run.path} is from a "
-                "release that did not record which it used. If in doubt, name a new --run."
-            )
-
-
-def stores_for(config: Config, setup: TrainingSetup, earlier: Run | None) -> Sequence[FeatureStore]:
+def stores_for(config: Config, method: Method, earlier: Run | None) -> Sequence[FeatureStore]:
     """The stores that these settings may train on, the likeliest first."""
-    if setup.decoder.own_input():
+    if method.decoder.own_input():
         return []
-    named = config.options("train", TrainOptions).features
+    named = method.options.features
     stores = candidate_stores(named, earlier)
-    stores = [store for store in stores if setup.decoder.can_read(store.encoder)] or stores
+    stores = [store for store in stores if method.decoder.can_read(store.encoder)] or stores
     return stores_as_set(stores, config, is_named=named is not None, run=earlier)
 
 
-def _seen_from(run: Path, data: DataRecord) -> DataRecord:
-    paths = [Path(os.path.normpath(Path(path).absolute())) for path in (data.path, run)]
-    if not all(path.is_relative_to(Path.cwd()) for path in paths):
-        return data
-    return data.model_copy(update={"from_run": Path(os.path.relpath(*paths)).as_posix()})
-
-
-def _invocation(
-    config: Config, setup: TrainingSetup, dataset: Dataset, store: FeatureStore | None
-) -> Invocation:
-    """The user's settings, with the choices that were inferred and might another day differ."""
-    inferred = {
-        "data.path": dataset.path,
-        "train.features": store and store.path,
-        **{f"decoder.{k}": getattr(setup.decoder.options, k, None) for k in ("model", "revision")},
-    }
-    given = config.with_flags(inferred).dotted()
-    return Invocation(
-        plugins=list(map(str, registry.plugin_files())),
-        settings={k: v for k, v in given.items() if k.partition(".")[0] in TRAINING_SECTIONS},
-    )
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _default_data(stores: Sequence[FeatureStore]) -> Path:
     extracted = stores[0].manifest.data if stores else None
-    if Path("data").exists() or not extracted:
-        return Path("data")
+    if resolve("data").exists() or not extracted:
+        return resolve("data")
     note(f"There is no ./data, so the dataset is the one last extracted: {extracted}.")
-    return Path(extracted)
+    return resolve(extracted)
+
+
+def _photos_of(stories: Sequence[Story]) -> list[Photo]:
+    return list(dict.fromkeys(photo for story in stories for photo in story.photos))
+
+
+def _own_loader(
+    photos: list[Photo], reads: EncoderRecord, undescribed: dict[Photo, str]
+) -> FeatureLoader:
+    """The loader of a decoder that reads photos or descriptions itself."""
+    loader = FeatureLoader()
+    loader.add_described(photos if reads.reads_descriptions else ())
+    bad = undescribed if reads.reads_descriptions else loader.add_files(photos)
+    for photo, reason in bad.items():
+        warn(f"Bad photo {photo.path or photo.id}: {reason}.")
+    return loader
 
 
 def _without_bad_photos(
@@ -230,3 +203,47 @@ def _texts(stories: list[Story], encoder: EncoderRecord) -> list[Any]:
     if encoder.reads_descriptions:
         return [(s.photo_ids, s.sentences, [p.description for p in s.photos]) for s in stories]
     return [(story.photo_ids, story.sentences) for story in stories]
+
+
+def _inputs(
+    method: Method, stories: list[Story], loader: FeatureLoader, encoder: EncoderRecord
+) -> Inputs:
+    # Descriptions are in the digest of the texts, and their photos need not even be here.
+    photos = [] if encoder.reads_descriptions else _photos_of(stories)
+    stamps = [stamp and (stamp.size, stamp.digest) for stamp in map(loader.stamp, photos)]
+    codes = {
+        f"{kind} {name}": registry.source_digest(kind, name) for kind, name in _plugins(method)
+    }
+    return Inputs(
+        photos=digest(stamps) if any(stamps) else None,
+        notes=digest([(n, s.about, s.tone) for n, s in enumerate(stories) if s.about or s.tone]),
+        plugins={plugin: code for plugin, code in codes.items() if code},
+    )
+
+
+def _plugins(method: Method) -> Iterator[tuple[str, str]]:
+    """The kind and name of each plugin that shapes the weights."""
+    yield "decoder", method.decoder.name
+    if method.decoder.fusion:
+        yield "fusion", method.decoder.fusion.name
+    for stage in method.stages.values():
+        yield from (("objective", stage.name), ("metric", stage.options.select))
+        # A combined reward is named here, and only its parts are in the mix.
+        yield from (("reward", name) for name in stage.reward_names)
+    yield from (("reward", reward.name) for reward in method.rewards)
+
+
+def _invocation(
+    config: Config, method: Method, dataset: Dataset, store: FeatureStore | None
+) -> Invocation:
+    """The user's settings, with the choices that were inferred and might another day differ."""
+    inferred = {
+        "data.path": unresolve(dataset.path),
+        "train.features": store and unresolve(store.path),
+        **{f"decoder.{k}": getattr(method.decoder.options, k, None) for k in ("model", "revision")},
+    }
+    settings = config.with_flags(inferred).dotted()
+    return Invocation(
+        plugins=list(map(str, registry.plugin_files())),
+        settings={k: v for k, v in settings.items() if k.partition(".")[0] in TRAINING_SECTIONS},
+    )

@@ -1,96 +1,101 @@
-"""Which run a command means, and where that run goes on."""
+"""Which run a command means, and where that run goes on.
 
-import hashlib
-import json
-from collections.abc import Iterator, Mapping, Sequence
+A run is found by comparing settings. A hash only names a new folder or a new system, so options
+can be added, moved or dropped without losing any run.
+"""
+
+import re
 from pathlib import Path
 from typing import Any
 
-from storyctl import registry
 from storyctl.config import flattened
 from storyctl.errors import StoryctlError, name_some
-from storyctl.features.loader import FeatureLoader
-from storyctl.records import Story
 from storyctl.reporting import note, warn
+from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import RUNS_FOLDER, Inputs, Run, RunManifest, StageRecord
-from storyctl.training.method import TrainingSetup
+from storyctl.training.plan import TrainPlan, digest
+from storyctl.workspace import resolve
 
-_PHOTOS = "the photos"
+_PHOTOS, _NOTES = "the photos", "the stories' notes or tones"
 # These only decide how much memory the same work takes, so a run that ran out may change them.
 _FOR_MEMORY = frozenset({"mle.accumulate", "rl.accumulate", "search.batch_size"})
+_OUR_NAME = re.compile(r".+-[0-9a-f]{8}")
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+def run_for(plan: TrainPlan) -> Run:
+    """The run as the plan wants it, in its folder and with its system id. Nothing is written."""
+    path = _folder_for(plan)
+    data = plan.manifest.data.seen_from(path)
+    update = {"system": _system_id(plan, path), "data": data}
+    return Run(path, plan.manifest.model_copy(update=update))
 
 
-def inputs_of(setup: TrainingSetup, stories: Sequence[Story], loader: FeatureLoader) -> Inputs:
-    photos = dict.fromkeys(photo for story in stories for photo in story.photos)
-    stamps = [stamp and (stamp.size, stamp.digest) for stamp in map(loader.stamp, photos)]
-    codes = {f"{kind} {name}": registry.source_digest(kind, name) for kind, name in _plugins(setup)}
-    return Inputs(
-        photos=digest(stamps) if any(stamps) else None,
-        plugins={plugin: code for plugin, code in codes.items() if code},
-    )
+def _folder_for(plan: TrainPlan) -> Path:
+    """The folder that the user named, or that of a run with these settings, or else a new one."""
+    if plan.options.run:
+        return plan.options.run
+    if found := find_run(plan):
+        return found.path
+    wanted = plan.manifest
+    for run in Run.all_in(RUNS_FOLDER)[0]:
+        if not _differences(run, plan).keys() - _FOR_MEMORY and (found := _conflicts(run, plan)):
+            note(f"This is a new run, for a change in {name_some(found)} since {run.path}.")
+            break
+    mark = digest([_changed_settings(plan), wanted.seed, wanted.inputs.model_dump()])
+    return resolve(RUNS_FOLDER) / f"{plan.name}-{mark[:8]}"
 
 
-def default_path(name: str, settings: Mapping[str, Any], seed: int, inputs: Inputs) -> Path:
-    """The settings alone name the folder, as they always have, until other inputs have taken it."""
-    first, own = (
-        RUNS_FOLDER / f"{name}-{digest([settings, seed, *more])[:8]}"
-        for more in ([], [inputs.model_dump()])
-    )
-    if Run.exists(own):
-        return own
-    if Run.exists(first) and (changes := _barring(Run.open(first).manifest, inputs)):
-        note(f"This is a new run, for a change in {name_some(changes)} since {first}.")
-        return own
-    return first
+def find_run(plan: TrainPlan) -> Run | None:
+    """The run that this plan would resume, or find finished.
 
-
-def system_id(
-    name: str,
-    settings: dict[str, Any],
-    others: list[Any],
-    parent: Run | None,
-    inputs: Inputs,
-    *,
-    beside: Path,
-) -> str:
-    """The id that runs share when they differ only in seed.
-
-    The settings alone decide it, unless a run in `runs/` or `beside` this one has it already and
-    was trained on other inputs.
+    A run under a name of the user's is trained further only when `--run` names it.
     """
+    if named := plan.options.run:
+        runs = [Run.open(named)] if Run.exists(named) else []
+    else:
+        runs = Run.all_in(RUNS_FOLDER)[0]
+        runs = [run for run in runs if _has_our_name(run) or is_finished(run, plan.manifest)]
+
+    def distance(run: Run) -> tuple[int, bool]:
+        edits = _changes(run.manifest.inputs, plan.manifest.inputs)
+        return len(_differences(run, plan)) + len(edits), not _has_our_name(run)
+
+    same = (run for run in runs if _differences(run, plan).keys() <= _FOR_MEMORY)
+    return min((run for run in same if not _conflicts(run, plan)), key=distance, default=None)
+
+
+def _system_id(plan: TrainPlan, path: Path) -> str:
+    """The id that runs share when they differ only in seed. A run at `path` keeps its own."""
+    wanted = plan.manifest
+    folders = dict.fromkeys([path.parent, resolve(RUNS_FOLDER)])
+    runs = [run for folder in folders for run in Run.all_in(folder)[0]]
     # Warm starts from several seeds of one system are themselves one system.
-    train = settings["train"] | {"from": parent.manifest.system if parent else None}
-    first = f"{name}-{digest([settings | {'train': train}, others])[:6]}"
-    known = (run for folder in {RUNS_FOLDER, beside.parent} for run in Run.all_in(folder)[0])
-    namesakes = (run for run in known if run.manifest.system == first)
-    if any(_barring(run.manifest, inputs) for run in namesakes):
-        return f"{name}-{digest([first, inputs.model_dump()])[:6]}"
-    return first
+    origin = plan.parent and plan.parent.manifest.system
+
+    def is_other(run: Run) -> bool:
+        return bool(_differences(run, plan).keys() - _FOR_MEMORY - {"train.seed", "train.from"})
+
+    for run in sorted(runs, key=lambda run: run.path != path):
+        if is_other(run) or _conflicts(run, plan) or not _ends_alike(run, wanted):
+            continue
+        has_same_start = "train.from" not in _differences(run, plan)
+        if has_same_start or ((parent := run.parent()) and parent.manifest.system == origin):
+            return run.manifest.system
+    settings = _changed_settings(plan) | {"train.from": origin}
+    limits, search = wanted.limits, plan.search.model_dump(mode="json", exclude_defaults=True)
+    system = f"{plan.name}-{digest([settings, limits, search, wanted.inputs.model_dump()])[:6]}"
+    # A plugin's default may have changed since another system took this name.
+    if any(run.manifest.system == system and is_other(run) for run in runs):
+        return f"{plan.name}-{digest([system, plan.settings()])[:6]}"
+    return system
 
 
-def refuse_other_run(run: Run, wanted: RunManifest, chosen: Mapping[str, Any]) -> None:
-    """A run is resumed only by the settings and inputs that began it.
-
-    `chosen` holds those of the wanted settings that are not at their defaults.
-    """
-    old, new = (
-        dict(flattened(manifest.settings)) | {"train.seed": manifest.seed}
-        for manifest in (run.manifest, wanted)
-    )
-    keys = [key for key in old if key in new]
-    if old["stages"] == new["stages"]:
-        # An option that was added since is not stored while it has its default.
-        keys = list(dict.fromkeys([*old, *dict(flattened(chosen))]))
+def refuse_other_settings(run: Run, plan: TrainPlan) -> None:
+    """A run is resumed only by the settings and inputs that began it."""
     changes = [
-        "the stories"
-        if key == "data"
-        else f"{key} ({old.get(key, 'unset')}, now {new.get(key, 'unset')})"
-        for key in keys
-        if old.get(key) != new.get(key) and key not in _FOR_MEMORY
+        "the stories" if key == "data" else f"{key} ({old}, now {new})"
+        for key, (old, new) in _differences(run, plan).items()
+        if key not in _FOR_MEMORY
     ]
     way_out = f"or name a new --run (with --from {run.path} to start from its weights)."
     if changes:
@@ -98,51 +103,24 @@ def refuse_other_run(run: Run, wanted: RunManifest, chosen: Mapping[str, Any]) -
             f"{run.path} was begun with other settings: {name_some(changes)}.",
             hint=f"Repeat them to resume it, {way_out}",
         )
-    if changes := _barring(run.manifest, wanted.inputs):
+    if changes := _conflicts(run, plan):
         raise StoryctlError(
             f"There has been a change in {name_some(changes)} since {run.path} was trained.",
             hint=f"Undo it, move that run away, {way_out}",
         )
-    if changes := _changes(run.manifest.inputs, wanted.inputs):
+    if changes := _changes(run.manifest.inputs, plan.manifest.inputs):
         warn(
             f"{run.path} goes on after a change in {name_some(changes)}. If that alters what it "
             "learns, start again with a new --run."
         )
-
-
-def _plugins(setup: TrainingSetup) -> Iterator[tuple[str, str]]:
-    """The kind and name of each plugin that shapes the weights."""
-    yield "decoder", setup.decoder.name
-    if setup.decoder.fusion:
-        yield "fusion", setup.decoder.fusion.name
-    for stage in setup.stages.values():
-        yield from (("objective", stage.name), ("metric", stage.options.select))
-        # A combined reward is not among the terms.
-        yield from (("reward", typed.partition("=")[0]) for typed in stage.typed_rewards)
-    yield from (("reward", term.name) for term in setup.terms)
-
-
-def _changes(old: Inputs | None, new: Inputs | None) -> list[str]:
-    if old is None or new is None:
-        return []
-    edited = [name for name, code in old.plugins.items() if new.plugins.get(name, code) != code]
-    is_replaced = None not in (old.photos, new.photos) and old.photos != new.photos
-    return [_PHOTOS] * is_replaced + [f"the file of the {name}" for name in edited]
-
-
-def _barring(earlier: RunManifest, inputs: Inputs | None) -> list[str]:
-    """The changes that make it another run. An edit that mends a crash must not lose the work."""
-    return [c for c in _changes(earlier.inputs, inputs) if earlier.finished or c == _PHOTOS]
+    _warn_of_unrecorded_inputs(run, plan)
 
 
 def is_finished(run: Run, wanted: RunManifest) -> bool:
-    """Other limits may let a run go on, and another search writes other stories."""
-    old = run.manifest
-    is_same = (old.limits, old.search) == (wanted.limits, wanted.search)
-    return old.finished and is_same and run.predictions_file.is_file()
+    return run.manifest.finished and _ends_alike(run, wanted) and run.predictions_file.is_file()
 
 
-def stages_over(run: Run, wanted: RunManifest) -> int:
+def finished_stages(run: Run, wanted: RunManifest) -> int:
     """How many of the first stages are not to be trained again.
 
     A run that could only go on by training over its earlier work is refused.
@@ -171,15 +149,75 @@ def stages_over(run: Run, wanted: RunManifest) -> int:
     )
 
 
-def carried_over(old: RunManifest, wanted: RunManifest, over: int) -> RunManifest:
+def carried_over(old: RunManifest, wanted: RunManifest, finished: int) -> RunManifest:
     """The wanted manifest, with the earlier one's progress. A stage that reopens has no ending."""
-    reopened = [stage.model_copy(update={"ending": None}) for stage in old.stages[over:]]
+    reopened = [stage.model_copy(update={"ending": None}) for stage in old.stages[finished:]]
     kept = {
-        "stages": old.stages[:over] + reopened,
+        "stages": old.stages[:finished] + reopened,
         "rewards": old.rewards,
         "wandb_id": old.wandb_id,
     }
     return wanted.model_copy(update=kept)
+
+
+def _changed_settings(plan: TrainPlan) -> dict[str, Any]:
+    """The plan's settings under their dotted names, without the options at their defaults."""
+    changed = plan.settings(only_changed=True)
+    return dict(flattened(plan.manifest.settings | changed))
+
+
+def _differences(run: Run, plan: TrainPlan) -> dict[str, tuple[Any, Any]]:
+    """The settings in which they differ. An option that the run lacks had its default."""
+    old, new = (
+        dict(flattened(manifest.settings)) | {"train.seed": manifest.seed}
+        for manifest in (run.manifest, plan.manifest)
+    )
+    # Where the stages differ, that says enough about their settings.
+    is_alike = old.get("stages") == new["stages"]
+    keys = [*old, *_changed_settings(plan)] if is_alike else ["stages", *(old.keys() & new.keys())]
+    return {
+        key: (old.get(key, "unset"), new.get(key, "unset"))
+        for key in keys
+        if old.get(key) != new.get(key)
+    }
+
+
+def _ends_alike(run: Run, wanted: RunManifest) -> bool:
+    """Other limits may let a run go on, and another search writes other stories."""
+    search = SearchOptions().model_dump(mode="json") | run.manifest.search
+    return (run.manifest.limits, search) == (wanted.limits, wanted.search)
+
+
+def _changes(old: Inputs, new: Inputs) -> list[str]:
+    """The inputs that both have recorded, and that differ."""
+    pairs = {_PHOTOS: (old.photos, new.photos), _NOTES: (old.notes, new.notes)}
+    for name, code in old.plugins.items():
+        pairs[f"the file of the {name}"] = (code, new.plugins.get(name))
+    return [name for name, pair in pairs.items() if None not in pair and pair[0] != pair[1]]
+
+
+def _conflicts(run: Run, plan: TrainPlan) -> list[str]:
+    """The changes that make it another run. An edit that mends a crash must not lose the work."""
+    changes = _changes(run.manifest.inputs, plan.manifest.inputs)
+    return [change for change in changes if run.manifest.finished or change in (_PHOTOS, _NOTES)]
+
+
+def _warn_of_unrecorded_inputs(run: Run, plan: TrainPlan) -> None:
+    inputs, store = run.manifest.inputs, plan.store
+    advice = "If in doubt, name a new --run."
+    if inputs.notes is None and any(story.about or story.tone for story in plan.training):
+        warn(f"{run.path} is from a release that did not record stories' notes or tones. {advice}")
+    if inputs.photos is None and store and not store.encoder.reads_descriptions:
+        photos = dict.fromkeys(photo for story in plan.training for photo in story.photos)
+        if replaced := [photo.id for photo in photos if store.versions_of(photo) > 1]:
+            warn(
+                f"Several files were extracted as {name_some(replaced)}, and {run.path} is from a "
+                f"release that did not record which it used. {advice}"
+            )
+
+
+def _has_our_name(run: Run) -> bool:
+    return bool(_OUR_NAME.fullmatch(run.path.name))
 
 
 def _has_checkpoint(run: Run, stage: StageRecord) -> bool:

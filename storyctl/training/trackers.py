@@ -3,11 +3,9 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 from accelerate.tracking import TensorBoardTracker, WandBTracker
 
@@ -15,7 +13,7 @@ from storyctl.errors import StoryctlError, first_line
 from storyctl.processes import current_group
 from storyctl.reporting import note, quietly
 from storyctl.storage.run_log import Event, Listener, RunLog, measures_of
-from storyctl.storage.runs import Run
+from storyctl.storage.runs import Run, settings_of
 
 _Send = Callable[[int, Event], None]
 """Passes on one event, given after its place in the log."""
@@ -31,7 +29,7 @@ def require_trackers(names: Sequence[str]) -> None:
 
 
 @contextmanager
-def tracking(names: Sequence[str], run: Run, settings: Mapping[str, Any]) -> Iterator[Listener]:
+def tracking(names: Sequence[str], run: Run) -> Iterator[Listener]:
     """Yield a listener for the run's log.
 
     Trackers first get all that the log already holds. That waits for the first new event, because
@@ -51,7 +49,7 @@ def tracking(names: Sequence[str], run: Run, settings: Mapping[str, Any]) -> Ite
     with ExitStack() as stack:
         starts: dict[str, Callable[[Run], AbstractContextManager[_Send]]] = {
             "tensorboard": _tensorboard,
-            "wandb": partial(_wandb, settings=settings),
+            "wandb": _wandb,
         }
         own = dict.fromkeys(names) if current_group().is_main else ()
         senders = [stack.enter_context(starts[name](run)) for name in own]
@@ -73,7 +71,7 @@ def _tensorboard(run: Run) -> Iterator[_Send]:
 
 
 @contextmanager
-def _wandb(run: Run, settings: Mapping[str, Any]) -> Iterator[_Send]:
+def _wandb(run: Run) -> Iterator[_Send]:
     import wandb
 
     manifest = run.manifest
@@ -102,7 +100,7 @@ def _wandb(run: Run, settings: Mapping[str, Any]) -> Iterator[_Send]:
 
     try:
         already_there = tracker.run.step
-        tracker.store_init_configuration(dict(settings))
+        tracker.store_init_configuration(settings_of(run))
         for stage in manifest.stages:
             # W&B's own step may only rise, and each stage counts from zero.
             tracker.run.define_metric(f"{stage.name}/*", step_metric=f"{stage.name}/step")

@@ -5,8 +5,7 @@ import pytest
 from storyctl.commands.experiment.recipe import read_recipe
 from storyctl.commands.extract import RECIPE_PARTS
 from storyctl.config import Config, read_toml
-from storyctl.training.method import choose_setup
-from storyctl.training.settings import TrainOptions
+from storyctl.training.method import choose_method
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "recipes").glob("*.toml"))
 # The others are plain settings, for --config.
@@ -75,5 +74,5 @@ def test_every_system_of_an_example_recipe_decodes_alike(path):
     recipe, searches = read_recipe(path), set()
     for system in recipe.systems.values():
         config = Config(recipe.shared).overlaid(system.settings)
-        searches.add(choose_setup(config, config.options("train", TrainOptions), None).search)
+        searches.add(choose_method(config).search)
     assert len(searches) == 1

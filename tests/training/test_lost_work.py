@@ -149,7 +149,7 @@ def test_a_copied_workspace_uses_its_own_data(
     if is_early_release:
         stored = json.loads(Path("runs/a/run.json").read_text())
         del stored["data"]["from_run"]
-        Path("runs/a/run.json").write_text(json.dumps(stored))
+        Path("runs/a/run.json").write_text(json.dumps(stored | {"version": 1}))
     copy = shutil.copytree(workspace, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
     monkeypatch.chdir(copy)
     assert Run.open(workspace / "runs/a").dataset_path() == workspace / "albums/stories.jsonl"
@@ -178,7 +178,7 @@ def test_a_replaced_photo_makes_another_run(workspace, storyctl):
 def test_an_early_releases_run_warns_that_it_cannot_tell_which_photo_it_had(workspace, storyctl):
     storyctl(*TRAIN, "--steps", 0)
     stored = json.loads(Path("runs/a/run.json").read_text())
-    Path("runs/a/run.json").write_text(json.dumps(stored | {"inputs": None}))
+    Path("runs/a/run.json").write_text(json.dumps(stored | {"version": 1, "inputs": None}))
     assert "Several files" not in storyctl(*TRAIN, "--steps", 0).stderr
     shutil.copy("data/blue.png", "data/red.png")
     storyctl("extract")

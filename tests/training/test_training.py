@@ -198,9 +198,9 @@ def test_a_metric_can_select_the_weights(workspace, storyctl):
 
 def test_the_rate_decays_whenever_a_validation_fails_to_beat_the_last():
     schedule, seen = Schedule(rate=8), []
-    for merit in (1, 3, 2, 2.5, 2.5, 4):
-        schedule.observe(merit, StageOptions(decay=0.5))
-        seen.append((schedule.rate, schedule.misses))
+    for score in (1, 3, 2, 2.5, 2.5, 4):
+        schedule.observe(score, StageOptions(decay=0.5))
+        seen.append((schedule.rate, schedule.bad_validations))
     assert seen == [(8, 0), (8, 0), (4, 1), (4, 2), (2, 3), (2, 0)]
 
 
@@ -292,3 +292,10 @@ def test_a_second_writer_is_refused(workspace):
     with lock_folder(Path("run")):
         second = subprocess.run([*COMMAND, "train", "--run", "run"], capture_output=True, text=True)
     assert second.returncode == 1 and "Another storyctl process" in second.stderr
+
+
+def test_the_schedule_keeps_the_keys_that_checkpoints_have():
+    stored = {"rate": 1, "previous_merit": 2, "best_merit": 3, "misses": 4}
+    schedule = Schedule.model_validate(stored)
+    assert (schedule.previous_score, schedule.best_score, schedule.bad_validations) == (2, 3, 4)
+    assert schedule.model_dump().items() >= stored.items()

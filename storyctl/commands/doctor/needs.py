@@ -16,8 +16,7 @@ from storyctl.rewards.mix import choose_rewards
 from storyctl.rewards.reward import RewardContext
 from storyctl.scoring.measurement import choose_metrics
 from storyctl.storage.encoder import DESCRIPTIONS, EncoderRecord
-from storyctl.training.method import choose_setup, decoder_name
-from storyctl.training.settings import TrainOptions
+from storyctl.training.method import choose_method, decoder_name
 
 # A reward may choose its model by whether there are enough stories to fit it on.
 _MANY_STORIES = [Story(id="", sentences=("We left.", "We came back."))] * 100_000
@@ -52,11 +51,11 @@ def _encoder(name: str, options: Mapping[str, Any]) -> str:
 
 
 def _system(config: Config) -> str:
-    setup = choose_setup(config, config.options("train", TrainOptions), None)
-    decoder = setup.decoder
+    method = choose_method(config)
+    decoder = method.decoder
     with registry.plugin_errors("decoder", decoder.name):
-        decoder.kind.check(decoder.options)
-    typed = [term.name for term in setup.terms] + list(_reranking(config))
+        decoder.cls.check(decoder.options)
+    typed = [term.name for term in method.rewards] + list(_reranking(config))
     fitting = RewardContext(stories=_MANY_STORIES, folder=Path())
     for term in choose_rewards(typed, config.section("reward")):
         term.check(fitting)
@@ -64,13 +63,13 @@ def _system(config: Config) -> str:
         for term in choose_rewards(typed, config.section("reward")):
             if getattr(term.reward.options, "model", None) is None:
                 term.check(RewardContext(stories=(), folder=Path()))
-        for select in {stage.options.select for stage in setup.stages.values()} - {
+        for select in {stage.options.select for stage in method.stages.values()} - {
             "loss",
             "reward",
         }:
-            _metric(select, setup.metric_options)
+            _metric(select, method.metric_options)
     model = getattr(decoder.options, "model", None)
-    return setup.description + (f", on {model}" if model else "")
+    return method.description + (f", on {model}" if model else "")
 
 
 def _reranking(config: Config) -> Sequence[str]:

@@ -23,7 +23,7 @@ from storyctl.scoring.scorer import score
 from storyctl.search.settings import SELECTION_KEYS
 from storyctl.storage.runs import RUNS_FOLDER, Run
 from storyctl.training.loop import DivergedError
-from storyctl.training.method import choose_setup
+from storyctl.training.method import choose_method
 from storyctl.training.plan import stores_for
 from storyctl.training.settings import TrainOptions
 from storyctl.training.train import run_training
@@ -193,10 +193,10 @@ def _check(recipe: Recipe, configs: Mapping[str, Config]) -> None:
                         f"The recipe sweeps {key}, so the command line cannot set it.",
                         hint="Leave it out, or change its values in the recipe.",
                     )
-            setup = choose_setup(config, config.options("train", TrainOptions), None)
+            method = choose_method(config)
             # A warm start reads the features of the run that it starts from.
             if not recipe.systems[name].parent:
-                stores_for(config, setup, None)
+                stores_for(config, method, None)
         for table in recipe.tables:
             choose_metrics(table.metrics, {}, defaults=())
             chosen_controls(table.controls, None)

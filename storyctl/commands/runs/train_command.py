@@ -59,8 +59,8 @@ def _warn_of_newer_settings(run: Run, settings: dict[str, Any]) -> None:
 
 
 def _from_stored_settings(run: Run) -> Invocation:
-    """For a run of an early release, which kept its settings and not how they were given."""
-    note(f"{run.path} is from an earlier release, so its command spells out the defaults too.")
+    """For an export or a run of the first release, which say nothing of how they were asked for."""
+    note(f"{run.path} does not record its command, so this one spells out the defaults too.")
     manifest = run.manifest
     stored, data, method = manifest.settings, manifest.data, manifest.search.get("method")
     rewards = stored.get("rl", {}).get("rewards", ())
@@ -82,7 +82,7 @@ def _from_stored_settings(run: Run) -> Invocation:
         "train.stages": [stage.name for stage in manifest.stages],
         "train.precision": stored["train"]["precision"],
         "train.features": str(store_path(manifest.encoder)) if manifest.encoder.streams else None,
-        "train.warm_start": stored["train"]["from"] and _parent(stored["train"]["from"]),
+        "train.warm_start": stored["train"]["from"] and _parent(run),
         "train.seed": manifest.seed,
         "train.run": str(run.path),
     }
@@ -95,9 +95,8 @@ def _from_stored_settings(run: Run) -> Invocation:
     )
 
 
-def _parent(weights: str) -> str:
-    for run in Run.all_in(RUNS_FOLDER)[0]:
-        if any(run.path.glob("checkpoints/*-best.*")) and run.weights_digest() == weights:
-            return str(run.path)
+def _parent(run: Run) -> str:
+    if parent := run.parent():
+        return str(parent.path)
     warn(f"The run that it started from is not in {RUNS_FOLDER}/: put its folder after --from.")
     return "RUN"

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,6 +26,7 @@ from storyctl.errors import counted
 from storyctl.generation.generator import AnswerFormat
 from storyctl.scoring.matching import OtherSystem
 from storyctl.text.markup import without_markup
+from storyctl.workspace import resolve
 from storyctl_plugins.metrics import rubric, verdicts
 from storyctl_plugins.metrics.story_measure import references_alike
 
@@ -79,7 +79,7 @@ class Judge(Metric):
         against = self.options.against
         self.reads = ("references", "photos") if self.options.photos else ("references",)
         self.needs_references = against == _HUMANS
-        self._other = OtherSystem(Path(against)) if against and against != _HUMANS else None
+        self._other = OtherSystem(resolve(against)) if against and against != _HUMANS else None
         self._respondent = Respondent(self._settings, section="metric.judge")
 
     def statistics(self, corpus: Corpus) -> Floats:

@@ -17,7 +17,7 @@ from storyctl.output.stories import show_stories
 from storyctl.processes import current_group
 from storyctl.reporting import note
 from storyctl.scoring import defaults
-from storyctl.workspace import PathLike, in_workspace, resolve
+from storyctl.workspace import PathLike, in_workspace, resolve, workspace_folder
 
 if TYPE_CHECKING:
     from storyctl.config import Assignments, Config
@@ -255,7 +255,8 @@ def load(
             raise TypeError(f"load() got an unexpected keyword argument {keyword!r}")
         if value is not None and value is not False:
             given[setting.key] = setting.convert(value)
-    with in_workspace(workspace):
+    # The storyteller keeps its folder, even if the program later changes its own.
+    with in_workspace(workspace or workspace_folder()):
         settings = load_config(config, set or ()).with_flags(given)
         is_run = Run.exists(resolve(name)) or Path(name).parts[:1] == RUNS_FOLDER.parts
         is_run |= name != "default" and Run.exists(resolve(RUNS_FOLDER / name))

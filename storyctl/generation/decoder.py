@@ -19,6 +19,7 @@ from storyctl.search.beam import generate
 from storyctl.search.constraints import Hypothesis
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import Run
+from storyctl.workspace import unresolve
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class RunGenerator(DecoderGenerator):
     def record(self) -> dict[str, Any]:
         manifest = self.run.manifest
         source = {
-            "run": str(self.run.path),
+            "run": unresolve(self.run.path),
             "system": manifest.system,
             "seed": manifest.seed,
             "features": manifest.encoder.fingerprint,

@@ -79,7 +79,7 @@ from .models.learned_reward import LearnedReward as LearnedReward
 from .models.photo_cache import PhotoCache as PhotoCache
 from .models.pretrained import load_frozen as load_frozen, loading_model as loading_model
 from .models.vocabulary import Tokenizer as Tokenizer, VocabularyOptions as VocabularyOptions
-from .options import Options as Options, added_option as added_option
+from .options import Options as Options
 from .records import Floats as Floats, Photo as Photo, Story as Story
 from .reporting import note as note, progress as progress, warn as warn
 from .rewards.mix import WeightedReward as WeightedReward

@@ -9,7 +9,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     SerializerFunctionWrapHandler,
     ValidationError,
     model_serializer,
@@ -54,16 +53,6 @@ def _listed(value: Any) -> Any:
 
 LISTED = BeforeValidator(_listed)
 """Lets `--set KEY=a,b` stand for a list."""
-
-
-def added_option(default: Any, **limits: Any) -> Any:
-    """A pydantic `Field` for an option that is added after a release.
-
-    A run's folder and its system id are hashes of its settings. At its default this option is left
-    out of them, so that earlier commands still find their runs. The default must therefore keep
-    the earlier behaviour.
-    """
-    return Field(default, exclude_if=lambda value: value == default, **limits)
 
 
 class Plugin:

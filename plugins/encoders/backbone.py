@@ -22,7 +22,6 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
-    added_option,
     best_device,
     note,
     open_photo,
@@ -57,7 +56,7 @@ class BackboneOptions(Options):
     resize: Literal["whole", "crop"] = "whole"
     size: int | None = Field(None, ge=32, le=4096)
     batch_size: int | None = Field(None, ge=1)
-    autocast: bool = added_option(True)
+    autocast: bool = True
 
 
 class Square(NamedTuple):

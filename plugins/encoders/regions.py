@@ -24,7 +24,6 @@ from storyctl.api import (
     Photo,
     StoryctlError,
     StreamShape,
-    added_option,
     best_device,
     find_model,
     load_frozen,
@@ -210,7 +209,7 @@ class RegionsOptions(Options):
     text_encoder: str = TEXT_ENCODER
     revisions: dict[str, str] = Field(default_factory=dict)
     batch_size: int = Field(8, ge=1)
-    autocast: bool = added_option(True)
+    autocast: bool = True
 
 
 class _Loaded(NamedTuple):

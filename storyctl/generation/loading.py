@@ -149,4 +149,7 @@ def search_for(generator: Generator, given: Mapping[str, Any]) -> SearchOptions:
 
 def search_record(generator: Generator, search: SearchOptions) -> dict[str, Any]:
     """The search settings that had an effect."""
-    return search.model_dump(mode="json", include={*generator.honours, *_OURS, "rerank_by"})
+    # A journal's keys, which are stored, hold these two only where they are set.
+    changed = search.model_dump(exclude_defaults=True)
+    unset = {"frequency_penalty", "function_word_share"} - changed.keys()
+    return search.model_dump(mode="json", include={*generator.honours, *_OURS, "rerank_by"} - unset)

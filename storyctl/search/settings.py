@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from storyctl.errors import StoryctlError
-from storyctl.options import LISTED, Options, added_option, parse_options
+from storyctl.options import LISTED, Options, parse_options
 
 SELECTION_KEYS = frozenset({"samples", "rerank", "rerank_by"})
 """The settings that only `sample` acts on."""
@@ -39,8 +39,8 @@ class SearchOptions(Options):
     block_ngrams: int = Field(0, ge=0)
     block_doubles: bool = False
     reuse_penalty: float = Field(0.0, ge=0)
-    frequency_penalty: float = added_option(0.0, ge=0)
-    function_word_share: float = added_option(0.25, ge=0, le=1)
+    frequency_penalty: float = Field(0.0, ge=0)
+    function_word_share: float = Field(0.25, ge=0, le=1)
     whole_sentences: bool = False
     distinct_sentences: bool = False
     samples: int | None = Field(None, ge=1, le=1000)

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 
 from storyctl import registry
 from storyctl.files.atomic import atomic_path
-from storyctl.options import Options, Plugin, added_option
+from storyctl.options import Options, Plugin
 from storyctl.records import Photo
 
 BOXES = "boxes"
@@ -126,7 +126,7 @@ class EncoderRecord(BaseModel):
     streams: dict[str, StreamShape]
     options: dict[str, Any]
     files: dict[str, str] = Field(default_factory=dict)
-    code: str | None = added_option(None)
+    code: str | None = None
 
     @classmethod
     def of(cls, name: str, encoder: Encoder) -> Self:

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.manifest import Manifest
-from storyctl.options import added_option
 from storyctl.records import Photo, Story
 from storyctl.workspace import resolve
 
@@ -25,7 +24,7 @@ class StoredStory(BaseModel):
     about: str | None = Field(None, exclude_if=lambda value: value is None)
     tone: str | None = Field(None, exclude_if=lambda value: value is None)
     photos: list[str] = Field(default_factory=list)
-    descriptions: list[str | None] | None = added_option(None)
+    descriptions: list[str | None] | None = Field(None, exclude_if=lambda value: value is None)
     sentences: list[str]
 
     @classmethod

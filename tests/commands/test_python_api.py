@@ -77,7 +77,7 @@ def test_threads_keep_to_their_own_workspaces(elsewhere, tmp_path):
         assert [[run] for run in runs] == [list(folder.glob("runs/*")) for folder in folders]
 
 
-def test_an_added_option_changes_a_runs_identity_only_when_it_is_set(elsewhere):
+def test_a_setting_at_its_default_finds_the_same_run(elsewhere):
     def run_of(**settings):
         given = {f"search.{key}": value for key, value in settings.items()}
         return api.train(steps=1, set=given | {"mle.select": "bleu-1"}, workspace=elsewhere).run

@@ -15,7 +15,6 @@ from storyctl.api import (
     ModelSource,
     Options,
     StoryctlError,
-    added_option,
     best_device,
     find_model,
     load_frozen,
@@ -42,8 +41,11 @@ class ModelOptions(Options):
 
     model: str | None = None
     revision: str | None = None
-    dtype: Dtype = added_option("auto")
-    quantise: Literal["none", "8bit", "4bit"] = added_option("none")
+    # A journal's keys, which are stored, hold these two only where set.
+    dtype: Dtype = Field("auto", exclude_if=lambda value: value == "auto")
+    quantise: Literal["none", "8bit", "4bit"] = Field(
+        "none", exclude_if=lambda value: value == "none"
+    )
     trust_remote_code: bool = Field(False, exclude=True)
 
 

@@ -29,7 +29,6 @@ from storyctl.api import (
     Exported,
     Photo,
     Tokenizer,
-    added_option,
     tidy,
 )
 from storyctl.files.hub import TOKENIZER_FILES
@@ -81,7 +80,8 @@ class NarratorOptions(PretrainedOptions):
     prose: bool = True
     copy_bonus: float = Field(0.0, ge=0)
     banned_words: Annotated[tuple[str, ...], LISTED] = ()
-    remind_names: bool = added_option(False)
+    # A journal's keys, which are stored, hold this only where set.
+    remind_names: bool = Field(False, exclude_if=lambda value: not value)
 
 
 class Narrator(CausalDecoder, Exportable):

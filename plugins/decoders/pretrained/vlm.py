@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from storyctl.api import (
@@ -23,7 +24,6 @@ from storyctl.api import (
     StoryctlError,
     TeacherForced,
     Tokenizer,
-    added_option,
     best_device,
     note,
     open_photo,
@@ -97,7 +97,8 @@ class VlmOptions(PretrainedOptions):
     next_prompt: str | None = None
     tone: str | None = None
     tiles: bool = False
-    own_forward: bool = added_option(False)
+    # A journal's keys, which are stored, hold this only where set.
+    own_forward: bool = Field(False, exclude_if=lambda value: not value)
 
     @property
     def prompts(self) -> dict[Turn, str]:

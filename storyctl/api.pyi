@@ -140,3 +140,4 @@ from .training.settings import (
     StageOptions as StageOptions,
 )
 from .training.train import Training as Training
+from .workspace import resolve as resolve

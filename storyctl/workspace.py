@@ -8,20 +8,21 @@ workspace is the current folder, so both steps leave a path as it is.
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import RLock
 
 from storyctl.errors import StoryctlError
-from storyctl.scoped import holding
 
 PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class _Workspace:
+    """A workspace's folder, and the paths in it that the user gave as absolute ones."""
+
     root: Path
     typed_in_full: set[str] = field(default_factory=set)
 
@@ -33,22 +34,23 @@ _lock = RLock()
 @contextmanager
 def in_workspace(workspace: PathLike | None) -> Iterator[None]:
     """Resolve paths against `workspace` during the block. None keeps the workspace as it is."""
-    if workspace is None:
-        yield
-        return
-    if not (root := resolve(workspace).expanduser().absolute()).is_dir():
-        raise StoryctlError(
-            f"The workspace {workspace} is not a folder.", hint="Create it, or name another."
-        )
-    with holding(_current, _Workspace(root.resolve())), _lock, chdir(root):
-        try:
-            yield
-        except StoryctlError as error:
-            error.message, error.hint = (
-                unresolve(error.message),
-                unresolve(error.hint or "") or None,
+    entered = _current.get()
+    if workspace is not None:
+        if not (root := resolve(workspace).expanduser()).is_dir():
+            raise StoryctlError(
+                f"The workspace {workspace} is not a folder.", hint="Create it, or name another."
             )
-            raise
+        entered = _Workspace(root.resolve())
+    token = _current.set(entered)
+    try:
+        # Calls take turns, because torch's random state and precision belong to the whole process.
+        with _lock:
+            yield
+    except StoryctlError as error:
+        error.message, error.hint = unresolve(error.message), error.hint and unresolve(error.hint)
+        raise
+    finally:
+        _current.reset(token)
 
 
 def workspace_folder() -> Path:
@@ -85,7 +87,3 @@ def keep_spelling(given: Iterable[object]) -> None:
 def as_paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
     """Resolve one path or several."""
     return list(map(resolve, [given] if isinstance(given, str | os.PathLike) else given or ()))
-
-
-def optional_path(given: PathLike | None) -> Path | None:
-    return None if given is None else resolve(given)

@@ -1,6 +1,5 @@
 """The `train` command."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,6 @@ from storyctl.commands.wrapper import command
 from storyctl.errors import counted
 from storyctl.output.console import plain, show, show_json
 from storyctl.output.stories import show_stories
-from storyctl.workspace import resolve
 
 if TYPE_CHECKING:
     from storyctl.config import Config
@@ -106,7 +104,4 @@ def train(
     # A slip in the settings is reported before torch takes its seconds to load.
     from storyctl.training.train import run_training
 
-    result = run_training(settings)
-    return replace(
-        result, run=resolve(result.run), predictions_file=resolve(result.predictions_file)
-    )
+    return run_training(settings)

@@ -75,9 +75,13 @@ def export(
     photo_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where Mechanical Turk will find the photos.")
     ] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a blind study: a page for each rater, which needs no server, and the key."""
+    from storyctl.config import load_config
+    from storyctl.data.choices import reading_tables_by
     from storyctl.study.design import Plan, chosen_criteria
     from storyctl.study.export import Material, export_study
 
@@ -102,7 +106,8 @@ def export(
         items=items,
         even_text=even_text,
     )
-    made = export_study(material, plan, output=output, key_file=key, photo_url=photo_url)
+    with reading_tables_by(load_config(config, assignments or ())):
+        made = export_study(material, plan, output=output, key_file=key, photo_url=photo_url)
     pages = [output / f"{rater}.html" for rater in made.raters]
     if as_json:
         show_json({"study": made.study, "items": len(made.items), "pages": pages, "key": key})
@@ -183,6 +188,7 @@ def agreement(
 ) -> None:
     """Correlate each metric with people's ratings, beside the raters' own agreement."""
     from storyctl.config import load_config
+    from storyctl.data.choices import reading_tables_by
     from storyctl.study.agreement import Selection, Sources, measure_agreement
     from storyctl.study.tables import agreement_table
 
@@ -195,16 +201,18 @@ def agreement(
         subset=subset,
         clean=bool(clean),
     )
-    found = measure_agreement(
-        ratings,
-        Selection(aspects=aspects or (), without=without or ()),
-        sources,
-        metrics=metrics,
-        mixes=mixes or (),
-        options=load_config(config, assignments or ()).section("metric"),
-        resamples=resamples,
-        seed=seed,
-    )
+    settings = load_config(config, assignments or ())
+    with reading_tables_by(settings):
+        found = measure_agreement(
+            ratings,
+            Selection(aspects=aspects or (), without=without or ()),
+            sources,
+            metrics=metrics,
+            mixes=mixes or (),
+            options=settings.section("metric"),
+            resamples=resamples,
+            seed=seed,
+        )
     if output_format is Format.JSON:
         rows = {
             "correlations": [row._asdict() for row in found.correlations],

@@ -38,6 +38,8 @@ _OPENS_JSON = re.compile(r"""\s*(\{|\[\s*([\[{"\]0-9-]|$))""")
 # In one JSON value, a brace that ends a line is never followed by an opening one.
 _OPENS_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n][\s\ufeff]*\{")
 _OPENS_WITH_AN_ID = re.compile(r"[^\t]*\t|\s*[^\s,;|]+[,;|](?! )|\s*[^\s,;|]*[0-9][^\s,;|]*[,;|]")
+# As a chat model gives a file.
+_FENCED = re.compile(r"```\w*(\s.*)```\s*", re.DOTALL)
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _LISTS = (
     *("output_stories", "annotations", "stories", "predictions", "results", "data", "images"),
@@ -64,6 +66,8 @@ def read_records(
             return _workbook(path, is_header)
         text, suffix = text_files.read_text(path), path.suffix.lower()
         is_named_table = suffix in (".csv", ".tsv")
+        if (is_named_table or suffix.startswith(".json")) and (fenced := _FENCED.fullmatch(text)):
+            text = fenced[1]
         is_json = _OPENS_JSON.match(text) or (suffix.startswith(".json") and "\t" not in text[:200])
         if is_json and not is_named_table:
             require_memory(path, 2 * len(text) + _LEAST_RECORD_BYTES * text.count("{"))

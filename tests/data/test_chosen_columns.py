@@ -177,3 +177,19 @@ def test_quoted_rows_take_their_names_from_a_chosen_column(write):
     given = {"references": TEXTS, "protocol": "vist-album", "metrics": "rouge-l", "resamples": 200}
     row = compare([TEXTS], quoted=quoted, set=columns, **given).systems[-1]
     assert (row.name, row.source) == ("Old", "Doe 2019")
+
+
+def test_a_study_reads_its_stories_and_ratings_by_the_chosen_columns(storyctl, write):
+    rows = [
+        {"Arm": arm, "clip": n, "shown": text if arm == "new" else OTHER, "asked": "Tell it."}
+        | {"Note": -99 if rater == int(n) else rater + 2 * (arm == "new")}
+        for arm in ("old", "new")
+        for n, text in TEXTS.items()
+        for rater in (1, 2, 3)
+    ]
+    named = {"system": "Arm", "id": "clip", "text": "shown", "rating": "Note"}
+    flags = [f"--set=data.columns.{part}={name}" for part, name in named.items()]
+    command = "study", "agreement", write("r.json", rows), "--references", write("h.json", TEXTS)
+    assert "'Note' is -99" in storyctl(*command, *flags, *FLAGS).stderr
+    outcome = storyctl(*command, *flags, "--set=data.scale=1,5", "--resamples=20", *FLAGS)
+    assert outcome.status == 0 and "took 6 values off data.scale" in outcome.stderr

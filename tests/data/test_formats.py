@@ -50,6 +50,8 @@ PREDICTIONS = {
     "other-headers.csv": lambda p: sheet(p, (" Album ID", "PREDICTION "), quoting=csv.QUOTE_ALL),
     "empty-rows.csv": lambda p: "\r\n" + sheet(p).replace("\r\n", "\r\n,\r\n\r\n"),
     "titled.csv": lambda p: "Run 7,\r\n,\r\n" + sheet(p),
+    "fenced.csv": lambda p: f"```csv\n{sheet(p)}```\n",
+    "fenced.json": lambda p: f"```json\n{json.dumps(p)}\n```",
     "old-mac.csv": lambda p: sheet(p, lineterminator="\r"),
     "data-frame.csv": lambda p: table(
         [("", "text", "id"), *((n, text, f"{name}.0") for n, (name, text) in enumerate(p.items()))]

@@ -10,7 +10,7 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from storyctl.errors import StoryctlError
-from storyctl.scoped import holding
+from storyctl.reporting import holding
 
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")

@@ -5,11 +5,14 @@ logger and progress is dropped.
 """
 
 import logging
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TypeVar
 
-from storyctl.scoped import holding
 from storyctl.workspace import unresolve
+
+Value = TypeVar("Value")
 
 _logger = logging.getLogger("storyctl")
 
@@ -72,3 +75,13 @@ def progress(
 ) -> AbstractContextManager[Task]:
     """Show a progress bar while the block runs."""
     return _current.get().progress(description, total, done)
+
+
+@contextmanager
+def holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    """Set a context variable for the length of a block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

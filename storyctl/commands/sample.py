@@ -12,8 +12,7 @@ from storyctl.commands.flags import Setting, option
 from storyctl.commands.show import save_page
 from storyctl.commands.wrapper import command, setting_of
 from storyctl.errors import StoryctlError, counted
-from storyctl.output.console import show_json
-from storyctl.output.stories import show_stories
+from storyctl.output.console import show_json, show_stories
 from storyctl.processes import current_group
 from storyctl.reporting import note
 from storyctl.scoring import defaults

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from storyctl.commands.flags import Html, HtmlStories
-from storyctl.output.stories import show_stories
+from storyctl.output.console import show_stories
 from storyctl.reporting import warn
 from storyctl.scoring import defaults
 

@@ -7,8 +7,7 @@ from storyctl.commands import flags
 from storyctl.commands.flags import Setting
 from storyctl.commands.wrapper import command
 from storyctl.errors import counted
-from storyctl.output.console import plain, show, show_json
-from storyctl.output.stories import show_stories
+from storyctl.output.console import plain, show, show_json, show_stories
 
 if TYPE_CHECKING:
     from storyctl.config import Config

@@ -78,6 +78,14 @@ def setting_of(flag: Parameter) -> Setting | None:
     return next((mark for mark in get_args(flag.annotation) if isinstance(mark, Setting)), None)
 
 
+def type_of(flag: Parameter) -> Any:
+    """The type of a flag's value, where one is given."""
+    kind = get_args(flag.annotation)[0]
+    if isinstance(kind, UnionType):
+        [kind] = set(get_args(kind)) - {NoneType}
+    return kind
+
+
 def _settings(given: Mapping[str, Any], flags: Mapping[str, Parameter]) -> dict[str, Any]:
     return {
         setting.key: setting.convert(value)
@@ -90,9 +98,7 @@ def _settings(given: Mapping[str, Any], flags: Mapping[str, Parameter]) -> dict[
 
 def _converted(value: Any, flag: Parameter) -> Any:
     """Give a text or a path the flag's type. Others, such as stories in memory, are kept."""
-    kind = get_args(flag.annotation)[0]
-    if isinstance(kind, UnionType):
-        [kind] = set(get_args(kind)) - {NoneType}
+    kind = type_of(flag)
     if get_origin(kind) is not list:
         return _as_type(value, kind)
     items = [value] if isinstance(value, str | os.PathLike) else value

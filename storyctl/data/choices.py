@@ -14,7 +14,7 @@ from storyctl.config import Config, Source, flattened
 from storyctl.data.cells import Records
 from storyctl.errors import StoryctlError, name_some
 from storyctl.options import Options, parse_options
-from storyctl.scoped import holding
+from storyctl.reporting import holding
 
 NONE, ROW = "\0none", "\0row"
 """What `none` and `row` stand for, in a table that has no column of that name."""

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from storyctl.errors import StoryctlError, first_line
 from storyctl.files.text import read_json
-from storyctl.reporting import note
-from storyctl.scoped import holding
+from storyctl.reporting import holding, note
 from storyctl.workspace import resolve
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "tokenizer.model")

@@ -14,7 +14,7 @@ from storyctl.files.atomic import cannot_write
 from storyctl.files.photos import is_recoloured
 from storyctl.files.stamps import stamp_of
 from storyctl.records import Photo
-from storyctl.scoped import holding
+from storyctl.reporting import holding
 
 _HEADER = {"format": "storyctl-journal", "version": 1}
 

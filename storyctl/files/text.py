@@ -10,8 +10,7 @@ from typing import Any
 
 from storyctl.errors import StoryctlError
 from storyctl.files.memory import require_memory
-from storyctl.reporting import warn
-from storyctl.scoped import holding
+from storyctl.reporting import holding, warn
 
 MAX_FILE_BYTES = 2**30
 MAX_NESTING = 100

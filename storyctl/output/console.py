@@ -4,9 +4,10 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
@@ -18,6 +19,9 @@ from storyctl.reporting import Reporter, Task
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
+
+    from storyctl.storage.predictions import StoredStory
+
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -130,3 +134,22 @@ class _LoggedTask(Task):
                 pace = (now - started) / (self._done - done_then)
                 line += f", {timedelta(seconds=round(pace * (self._total - self._done)))} left"
         self._reporter.note(f"{line}; {status}" if status else line)
+
+
+def show_stories(stories: Sequence["StoredStory"]) -> None:
+    """Print stories, each sentence beside its photo's name and above its description."""
+    from rich.console import Group
+    from rich.table import Table
+
+    parts: list[Group | str] = []
+    for story in stories:
+        table = Table(box=None, pad_edge=False, show_header=False)
+        table.add_column(style="cyan", overflow="fold")
+        table.add_column(overflow="fold")
+        rows = zip_longest(story.photos, story.sentences, story.descriptions or ())
+        for photo, sentence, description in rows:
+            table.add_row(plain(photo or ""), plain(sentence or ""))
+            if description:
+                table.add_row("", plain(f"  Described as: {description}", "dim"))
+        parts += [Group(plain(f"Story {story.id}", "bold"), table), ""]
+    show(Group(*parts[:-1]))

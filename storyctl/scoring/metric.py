@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.options import Plugin
 from storyctl.records import Floats, Photo, Story
-from storyctl.reporting import warn
-from storyctl.scoped import holding
+from storyctl.reporting import holding, warn
 
 HOW_TO_STATE_PHOTOS = (
     'Give each story a "story_id" or "photos", or add --photos-from FILE, '

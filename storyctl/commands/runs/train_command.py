@@ -1,26 +1,18 @@
 """The `train` command that reproduces a run."""
 
+import inspect
 import shlex
+from pathlib import Path
 from typing import Any
 
+from storyctl.commands.train import train
+from storyctl.commands.wrapper import setting_of, type_of
 from storyctl.config import TRAINING_SECTIONS, as_typed, flattened, load_config
 from storyctl.errors import name_some
 from storyctl.reporting import note, quietly, warn
 from storyctl.storage.features import store_path
 from storyctl.storage.runs import RUNS_FOLDER, Invocation, Run, settings_of
 
-_FLAGS = {
-    "data.path": "--data",
-    "decoder.name": "--decoder",
-    "decoder.model": "--model",
-    "fusion.name": "--fusion",
-    "train.objective": "--objective",
-    "train.features": "--features",
-    "train.warm_start": "--from",
-    "train.steps": "--steps",
-    "train.seed": "--seed",
-    "train.run": "--run",
-}
 _ONLY_FOR = {"beam": "beam", **dict.fromkeys(("temperature", "top_k", "top_p"), "sample")}
 """The search settings that are refused with any other method."""
 
@@ -34,14 +26,24 @@ def command_of(run: Run) -> str:
         settings["train.run"] = str(run.path)
     words = ["storyctl", *(word for file in invocation.plugins for word in ("--plugin", file))]
     words.append("train")
-    for key, flag in _FLAGS.items():
+    flags = _train_flags()
+    for key, flag in flags.items():
         if key in settings:
             words += [flag, str(settings[key])]
     for key, value in settings.items():
-        if key not in _FLAGS:
+        if key not in flags:
             words += ["--set", f"{key}={as_typed(value)}"]
     _warn_of_newer_settings(run, settings)
     return shlex.join(words)
+
+
+def _train_flags() -> dict[str, str]:
+    """The flags of `train` that take one value, by their settings."""
+    return {
+        setting.key: f"--{name.rstrip('_').replace('_', '-')}"
+        for name, flag in inspect.signature(train).parameters.items()
+        if (setting := setting_of(flag)) and type_of(flag) in (str, int, Path)
+    }
 
 
 def _warn_of_newer_settings(run: Run, settings: dict[str, Any]) -> None:

@@ -207,6 +207,10 @@ def export_study(
         plan = without_photos(plan)
         note(f"Criteria: {', '.join(plan.criteria)}.")
     key = design_study(items, plan)
+    stored = Key.read(key_file) if key_file.exists() else key
+    if stored.study != key.study and _is_same_study(stored, key, plan, material.even_text):
+        note(f"{key_file} is this study's, so the pages show the stories as it has them.")
+        key = stored
     _refuse_to_replace(key, key_file, output)
     key.write(key_file)
     with atomic_path(output) as folder:
@@ -215,6 +219,29 @@ def export_study(
         # Only this very study's own files can be here.
         shutil.rmtree(output, ignore_errors=True)
     return key
+
+
+def _is_same_study(stored: Key, key: Key, plan: Plan, even_text: bool) -> bool:
+    """Whether the same stories and settings made both keys.
+
+    A study's name hashes its texts as they are shown, and releases differ in how they show them.
+    """
+
+    def written(source: Key) -> list[object]:
+        return [
+            (name, item.album, item.photos, {s: item.written(s).split() for s in source.systems})
+            for name, item in source.items.items()
+        ]
+
+    def is_lower(source: Key) -> bool:
+        return all(t == t.lower() for item in source.items.values() for t in item.texts.values())
+
+    # Adding --even-text, or dropping it, asks for another study.
+    return (
+        written(stored) == written(key)
+        and (is_lower(key) if is_lower(stored) else not even_text)
+        and design_study(stored.items, plan).study == stored.study
+    )
 
 
 def _refuse_to_replace(key: Key, key_file: Path, output: Path) -> None:

@@ -144,6 +144,8 @@ def test_a_study_gives_the_same_report(printed, case):
 def test_the_command_that_made_a_study_never_replaces_its_questions(storyctl, case):
     before = read(case["key"])
     outcome = storyctl(*case["export"].split())
-    assert outcome.status == 0 or "whose answers need it" in outcome.stderr
+    assert outcome.status == 0, outcome.stderr
     after = read(case["key"])
     assert (after["study"], after["questions"]) == (before["study"], before["questions"])
+    for change in ("--seed 3", "--raters 7"):
+        assert "whose answers need it" in storyctl(*f"{case['export']} {change}".split()).stderr

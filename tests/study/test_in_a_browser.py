@@ -75,7 +75,7 @@ def test_the_mouse_works_and_a_half_answered_question_stays(export, page, storyc
 def test_a_story_stays_text_in_pages_and_spreadsheets(export, predictions, page):
     texts = dict.fromkeys(json.loads(Path(predictions[0]).read_text()), NASTY)
     Path(predictions[0]).write_text(json.dumps(texts))
-    export("--checks", 0, "--criterion", "wit=<b>Which</b> is </script> wittier?")
+    export("--no-clean", "--checks", 0, "--criterion", "wit=<b>Which</b> is </script> wittier?")
     shown = " ".join(NASTY.split()).lower()
     page.goto(Path("study/rater-01.html").absolute().as_uri())
     assert shown in page.locator("#texts p").all_inner_texts()

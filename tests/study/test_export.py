@@ -76,13 +76,11 @@ def test_missing_photos_and_telling_styles_are_named(storyctl, predictions):
     texts = json.loads(Path(predictions[0]).read_text())
     Path(predictions[0]).write_text(json.dumps(dict.fromkeys(texts, "We went out.")))
     warnings = storyctl("study", "export", *predictions).stderr
-    assert "with a photo that is missing" in warnings and "--even-text" in warnings
+    assert "with a photo that is missing" in warnings and "in lower case" in warnings
     even = storyctl(
         "study", "export", *predictions, "--even-text", "--key", "k.json", "--output", "o"
     )
-    assert (
-        "--even-text" not in even.stderr and "we went out." in Path("o/rater-01.html").read_text()
-    )
+    assert "lower case" not in even.stderr and "we went out." in Path("o/rater-01.html").read_text()
 
 
 def test_stories_in_any_script_make_the_same_study(export, storyctl, predictions):

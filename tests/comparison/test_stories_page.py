@@ -24,7 +24,9 @@ def field(make_albums, tmp_path_factory):
     systems["ours"] |= {WORST: NASTY, "5": "we had cake . we had cake . we had cake ."}
     path = tmp_path_factory.mktemp("field") / "page.html"
     metrics = ["rouge-l", "bleu", "repeated-sentences", "length"]
-    result = compare(systems, references=many.humans, metrics=metrics, resamples=100, html=path)
+    result = compare(
+        systems, references=many.humans, metrics=metrics, resamples=100, html=path, clean=False
+    )
     return path.as_uri(), {system.name: system.per_item for system in result.systems}
 
 

@@ -179,7 +179,8 @@ def _picked(shots: Sequence[_Shot], count: int) -> list[_Shot]:
     positions = _positions(looks, _moments(shots))
     is_blank = looks.std(axis=(1, 2)).max(axis=1) < _COMPRESSION_NOISE
     points = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
-    novelty, chosen = np.ones(len(shots)), []
+    novelty = np.ones(len(shots))
+    chosen: list[int] = []
     for point in sorted(points, key=lambda point: -abs(point - 0.5)):
         merit = 2 * novelty - np.abs(positions - point) - is_blank
         merit[chosen] = -np.inf

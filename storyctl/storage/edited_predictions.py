@@ -49,7 +49,8 @@ def with_photo_files(predictions: Predictions, saved_as: Path | None) -> list[St
     A photo is where it was when the story was written. One that was added since is beside the
     story's other photos. If the album has moved, it is looked for near the file `saved_as`.
     """
-    recorded, stories, moved = predictions.own_files, [], {}
+    recorded, stories = predictions.own_files, []
+    moved: dict[Path, None] = {}
     for story in map(StoredStory.story, predictions.stories):
         photos = []
         for name in story.photo_ids:

@@ -36,7 +36,7 @@ def save_page(
     path: Path, predictions: "Predictions", *, most: int, saved_as: Path | None = None
 ) -> None:
     """Save the page to send of one's own photos, or the page to search of a dataset's split."""
-    from storyctl.comparison.html_report import illustrate_predictions
+    from storyctl.comparison.page import illustrate_predictions
     from storyctl.output.album_page import write_album_page
     from storyctl.storage.edited_predictions import with_photo_files
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from storyctl.comparison.controls import Entry, chosen_controls, control_entries
-from storyctl.comparison.html_report import illustrate_comparison
+from storyctl.comparison.page import illustrate_comparison
 from storyctl.comparison.plot import plot_format, save_plot
 from storyctl.comparison.quoted import named_apart, quoted_results, read_quoted
 from storyctl.comparison.results import (

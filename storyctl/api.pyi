@@ -40,7 +40,6 @@ from .generation.generator import (
 )
 from .generation.questions import Question as Question, Respondent as Respondent
 from .generation.storyteller import Storyteller as Storyteller
-from .hookspecs import PluginSpec as PluginSpec, hookimpl as hookimpl
 from .models.batch import (
     Batch as Batch,
     Sentences as Sentences,
@@ -81,6 +80,7 @@ from .models.pretrained import load_frozen as load_frozen, loading_model as load
 from .models.vocabulary import Tokenizer as Tokenizer, VocabularyOptions as VocabularyOptions
 from .options import Options as Options
 from .records import Floats as Floats, Photo as Photo, Story as Story
+from .registry import PluginSpec as PluginSpec, hookimpl as hookimpl
 from .reporting import note as note, progress as progress, warn as warn
 from .rewards.mix import WeightedReward as WeightedReward
 from .rewards.reward import (

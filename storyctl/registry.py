@@ -1,11 +1,14 @@
-"""The plugins of entry points and files, each loaded alone so that a broken one breaks no other."""
+"""The hooks through which a package offers plugins, and the registry of what they offer.
+
+Each entry point or file is loaded alone, so that a broken one breaks no other.
+"""
 
 import gc
 import hashlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,14 +21,71 @@ from typing import Any
 
 import pluggy
 
-from storyctl import hookspecs
 from storyctl.errors import StoryctlError, first_line, missing_package
-from storyctl.hookspecs import ENTRY_POINT_GROUP, KINDS, PluginSpec
 from storyctl.workspace import resolve
 
+ENTRY_POINT_GROUP = "storyctl"
+KINDS = ("reader", "encoder", "fusion", "decoder", "generator", "objective", "reward", "metric")
 BUILT_IN = "storyctl"
 _FILES_VARIABLE = "STORYCTL_PLUGINS"
 _files: list[Path] = []
+
+hookimpl = pluggy.HookimplMarker(ENTRY_POINT_GROUP)
+_hookspec = pluggy.HookspecMarker(ENTRY_POINT_GROUP)
+
+
+@dataclass(frozen=True)
+class PluginSpec:
+    """A plugin on offer. `target` is `module:Class`, imported only once the plugin is chosen.
+
+    `default_for` lists the jobs that it gets when the user names no plugin. Built-ins come first.
+    A generator with the job `model:NAME` writes when the user gives `--model NAME`.
+    """
+
+    name: str
+    summary: str
+    target: str
+    default_for: tuple[str, ...] = ()
+
+
+@_hookspec
+def storyctl_readers() -> Iterable[PluginSpec] | None:
+    """Offer `Reader` classes, which turn a dataset's files into stories."""
+
+
+@_hookspec
+def storyctl_encoders() -> Iterable[PluginSpec] | None:
+    """Offer `Encoder` classes, which turn photos into features."""
+
+
+@_hookspec
+def storyctl_fusions() -> Iterable[PluginSpec] | None:
+    """Offer `Fusion` classes, which pool a photo's regions into one context."""
+
+
+@_hookspec
+def storyctl_decoders() -> Iterable[PluginSpec] | None:
+    """Offer `Decoder` classes, which write sentences from features."""
+
+
+@_hookspec
+def storyctl_generators() -> Iterable[PluginSpec] | None:
+    """Offer `Generator` classes, which write text about photos by any means."""
+
+
+@_hookspec
+def storyctl_objectives() -> Iterable[PluginSpec] | None:
+    """Offer `Objective` classes, which say what a stage of training minimises."""
+
+
+@_hookspec
+def storyctl_rewards() -> Iterable[PluginSpec] | None:
+    """Offer `Reward` classes, which give each sentence of a story a value."""
+
+
+@_hookspec
+def storyctl_metrics() -> Iterable[PluginSpec] | None:
+    """Offer `Metric` classes, which score a set of predictions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,7 +252,7 @@ def _entries_of(name: str, distribution: str, load: Callable[[], object]) -> lis
         return PluginEntry(kind=kind, name=name, distribution=distribution, error=_describe(error))
 
     manager = pluggy.PluginManager(ENTRY_POINT_GROUP)
-    manager.add_hookspecs(hookspecs)
+    manager.add_hookspecs(sys.modules[__name__])
     entries = []
     # A plugin that prints while loading must not spoil the JSON on stdout.
     with redirect_stdout(sys.stderr):

@@ -3,7 +3,7 @@
 import inspect
 from dataclasses import fields, is_dataclass
 
-from storyctl import api, hookspecs, registry, testing
+from storyctl import api, registry, testing
 from storyctl.data.dataset import DataOptions
 from storyctl.training.settings import TrainOptions
 
@@ -16,7 +16,7 @@ def flags(command):
 
 def python_names():
     """The public names, with their members and keywords, and the hooks."""
-    found = {name for name in vars(hookspecs) if name.startswith("storyctl_")}
+    found = {name for name in vars(registry) if name.startswith("storyctl_")}
     for module in (api, testing):
         for name in module.__all__:
             found |= {name, *_inner_names(getattr(module, name))}

@@ -40,6 +40,7 @@ class Fields:
                 hint="Correct or remove this record.",
             )
         self._record, self.place = record, place
+        self._lowered: dict[str, Any] | None = None
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -48,7 +49,9 @@ class Fields:
     def get(self, key: str) -> Any:
         if key in self._record:
             return self._record[key]
-        return next((v for k, v in self._record.items() if k.strip().lower() == key), None)
+        if self._lowered is None:
+            self._lowered = {k.strip().lower(): v for k, v in reversed(self._record.items())}
+        return self._lowered.get(key)
 
     def id(self, key: str) -> str:
         if (value := as_id(self.get(key))) is None:
@@ -161,15 +164,15 @@ class Records:
         """A column's cells as ids, with None for the blank ones or if there is no column."""
         if name is None:
             return [None] * len(self.rows)
-        known: dict[Any, str | None] = {}
-        ids = []
+        ids: list[str | None] = []
+        above, found = object(), None
         for index, cell in enumerate(self.column(name)):
-            if type(cell) is not str or cell not in known:
-                found = as_id(self.unguarded(cell, index))
+            # Neighbours often share an id, which then is read and stored once.
+            if cell != above:
+                above, found = cell, as_id(self.unguarded(cell, index))
                 if found is None and not is_blank(cell):
                     raise self.fault(index, name, "a name or a whole number")
-                known[cell] = found
-            ids.append(known[cell])
+            ids.append(found)
         return ids
 
     def unguarded(self, cell: Any, index: int) -> Any:
@@ -220,7 +223,9 @@ def cell_number(cell: str) -> float | None:
 
 
 def whole_number(value: Any) -> int | None:
-    number = value if type(value) is int else cell_number(str(value))
+    if type(value) is int:
+        return value if value >= 0 else None
+    number = cell_number(unicodedata.normalize("NFKC", str(value)))
     return int(number) if number is not None and number >= 0 and number % 1 == 0 else None
 
 

@@ -59,11 +59,12 @@ class PhotoFinder:
 
         A name gets none if different files fit it equally, or if its file fits another name too.
         """
-        wanted = {name: _parts(name) for name in names}
+        parts_of = ((name, _parts(name)) for name in names)
+        wanted = {name: own for name, own in parts_of if own[1][0] in self._below}
         endings = (p[:n] for p in {p for _, p in wanted.values()} for n in range(1, len(p) + 1))
         claims, found, unsure = Counter(endings), {}, []
         for name, (last, parts) in wanted.items():
-            files, depth = self._below.get(parts[0], []), 1
+            files, depth = self._below[parts[0]], 1
             while depth < len(parts) and (
                 closer := [f for f in files if _folders(f[0])[:depth] == parts[1 : depth + 1]]
             ):

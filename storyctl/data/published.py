@@ -172,7 +172,7 @@ def records_in(path: Path, *keys: str) -> Records:
         raise fields.fault(absent[0], "a list, as in the published file")
     unit = "annotation" if keys[0] == "annotations" else "record"
     records = listed_records(fields.get(keys[0]), str(path), "JSON", unit)
-    records.document = {key: fields.get(key) for key in keys}
+    records.document = {key: fields.get(key) for key in keys[1:]}
     return records
 
 
@@ -224,7 +224,7 @@ def with_photo_files(
     ids = {p.id: (names or {}).get(p.id) or p.id for story in stories for p in story.photos}
     found = finder.search(ids.values())
     photos = {name: Photo(name, found.get(file)) for name, file in ids.items()}
-    return [replace(s, photos=tuple(photos[p.id] for p in s.photos)) for s in stories]
+    return [replace(s, photos=tuple([photos[p.id] for p in s.photos])) for s in stories]
 
 
 def _in_plain_sentences(story: Story) -> Story:

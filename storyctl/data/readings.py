@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import accumulate, groupby, pairwise, permutations
 from textwrap import shorten
 
@@ -38,18 +37,23 @@ def read_rows(records: Records, role: Role, named: Mapping[str, str]) -> tuple[R
     rows, groups, doubt = _attempt(records, role, named)
     if doubt is None:
         return rows, rows.stories(groups)
-    offers: dict[str, str] = {}
+    offers, faults = dict[str, str](), []
     for reading in doubt[1]:
         # Each offer settles everything, so that the user is asked only once.
         for whole in (reading, {"album": "none"} | reading):
-            with suppress(StoryctlError):
+            try:
                 other, groups, further = _attempt(records, role, {**named, **whole})
-                if further is None:
-                    offers.setdefault(_summary(other.stories(groups)), _flags(whole, role))
-                    break
+            except StoryctlError as error:
+                faults.append(f"  {_flags(whole, role)}\n      It fails: {error}")
+                break
+            if further is None:
+                offers.setdefault(_summary(other.stories(groups)), _flags(whole, role))
+                break
     if not offers:
         rows.groups()
-    lines = (f"  {flags}\n      {summary}" for summary, flags in offers.items())
+    lines = [f"  {flags}\n      {summary}" for summary, flags in offers.items()]
+    # Where one reading is left, the other may be meant and have a slip in it.
+    lines += faults[:1] if list(offers.values()) == [_flags({"position": "none"}, role)] else []
     raise UnclearTableError(doubt[0], hint="\n".join(["Say which reading is meant:", *lines]))
 
 
@@ -109,7 +113,7 @@ def _doubt_of_rows(rows: Rows) -> _Doubt | None:
 def _may_be_sentences(rows: Rows, key: str) -> bool:
     """Whether the rows that share an id may be one story's sentences, and not several texts."""
     columns, owners = rows.columns, rows.ids if rows.columns.id else rows.albums
-    told = set(zip(owners, map(tuple, rows.tellings), strict=True))
+    told = set(zip(owners, rows.tellings, strict=True))
     if names_photo_ids(key) or key in columns.photos or 2 * len(told) < 3 * len(set(owners)):
         return False
     counters = _counters(rows, owners)

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
@@ -37,6 +37,8 @@ _NO_TEXT = {"NA", "N/A", "#N/A", "<NA>", "nan", "NaN", "NULL"}
 
 _Text = tuple[str, ...]
 """One story's sentences."""
+_Told = str | tuple[_Text, ...]
+"""What one row tells: its stories, or just the text if that is all, which saves memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,15 +105,16 @@ class Rows:
         splits = self._merged(columns.split, splits) if "train" in splits else splits
         self.splits = [name or split for name in self._within_stories(splits)]
         self.photos = self._photos()
-        self.names = list(map(self._name, range(len(records.rows))))
+        self.names = [name or self._name(row) for row, name in enumerate(self.ids)]
         self.tellings = self._tellings()
 
     def _merged(self, key: str | None, cells: list[Any], *, always: bool = False) -> list[Any]:
         """The cells with each blank one repeating the one above, if the column groups rows so."""
-        if key is None or self.columns.is_published or all(cells) or not cells[0]:
+        if key is None or self.columns.is_published or all(cells):
             return cells
         are_many = self.records.is_sheet and 3 * sum(not cell for cell in cells) >= len(cells)
-        if not (always or are_many or (self.columns.is_ordered and key != self.columns.split)):
+        is_needed = self.columns.is_ordered and key != self.columns.split
+        if not (is_needed or (cells[0] and (always or are_many))):
             return cells
         self.remarks.append(f"a blank cell in {key!r} repeats the one above")
         return list(accumulate(cells, lambda above, cell: cell or above))
@@ -126,10 +129,10 @@ class Rows:
 
     def groups(self) -> list[list[int]]:
         """The rows of each story, in the order of its sentences."""
-        columns, singles = self.columns, [[row] for row in range(len(self.names))]
+        columns, every = self.columns, range(len(self.names))
         are_apart = "position" in columns.chosen and not columns.is_ordered
         if are_apart or self.role in ("ratings", "pairs"):
-            return singles
+            return [[row] for row in every]
         cells = self.records.column(columns.position) if columns.position else []
         positions = [-1 if (number := whole_number(cell)) is None else number for cell in cells]
         owners: Iterable[object] = self.names
@@ -140,45 +143,48 @@ class Rows:
             owners = accumulate((now <= before for before, now in pairwise(positions)), initial=0)
         elif not columns.is_published:
             owners = zip(self.albums, self.names, strict=True)
-        groups = _grouped(range(len(singles)), list(zip(owners, self.splits, strict=True)))
+        groups = _grouped(every, zip(owners, self.splits, strict=True) if columns.split else owners)
         if columns.writer:
-            writers = list(map(str, self.writers))
-            parts = (_grouped(g, writers) if self._is_retold(g, positions) else [g] for g in groups)
+            parts = (self._by_writer(rows, positions) for rows in groups)
             groups = [rows for part in parts for rows in part]
         several = [rows for rows in groups if len(rows) > 1]
         if not (several and (columns.is_ordered or self._are_sentences(several))):
-            return singles
+            return [[row] for row in every]
         return self._in_order(groups, positions) if positions else groups
 
     def stories(self, groups: list[list[int]] | None = None) -> list[Story]:
         groups = groups or self.groups()
-        columns, firsts = self.columns, [rows[0] for rows in groups]
-        is_joined = len(groups) < len(self.names)
+        columns, is_joined = self.columns, len(groups) < len(self.names)
         # A whole story may stand beside each of its photos, or in one cell that spans their rows.
         are_copies = not columns.is_published and all(
-            self.tellings[row] in (self.tellings[rows[0]], [("",)])
+            self.tellings[row] in (self.tellings[rows[0]], "")
             for rows in groups
             for row in rows[1:]
         )
-        uses = Counter(name for name, _ in {(self.ids[row], self.albums[row]) for row in firsts})
-        notes = {name: self.records.key(name) for name in ("about", "tone")}
-        cells = {
-            n: self.records.column(k) for n, k in notes.items() if k and k not in columns.texts
-        }
+        # Stories may be numbered anew in each album.
+        uses = Counter(self.ids[rows[0]] for rows in groups if is_joined)
+        if shared := {name for name, count in uses.items() if name and count > 1}:
+            homes = {(self.ids[rows[0]], self.albums[rows[0]]) for rows in groups}
+            shared &= {name for name, count in Counter(n for n, _ in homes).items() if count > 1}
+        abouts, tones = map(self._notes, ("about", "tone"))
         stories = []
-        for first, rows in zip(firsts, groups, strict=True):
-            photos, tellings, album = self.photos[first], self.tellings[first], self.albums[first]
+        for rows in groups:
+            first, photos = rows[0], self.photos[rows[0]]
             # Rows either have one photo each, or all repeat the story's photos.
             if columns.is_published or any(self.photos[row] != photos for row in rows[1:]):
-                photos = tuple(photo for row in rows for photo in self.photos[row])
-            if not are_copies:
-                tellings = self._joined(rows)
+                photos = tuple([photo for row in rows for photo in self.photos[row]])
             name = self.ids[first] or sequence_id([p.id for p in photos]) or self.names[first]
-            if is_joined and self.ids[first] and uses[name] > 1:
-                name = f"{album}-{name}"
-            known: dict[str, Any] = {"id": name, "album": album, "split": self.splits[first]}
-            known |= {part: as_id(column[first]) for part, column in cells.items()}
-            stories += [Story(**known, photos=photos, sentences=text) for text in tellings]
+            for text in _stories_in(self.tellings[first]) if are_copies else self._joined(rows):
+                story = Story(
+                    id=f"{self.albums[first]}-{name}" if name in shared else name,
+                    album=self.albums[first],
+                    split=self.splits[first],
+                    photos=photos,
+                    sentences=text,
+                    about=abouts.get(first),
+                    tone=tones.get(first),
+                )
+                stories.append(story)
         if is_joined:
             what = f"{counted(len(self.names), 'row')} into {counted(len(stories), 'story')}"
             how = f"the order of {key!r}" if (key := columns.position) else "the file's order"
@@ -186,22 +192,33 @@ class Rows:
             self.remarks.append(equal if are_copies else f"joined {what}, in {how}")
         return stories
 
+    def _notes(self, name: str) -> dict[int, str | None]:
+        if (key := self.records.key(name)) is None or key in self.columns.texts:
+            return {}
+        return dict(enumerate(map(as_id, self.records.column(key))))
+
     def _joined(self, rows: list[int]) -> list[_Text]:
         """The story in these rows, or several where each row has a sentence of each."""
-        parts = [self.tellings[row] for row in rows]
-        if odd := [row for row in rows if len(self.tellings[row]) != len(parts[0])]:
+        told = [self.tellings[row] for row in rows]
+        if len(texts := [text for text in told if isinstance(text, str)]) == len(rows):
+            return [tuple(texts)]
+        parts = list(map(_stories_in, told))
+        if odd := [row for row, own in zip(rows, parts, strict=True) if len(own) != len(parts[0])]:
             raise StoryctlError(
                 f"{self._story_at(odd[0])} has another number of texts here than in its first row.",
                 hint="Give each telling a sentence in every row, or rows of its own and a writer.",
             )
         return [tuple(map(" ".join, telling)) for telling in zip(*parts, strict=True)]
 
-    def _is_retold(self, rows: list[int], positions: list[int]) -> bool:
-        """Whether these rows tell their story more than once. Writers may also share one story."""
+    def _by_writer(self, rows: list[int], positions: list[int]) -> list[list[int]]:
+        """Each writer's rows, if they tell the story more than once. Writers may share one too."""
         shown = len({self.photos[row] for row in rows})
-        if "writer" in self.columns.chosen or not positions:
-            return "writer" in self.columns.chosen or shown < len(rows)
-        return len({positions[row] for row in rows}) < len(rows) or 1 < shown < len(rows)
+        is_retold = shown < len(rows)
+        if positions:
+            is_retold = len({positions[row] for row in rows}) < len(rows) or 1 < shown < len(rows)
+        if is_retold or "writer" in self.columns.chosen:
+            return _grouped(rows, (str(self.writers[row]) for row in rows))
+        return [rows]
 
     def _are_sentences(self, groups: list[list[int]]) -> bool:
         """Without positions: whether one id's rows each have a photo, or are called sentences."""
@@ -217,50 +234,59 @@ class Rows:
         if -1 in positions:
             key = str(self.columns.position)
             raise self.records.fault(positions.index(-1), key, "a whole number from 0")
-        ordered: list[dict[int, int]] = []
+        # Most stories are numbered alike, so each numbering is checked once.
+        numberings = defaultdict[tuple[int, ...], list[list[int]]](list)
         for rows in groups:
-            ordered.append(by_position := {})
-            for row in rows:
-                if not self._repeats(row, by_position.setdefault(place := positions[row], row)):
-                    raise SharedPositionError(
-                        f"{self._story_at(row)} has a second sentence at position {place}.",
-                        hint='Remove one of the two, or give each story its own "story_id".',
-                    )
-        # People also count in tens. A missing row shows only where most steps are equal.
-        steps = Counter(b - a for own in ordered for a, b in pairwise(sorted(own)))
+            rows.sort(key=positions.__getitem__)
+            if len(set(places := tuple(map(positions.__getitem__, rows)))) < len(rows):
+                rows[:] = self._without_repeats(rows, positions)
+                places = tuple(dict.fromkeys(places))
+            numberings[places].append(rows)
+        starts, steps = Counter[int](), Counter[int]()
+        for places, alike in numberings.items():
+            starts[places[0]] += len(alike)
+            for before, after in pairwise(places):
+                steps[after - before] += len(alike)
+        # People also count in tens. Among uneven steps, a missing row does not show.
         step, count = steps.most_common(1)[0] if steps else (1, 0)
-        if step < 5 or 2 * count > steps.total():
-            self._refuse_gaps(ordered, step if step >= 5 else 1)
-        return [[row for _, row in sorted(by_position.items())] for by_position in ordered]
-
-    def _refuse_gaps(self, ordered: list[dict[int, int]], step: int) -> None:
+        if step >= 5 and 2 * count <= steps.total():
+            return groups
+        step = step if step >= 5 else 1
         # Positions may run on through the whole file, so only a start that most share is binding.
-        [(usual, count)] = Counter(map(min, ordered)).most_common(1)
-        start = [usual - step] if 2 * count > len(ordered) else []
-        for by_position in ordered:
-            for before, after in pairwise(start + sorted(by_position)):
+        [(usual, count)] = starts.most_common(1)
+        start = (usual - step,) if 2 * count > len(groups) else ()
+        for places, alike in numberings.items():
+            for before, after in pairwise(start + places):
                 if after >= before + 2 * step:
                     raise StoryctlError(
-                        f"{self._story_at(by_position[after])} has no sentence at position "
-                        f"{before + step}.",
+                        f"{self._story_at(alike[0][places.index(after)])} has no sentence at "
+                        f"position {before + step}.",
                         hint="Restore that row, check how its story is spelt, or number the rows "
                         "without gaps.",
                     )
+        return groups
 
-    def _repeats(self, row: int, earlier: int) -> bool:
-        if row == earlier or self.columns.is_published:
-            return row == earlier
-        return all(part[row] == part[earlier] for part in (self.tellings, self.photos))
+    def _without_repeats(self, rows: list[int], positions: list[int]) -> list[int]:
+        kept: dict[int, int] = {}
+        for row in rows:
+            first = kept.setdefault(positions[row], row)
+            is_equal = all(part[row] == part[first] for part in (self.tellings, self.photos))
+            if row != first and (self.columns.is_published or not is_equal):
+                raise SharedPositionError(
+                    f"{self._story_at(row)} has a second sentence at position {positions[row]}.",
+                    hint='Remove one of the two, or give each story its own "story_id".',
+                )
+        return list(kept.values())
 
     def _story_at(self, row: int) -> str:
         name = self.ids[row] or self.albums[row] or self.names[row]
         return f"{self.records.place(row)}: story {name}"
 
     def _name(self, row: int) -> str:
-        """A row's id, or else its photos, its album or its number."""
-        columns, name = self.columns, self.ids[row]
+        """The name of a row that has no id: its photos, its album or its number."""
+        columns, name = self.columns, None
         if columns.id is None:
-            name = name or sequence_id([photo.id for photo in self.photos[row]]) or self.albums[row]
+            name = sequence_id([photo.id for photo in self.photos[row]]) or self.albums[row]
         # A dataset's row without photos is left out later, and counted.
         if name or self.role == "pairs" or (self.role == "dataset" and columns.id is None):
             return name or str(row + 1)
@@ -280,7 +306,7 @@ class Rows:
         for key in keys:
             known: dict[object, tuple[Photo, ...]] = {}
             for row, cell in enumerate(records.column(key)):
-                label = cell if isinstance(cell, str) else row
+                label = cell if isinstance(cell, str | int) else (row,)
                 if label not in known:
                     known[label] = self._photos_in(cell, row, key)
                 shown[row] += known[label]
@@ -302,27 +328,29 @@ class Rows:
         ]
 
     def _photos_in(self, cell: Any, row: int, key: str) -> tuple[Photo, ...]:
+        if self.columns.is_published:
+            if name := as_id(cell):
+                return (Photo(name),)
+            raise self.records.fault(row, key, "a name or a whole number")
         value = unpacked(self.records.unguarded(cell, row), self.records.place(row))
-        if is_blank(value) and not self.columns.is_published:
+        if is_blank(value):
             return ()
         if is_chat(value):
             value = chat_photos(value)
-        elif isinstance(value, str) and not self.columns.is_published:
+        elif isinstance(value, str):
             value = _names_in(value, is_list=key.lower().endswith("s"))
         photos = tuple(map(_photo, value if isinstance(value, list) else [value]))
         if all(photos):
             return tuple(filter(None, photos))
-        if self.role in ("dataset", "photos") or self.columns.is_published:
+        if self.role in ("dataset", "photos"):
             raise self.records.fault(row, key, "a photo's name or path, or a list of them")
         return ()
 
-    def _tellings(self) -> list[list[_Text]]:
-        """The stories in each row's cells."""
+    def _tellings(self) -> Sequence[_Told]:
         records, columns = self.records, self.columns
-        cells = [
-            [self._text(c, row, key) for row, c in enumerate(records.column(key))]
-            for key in columns.texts
-        ]
+        cells = list(map(self._texts, columns.texts))
+        if len(cells) == 1 and all(isinstance(cell, str) for cell in cells[0]):
+            return cells[0]
         are_sentences = columns.are_sentences
         if not are_sentences and len(cells) == 1 and not names_whole_stories(columns.texts[0]):
             pairs = zip(cells[0], map(len, self.photos), strict=True)
@@ -331,11 +359,11 @@ class Rows:
                 self.remarks.append("a list has one sentence for each photo")
         is_beside = self.role == "dataset" and are_sentences and len(columns.photos) == len(cells)
         beside = [records.column(key) for key in columns.photos] if is_beside else []
-        tellings = []
+        tellings: list[_Told] = []
         for row in range(len(self.photos)):
             texts = [t for c in cells for t in (c[row] if isinstance(c[row], list) else [c[row]])]
             if not all(isinstance(text, str) for text in texts):
-                tellings.append(list(map(_sentences, texts)))
+                tellings.append(tuple(map(_sentences, texts)))
                 continue
             if len(beside) == len(texts) > 1:
                 # A text without its photo leaves a blank, which makes the story a misfit.
@@ -347,15 +375,20 @@ class Rows:
                 # A table has as many columns as its longest row needs.
                 filled = [index for index, text in enumerate(texts) if text.strip()] or [0]
                 texts = texts[: filled[-1] + 1] if are_sentences else [texts[i] for i in filled]
-            tellings.append([tuple(texts)] if are_sentences or not texts else [(t,) for t in texts])
+            told = (tuple(texts),) if are_sentences or not texts else tuple((t,) for t in texts)
+            tellings.append(texts[0] if len(texts) == 1 else told)
         return tellings
+
+    def _texts(self, key: str) -> list[Any]:
+        cells = self.records.column(key)
+        if not self.columns.is_published:
+            return [self._text(cell, row, key) for row, cell in enumerate(cells)]
+        if odd := [row for row, cell in enumerate(cells) if not isinstance(cell, str)]:
+            raise self.records.fault(odd[0], key, "text")
+        return cells
 
     def _text(self, cell: Any, row: int, key: str) -> Any:
         """The text in a cell, or its list of texts or of stories."""
-        if self.columns.is_published:
-            if isinstance(cell, str):
-                return cell
-            raise self.records.fault(row, key, "text")
         value = unpacked(cell, self.records.place(row))
         turns = [value] if isinstance(value, dict) else value
         value = chat_answer(turns) if is_chat(turns) else "" if is_blank(value) else value
@@ -368,10 +401,14 @@ class Rows:
         raise text_fault(self.records, row, key, self.role)
 
 
-def _grouped(rows: Iterable[int], keys: Sequence[object]) -> list[list[int]]:
-    groups: dict[object, list[int]] = {}
-    for row in rows:
-        groups.setdefault(keys[row], []).append(row)
+def _stories_in(told: _Told) -> tuple[_Text, ...]:
+    return ((told,),) if isinstance(told, str) else told
+
+
+def _grouped(rows: Iterable[int], keys: Iterable[object]) -> list[list[int]]:
+    groups = defaultdict[object, list[int]](list)
+    for row, key in zip(rows, keys, strict=True):
+        groups[key].append(row)
     return list(groups.values())
 
 

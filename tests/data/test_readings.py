@@ -131,6 +131,11 @@ def test_a_missing_row_is_refused_by_its_album_whatever_the_step():
     assert "story alps has no sentence at position 300" in refusal(path).message
 
 
+def test_a_slip_that_rules_a_reading_out_is_named_beside_the_other():
+    path = table(("album", "order", "id"), lambda t, p: (t, 2 * p, f"{t}{p}"))
+    assert "It fails: data/t.csv, line 3: story harbour has no sentence at" in refusal(path).hint
+
+
 def test_a_story_in_one_merged_cell_spans_its_rows():
     rows = [
         ("" if n else trip, n, photo, "" if n else " ".join(text for _, text in told))

@@ -8,6 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+PHOTO_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"),
+    *(".gif", ".bmp", ".tif", ".tiff", ".jfif", ".jpe", ".mpo"),
+)
+"""In order of preference, for a photo that exists under several endings."""
+
 Floats = NDArray[np.float64]
 
 

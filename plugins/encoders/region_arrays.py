@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storyctl.api import Features, StoryctlError, StreamShape
-from storyctl.files.photos import PHOTO_SUFFIXES
+from storyctl.records import PHOTO_SUFFIXES
 
 Regions = dict[str, NDArray[Any]]
 """One photo's rows [regions, width] in each stream, the surest region first."""

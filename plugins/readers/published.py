@@ -32,16 +32,16 @@ class VistReader(Reader):
                     hint="Move one of them out of the dataset's folder.",
                 )
         stories: dict[str, Story] = {}
+        finder = PhotoFinder(path if path.is_dir() or not by_split else file.parent)
         for split, file in by_split.items():
-            read = published.vist_stories(published.records_in(file, "annotations"), split)
+            read = published.vist_stories(published.records_in(file, "annotations"), split, finder)
             for story in read:
                 if (earlier := stories.setdefault(story.id, story)) is not story:
                     raise StoryctlError(
                         f"{file}: story {story.id} is also in the {earlier.split} split.",
                         hint="Keep each story in one split only.",
                     )
-        folder = path if path.is_dir() or not by_split else file.parent
-        return published.with_photo_files(list(stories.values()), PhotoFinder(folder))
+        return list(stories.values())
 
 
 class StanfordReader(Reader):

@@ -12,8 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from storyctl.errors import counted, name_some
-from storyctl.files.photos import PHOTO_SUFFIXES
-from storyctl.records import natural_key
+from storyctl.records import PHOTO_SUFFIXES, natural_key
 from storyctl.reporting import note, warn
 
 _RANK = {suffix: rank for rank, suffix in enumerate(PHOTO_SUFFIXES)}
@@ -147,6 +146,8 @@ def folded(name: str) -> str:
 
 
 def _unpadded(stem: str) -> str:
+    if stem.isdigit():
+        return stem.lstrip("0") or "0"
     padded = _PADDED_ID.fullmatch(stem := folded(stem))
     return padded[1] if padded else stem
 

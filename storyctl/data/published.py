@@ -177,7 +177,10 @@ def records_in(path: Path, *keys: str) -> Records:
 
 
 def vist_stories(
-    records: Records, split: str | None = None, texts: tuple[str, ...] = _VIST.texts
+    records: Records,
+    split: str | None = None,
+    finder: PhotoFinder | None = None,
+    texts: tuple[str, ...] = _VIST.texts,
 ) -> list[Story]:
     """The stories in VIST's annotations, sorted by id, whatever order the records came in."""
     for index, row in enumerate(records.rows):
@@ -186,7 +189,7 @@ def vist_stories(
                 f"{records.place(index)} is one of the descriptions in isolation, and no story.",
                 hint="Use the story-in-sequence file.",
             )
-    stories = Rows(records, replace(_VIST, texts=texts), "references", split).stories()
+    stories = _located(Rows(records, replace(_VIST, texts=texts), "references", split), finder)
     return sorted(stories, key=lambda story: natural_key(story.id))
 
 
@@ -195,18 +198,18 @@ def coco_stories(path: Path, split: str | None, finder: PhotoFinder) -> list[Sto
     records = records_in(path, "annotations", "images")
     images = json_records(records.document["images"], f"{path}, images")
     names = dict(zip(images.ids("id"), images.ids("file_name"), strict=True))
-    captions = Rows(records, _COCO, "references", split).stories()
-    return with_own_ids(with_photo_files(list(map(_in_plain_sentences, captions)), finder, names))
+    captions = _located(Rows(records, _COCO, "references", split), finder, names)
+    return with_own_ids(list(map(_in_plain_sentences, captions)))
 
 
 def stanford_stories(path: Path) -> list[Story]:
     """Stanford's paragraphs, in the splits that the lists beside them give."""
     records = records_in(path)
-    paragraphs = list(map(_in_plain_sentences, Rows(records, _STANFORD, "references").stories()))
+    told = _located(Rows(records, _STANFORD, "references"), PhotoFinder(path.parent))
+    paragraphs = list(map(_in_plain_sentences, told))
     if blank := [row for row, story in enumerate(paragraphs) if not story.text]:
         raise records.fault(blank[0], "paragraph", "at least one sentence")
-    stories = _without_unlisted(_first_paragraphs(paragraphs, path), path)
-    return with_photo_files(stories, PhotoFinder(path.parent))
+    return _without_unlisted(_first_paragraphs(paragraphs, path), path)
 
 
 def challenge_sequences(path: Path) -> list[tuple[str, ...]]:
@@ -217,14 +220,16 @@ def challenge_sequences(path: Path) -> list[tuple[str, ...]]:
     return list(dict.fromkeys(tuple(fields.ids("photo_sequence")) for fields in records))
 
 
-def with_photo_files(
-    stories: list[Story], finder: PhotoFinder, names: Mapping[Any, str | None] | None = None
+def _located(
+    rows: Rows, finder: PhotoFinder | None, names: Mapping[Any, str | None] | None = None
 ) -> list[Story]:
     """The stories with their photos' files, which are found by id or by `names` for the ids."""
-    ids = {p.id: (names or {}).get(p.id) or p.id for story in stories for p in story.photos}
-    found = finder.search(ids.values())
-    photos = {name: Photo(name, found.get(file)) for name, file in ids.items()}
-    return [replace(s, photos=tuple([photos[p.id] for p in s.photos])) for s in stories]
+    if finder:
+        sought = {photo.id: (names or {}).get(photo.id) or photo.id for (photo,) in rows.photos}
+        found = finder.search(sought.values())
+        shown = {key: (Photo(key, found[name]),) for key, name in sought.items() if name in found}
+        rows.photos = [shown.get(own[0].id, own) for own in rows.photos]
+    return rows.stories()
 
 
 def _in_plain_sentences(story: Story) -> Story:
@@ -235,7 +240,8 @@ def _in_plain_sentences(story: Story) -> Story:
 def _first_paragraphs(paragraphs: Sequence[Story], path: Path) -> list[Story]:
     firsts: dict[str, Story] = {}
     for story in paragraphs:
-        firsts.setdefault(story.id, replace(story, photos=(Photo(story.id),), split=None))
+        photos = story.photos if story.photo_ids == (story.id,) else (Photo(story.id),)
+        firsts.setdefault(story.id, replace(story, photos=photos, split=None))
     if later := len(paragraphs) - len(firsts):
         note(f"{path}: kept each photo's first paragraph and passed over {later:,}.")
     return _with_listed_splits(list(firsts.values()), path, _STANFORD_LIST)

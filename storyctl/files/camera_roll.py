@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from storyctl.errors import BadPhotoError, StoryctlError, counted, name_some
-from storyctl.files.photos import PHOTO_SUFFIXES, open_photo, time_taken
-from storyctl.records import natural_key
+from storyctl.files.photos import open_photo, time_taken
+from storyctl.records import PHOTO_SUFFIXES, natural_key
 from storyctl.reporting import note, progress, warn
 
 _ORDERS = ("time", "name")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import cannot_write
-from storyctl.files.photos import PHOTO_SUFFIXES
+from storyctl.records import PHOTO_SUFFIXES
 from storyctl.workspace import PathLike
 
 

@@ -19,12 +19,6 @@ from storyctl.files.colour import Conversion, conversion_to_srgb
 from storyctl.records import Photo
 from storyctl.reporting import progress
 
-# In order of preference, for a photo that exists under several endings.
-PHOTO_SUFFIXES = (
-    *(".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"),
-    *(".gif", ".bmp", ".tif", ".tiff", ".jfif", ".jpe", ".mpo"),
-)
-
 _PHOTOS_IN_FLIGHT = 256
 _THREADS = 8
 # A decoded photo takes four bytes a pixel, so threads take turns at the large ones.

@@ -86,10 +86,12 @@ def extract(
     ] = None,
     settings: "Config",
 ) -> Extraction:
-    """Turn a dataset's photos into stored features. Repeat the command to resume it.
+    """Turn a dataset's photos into stored features. Repeat the command to resume it."""
+    return _extract(settings)
 
-    It encodes the photos that the store lacks. Bad photos are tried again every time.
-    """
+
+def _extract(settings: "Config") -> Extraction:
+    """Encode the photos that the store lacks. Bad photos are tried again every time."""
     from storyctl import registry
     from storyctl.data.dataset import DataOptions, open_dataset
     from storyctl.features.encoding import build_encoder

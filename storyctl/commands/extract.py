@@ -102,7 +102,10 @@ def _extract(settings: "Config") -> Extraction:
     check_outputs(inputs=(), folders=[resolve(FEATURES_FOLDER)])
     data = settings.options("data", DataOptions)
     dataset = open_dataset(
-        data.path or resolve("data"), reader_name=data.reader, columns=data.columns
+        data.path or resolve("data"),
+        reader_name=data.reader,
+        columns=data.columns,
+        shared_albums=data.shared_albums,
     )
     photos = dataset.photos()
     options = settings.section("encoder")

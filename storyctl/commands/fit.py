@@ -60,7 +60,10 @@ def fit(
             f"{reward} is not a single reward.", hint="Name one, as in `storyctl fit coherence`."
         )
     dataset = open_dataset(
-        reading.path or resolve("data"), reader_name=reading.reader, columns=reading.columns
+        reading.path or resolve("data"),
+        reader_name=reading.reader,
+        columns=reading.columns,
+        shared_albums=reading.shared_albums,
     )
     split = canonical_split(options.validation_split)
     held_out = dataset.split(split) if split in dataset.splits else []

@@ -75,7 +75,7 @@ def compare(
     plan = Plan.checked(test, resamples, confidence, correction, seed)
     _check_views(differences, decimals, plot, html, html_stories)
     controls = chosen_controls(controls, fixed_story)
-    files = open_systems(systems)
+    files = open_systems(systems, sources.get("split"))
     opened = [file for seeds in files.values() for file in seeds]
     read = [*(path for file in opened for path in file.files), *as_paths(quoted)]
     check_outputs(inputs=read, files=[plot], pages=[html])

@@ -27,8 +27,8 @@ A list of predictions under one name holds that system's seeds.
 """
 
 
-def open_systems(systems: Systems) -> dict[str, list[StoryFile]]:
-    """Each system's name, and its predictions for each seed."""
+def open_systems(systems: Systems, split: str | None = None) -> dict[str, list[StoryFile]]:
+    """Each system's name, and its predictions for each seed. A run gives those about `split`."""
     if isinstance(systems, str | PathLike):
         systems = [systems]
     if isinstance(systems, Mapping):
@@ -40,7 +40,7 @@ def open_systems(systems: Systems) -> dict[str, list[StoryFile]]:
     for name, sources in groups.items():
         for source in sources:
             try:
-                file = open_predictions(source, name=name)
+                file = open_predictions(source, name=name, split=split)
                 opened.setdefault(name, []).append(file)
             except ScoresGivenError as result:
                 results.append(result)

@@ -12,27 +12,36 @@ from pydantic import field_validator
 
 from storyctl import registry
 from storyctl.data.choices import DATASET_PARTS, TableOptions
-from storyctl.data.splits import canonical_split, warn_of_misspelt_splits, with_made_splits
+from storyctl.data.splits import (
+    canonical_split,
+    in_other_splits,
+    warn_of_misspelt_splits,
+    with_made_splits,
+)
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.memory import within_memory
 from storyctl.files.text import listing_reads
 from storyctl.options import Plugin
-from storyctl.records import Photo, Story
+from storyctl.records import Photo, Story, hold_out_album_of
 from storyctl.reporting import note, quietly, warn
 
 # The reader with this job takes any table, so every other is asked before it.
 _FALLBACK_JOB = "dataset"
 
+SharedAlbums = Literal["stop", "first", "keep"]
+
 
 class DataOptions(TableOptions):
     """The `data` settings.
 
-    `reader` is detected from the path unless it is named.
+    `reader` is detected from the path unless it is named. `shared_albums` says what becomes of an
+    album that is in several splits: it stops the command, stays in the first, or is kept in all.
     """
 
     path: Path | None = None
     reader: str | None = None
     bad_photos: Literal["skip", "stop"] = "skip"
+    shared_albums: SharedAlbums = "stop"
 
     @field_validator("columns")
     @classmethod
@@ -109,9 +118,16 @@ class Dataset:
 
 
 def open_dataset(
-    path: Path, *, reader_name: str | None = None, columns: Mapping[Any, str] | None = None
+    path: Path,
+    *,
+    reader_name: str | None = None,
+    columns: Mapping[Any, str] | None = None,
+    shared_albums: str = "keep",
 ) -> Dataset:
-    """Read `path`. Texts that name no split are training data."""
+    """Read `path`. Texts that name no split are training data.
+
+    A caller that trains or tests on the splits passes the user's `shared_albums`.
+    """
     path, columns = path.expanduser(), _own(columns)
     if not path.exists():
         link = f", which links to {path.readlink()}" if path.is_symlink() else ""
@@ -139,14 +155,20 @@ def open_dataset(
     warn_of_misspelt_splits(read, path)
     has_made_splits = is_fallback(name) and all(s.photos and not s.split for s in read)
     if has_made_splits:
-        note(f"{path} has no splits, so seeded ones are made that keep each album together.")
         read = with_made_splits(read)
+        note(f"{path} has no splits, so seeded ones are made that keep each album together.")
+        if read and all(story.split != "test" for story in read):
+            note("No album was drawn for the test split. Add albums, or a split column.")
     unsplit = [story.id for story in read if not story.split]
     if 0 < len(unsplit) < len(read):
         warn(f"{path} names no split for {name_some(unsplit)}, so they count as training data.")
     stories = [story if story.split else replace(story, split="train") for story in read]
     if not stories:
         raise StoryctlError(f"{path} holds no stories.", hint="Check the path.")
+    # A published dataset, which has a protocol, is compared on its splits as they are.
+    is_checked = shared_albums == "first" or (shared_albums == "stop" and not reader.protocol)
+    if is_checked and not has_made_splits and (shared := in_other_splits(stories)):
+        stories = _without_shared(stories, shared, path, shared_albums)
     dataset = Dataset(
         path=path,
         protocol=reader.protocol,
@@ -157,6 +179,22 @@ def open_dataset(
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.splits.items())
     note(f"Data: {path}, read as {name}; {counted(len(stories), 'story')} ({sizes}).")
     return dataset
+
+
+def _without_shared(stories: list[Story], shared: list[Story], path: Path, how: str) -> list[Story]:
+    albums = dict.fromkeys(map(hold_out_album_of, shared))
+    splits = dict.fromkeys(s.split or "" for s in stories if hold_out_album_of(s) in albums)
+    found = f"{counted(len(albums), 'album')} in more than one of the splits {', '.join(splits)}"
+    if how == "stop":
+        raise StoryctlError(
+            f"{path} has {found}: {name_some(albums, most=3)}. A model would be tested on what it "
+            "learnt from.",
+            hint="Keep each album in one split, or add --set data.shared_albums=first, which keeps "
+            "it only in the first of train, val and the others.",
+        )
+    note(f"{path} has {found}, so the later ones lose {counted(len(shared), 'story')}.")
+    left_out = set(map(id, shared))
+    return [story for story in stories if id(story) not in left_out]
 
 
 def dataset_at(path: Path, columns: Mapping[Any, str] | None = None) -> Dataset | None:

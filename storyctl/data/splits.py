@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from operator import itemgetter
 from string import digits
 
 from storyctl.errors import counted, name_some
-from storyctl.records import Story
+from storyctl.files.stamps import stamp_of
+from storyctl.records import Photo, Story, hold_out_album_of
 from storyctl.reporting import warn
 
 _USUAL = ("train", "training", "val", "valid", "validation", "test", "testing")
@@ -22,7 +25,7 @@ _SPLIT_SPELLINGS = {
     "validation": "val",
     "testing": "test",
 }
-_HELD_OUT_SHARE = 0.1
+_MADE_SHARE = 0.1
 
 
 def canonical_split(name: str) -> str:
@@ -66,23 +69,51 @@ def warn_of_misspelt_splits(stories: Sequence[Story], name: object) -> None:
 
 
 def with_made_splits(stories: Sequence[Story]) -> list[Story]:
-    """The stories with a tenth of their groups in `test`, a tenth in `val`, the rest in `train`.
+    """The stories with about a tenth of their groups in `test`, and another tenth in `val`.
 
-    Stories that share an album or a photo are one group. Groups are drawn by a hash of their
-    names, so neither the rows' order nor a run's seed changes the splits.
+    A group's split follows from its first album's name, or else from its first photo's file name
+    without the folder. So nothing that happens to other groups changes it, nor does moving files.
     """
-    groups = _groups(stories)
-    order = sorted(
-        set(groups), key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest()
-    )
-    # CIDEr needs two items.
-    count = min(len(order) // 3, max(2, round(_HELD_OUT_SHARE * len(order))))
-    splits = dict.fromkeys(order[:count], "test") | dict.fromkeys(order[count : 2 * count], "val")
-    return [replace(s, split=splits.get(g, "train")) for s, g in zip(stories, groups, strict=True)]
+    groups, firsts = groups_of(stories), dict[str, tuple[str, Photo | None]]()
+    for story, group in zip(stories, groups, strict=True):
+        own: list[tuple[str, Photo | None]] = [(f"album {story.album}", None)]
+        if not story.album:
+            own = [(f"photo {file_name(p.id)}", p) for p in story.photos] or [(group, None)]
+        firsts[group] = min([firsts.get(group, own[0]), *own], key=itemgetter(0))
+    uses, splits = Counter(name for name, _ in firsts.values()), {}
+    for group, (name, photo) in firsts.items():
+        if photo and uses[name] > 1:
+            # Where each folder begins with its own 1.jpg, the name would put them all in one split.
+            name = stamp.digest if (stamp := stamp_of(photo.path)) else f"photo {photo.id}"
+        draw = draw_of(name)
+        splits[group] = (
+            "test" if draw < _MADE_SHARE else "val" if draw < 2 * _MADE_SHARE else "train"
+        )
+    return [replace(s, split=splits[group]) for s, group in zip(stories, groups, strict=True)]
 
 
-def _groups(stories: Sequence[Story]) -> list[str]:
-    """Each story's group, under the least of the names that its stories have."""
+def in_other_splits(stories: Sequence[Story]) -> list[Story]:
+    """The stories whose album is also in an earlier split, where `train` and `val` come first.
+
+    Stories that name no album are of one album if they tell the same photos.
+    """
+    first: dict[str, str | None] = {}
+    for story in sorted(stories, key=lambda story: (story.split != "train", story.split != "val")):
+        first.setdefault(hold_out_album_of(story), story.split)
+    return [s for s in stories if (album := hold_out_album_of(s)) and first[album] != s.split]
+
+
+def draw_of(name: str) -> float:
+    """A number from 0 to 1 that depends on the name alone."""
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) / 2**64
+
+
+def file_name(photo_id: str) -> str:
+    return photo_id.replace("\\", "/").rpartition("/")[2]
+
+
+def groups_of(stories: Sequence[Story]) -> list[str]:
+    """Each story's group, which holds all that share an album or a photo, under its least name."""
     parents: dict[str, str] = {}
 
     def root(name: str) -> str:
@@ -91,7 +122,7 @@ def _groups(stories: Sequence[Story]) -> list[str]:
         return name
 
     marks = [
-        [f"album {story.album}"] * bool(story.album) + [f"photo {p}" for p in story.photo_ids]
+        ([f"album {story.album}"] if story.album else []) + [f"photo {p}" for p in story.photo_ids]
         or [f"story {story.id}"]
         for story in stories
     ]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from storyctl.config import Config
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
-from storyctl.data.hold_out import with_hold_out
 from storyctl.data.own_photos import sequences_from
+from storyctl.data.run_splits import as_split_for, stories_for
 from storyctl.data.splits import canonical_split
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.cache import cache_folder
@@ -52,14 +52,21 @@ def dataset_inputs(config: Config, split: str | None, run: Run | None) -> Inputs
     columns: dict[Any, str] = options.columns
     if path is None and run and (path := run.dataset_path()):
         reader, columns = reader or run.manifest.data.reader, columns or run.manifest.data.columns
-    dataset = open_dataset(path or resolve("data"), reader_name=reader, columns=columns)
+    is_set = "shared_albums" in options.model_fields_set
+    shared = options.shared_albums if is_set or not run else run.manifest.data.shared_albums
+    dataset = open_dataset(
+        path or resolve("data"), reader_name=reader, columns=columns, shared_albums=shared
+    )
     dataset.photos()
     if run:
-        dataset = with_hold_out(dataset, run.manifest.data)
+        dataset = as_split_for(run, dataset)
     split = canonical_split(split) if split else _default_split(dataset, run)
     record: dict[str, Any] = {"split": split, "data": str(dataset.path.absolute())}
     record |= {"columns": columns} if columns else {}
-    return Inputs(dataset.split(split), record, dataset.protocol, options.bad_photos == "stop")
+    stories = stories_for(run, dataset, split) if run else dataset.split(split)
+    if left_out := dataset.splits[split] - len(stories):
+        record["left_out_as_seen"] = left_out
+    return Inputs(stories, record, dataset.protocol, options.bad_photos == "stop")
 
 
 def write_predictions(

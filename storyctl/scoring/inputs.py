@@ -9,7 +9,7 @@ from typing import Any, cast
 from storyctl.data.columns import Role
 from storyctl.data.dataset import columns_of, detect_reader, is_fallback, open_dataset
 from storyctl.data.published import read_stories
-from storyctl.data.splits import warn_of_misspelt_splits
+from storyctl.data.splits import canonical_split, warn_of_misspelt_splits
 from storyctl.data.stories import StoryFile
 from storyctl.data.tables import KEYED_FORMAT, keyed_records, read_records
 from storyctl.errors import StoryctlError, counted
@@ -18,7 +18,7 @@ from storyctl.files.text import listing_reads
 from storyctl.records import Story
 from storyctl.reporting import note, quietly
 from storyctl.storage.predictions import Predictions, StoredStory
-from storyctl.storage.runs import Run, predictions_in
+from storyctl.storage.runs import Run, note_whose, predictions_in
 from storyctl.text.preparation import sentences_of
 from storyctl.workspace import resolve, unresolve
 
@@ -43,10 +43,15 @@ class ScoresGivenError(StoryctlError):
         self.signature = signature
 
 
-def open_predictions(source: Source, *, name: str = "the predictions") -> StoryFile:
+def open_predictions(
+    source: Source, *, name: str = "the predictions", split: str | None = None
+) -> StoryFile:
+    """A run stands for its stories about `split`, or else for its validation stories."""
     if not isinstance(source, str | PathLike):
         return _in_memory(source, name, "predictions")
-    file = _open(predictions_in(resolve(source)), "predictions")
+    path = predictions_in(resolve(source), split and canonical_split(split))
+    file = _open(path, "predictions")
+    note_whose(path, file.source)
     _refuse_lists_of_stories(file)
     return file
 

@@ -198,6 +198,9 @@ def _chosen_split(humans: StoryFile, files: Sequence[StoryFile], split: str | No
     present = list(dict.fromkeys(story.split for story in humans.stories))
     if split is not None:
         wanted: set[str | None] = {canonical_split(split)}
+        # The references in a predictions file are all of the split that its source names.
+        if present == [None] and {file.source.get("split") for file in files} == wanted:
+            return humans
         if not wanted <= set(present):
             raise StoryctlError(
                 f"{humans.name} has no {split} split.",

@@ -308,7 +308,7 @@ def score(
     """
     choice = MetricChoice(metrics, options)
     pairing = pair(
-        [open_predictions(predictions)],
+        [open_predictions(predictions, split=sources.get("split"))],
         needs_references=choice.needs_references,
         **sources,
     )

@@ -16,7 +16,7 @@ from storyctl.errors import StoryctlError
 from storyctl.files.manifest import Manifest
 from storyctl.files.text import read_json
 from storyctl.processes import main_only
-from storyctl.reporting import warn
+from storyctl.reporting import note, warn
 from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.run_log import RunLog
 from storyctl.workspace import resolve, unresolve, workspace_folder
@@ -32,15 +32,18 @@ class DataRecord(BaseModel):
     """A run's dataset. `held_out` lists the albums that stand in for a validation split.
 
     `path` is absolute. `from_run` leads there from the run's folder, if one workspace holds both.
+    With `has_ranked_splits`, any splits that are made for it follow the rule of earlier releases.
     """
 
     path: str
     from_run: str | None = None
     reader: str | None = None
     columns: dict[str, str] = Field(default_factory=dict)
+    shared_albums: str = "stop"
     train_split: str
     validation_split: str
     held_out: list[str] = Field(default_factory=list)
+    has_ranked_splits: bool = False
     paragraph_sentences: int = 1
 
     def seen_from(self, run: Path) -> "DataRecord":
@@ -131,6 +134,7 @@ class Run(TrainingFolder):
         self.manifest = manifest
         self.tokenizer_folder = path / "tokenizer"
         self.rewards_folder = path / "rewards"
+        self.seen_file = path / "seen.json"
         self.curves_file = path / "curves.png"
         self.predictions_file = path / PREDICTIONS_FILE
         self.manifest_file = path / _MANIFEST
@@ -189,6 +193,28 @@ class Run(TrainingFolder):
     def stage_predictions_file(self, stage: str) -> Path:
         """The validation stories of a stage that another follows."""
         return self.path / f"preds-after-{stage}.json"
+
+    def predictions_of(self, split: str) -> Path | None:
+        """The run's stories about a split, or None if those are its validation stories."""
+        data, file = self.manifest.data, self.path / f"preds-{split}.json"
+        if split == data.validation_split:
+            return None
+        if file.is_file():
+            return file
+        if data.held_out and split == data.train_split:
+            return None
+        raise StoryctlError(
+            f"{self.path} has no stories about the {split} split.",
+            hint=f"Write them with: storyctl sample --run {self.path} --split {split} "
+            f"--output {file}",
+        )
+
+    def has_written(self, source: Mapping[str, Any]) -> bool:
+        """Whether predictions with this `source` are by the run as it now is."""
+        return (source.get("system"), source.get("seed")) == (
+            self.manifest.system,
+            self.manifest.seed,
+        )
 
     def latest_predictions(self) -> Path:
         """The validation stories to score, with a warning if training is not over."""
@@ -252,6 +278,7 @@ def upgraded(document: Any, folder: Path) -> Any:
             for option in ("passes", "ratio_clip", "kl_weight"):
                 settings["rl"].pop(option, None)
                 (new.get("invocation") or {}).get("settings", {}).pop(f"rl.{option}", None)
+        data["has_ranked_splits"] = True
         new["inputs"] = new.get("inputs") or {}
         if not data.get("from_run"):
             # If this run is a copy, its original is in a workspace that holds the data.
@@ -275,11 +302,46 @@ def dataset_behind(source: Mapping[str, Any]) -> str | Path | None:
     return recorded if isinstance(recorded, str) else None
 
 
-def predictions_in(path: Path) -> Path:
-    """The predictions file that a path stands for: itself, or the latest in a run's folder."""
+def run_behind(source: Mapping[str, Any]) -> Run | None:
+    """The run that wrote predictions with this `source`, unless it is gone or has trained since."""
+    with suppress(StoryctlError):
+        if (run := Run.open(Path(str(source.get("run"))))).has_written(source):
+            return run
+    return None
+
+
+def note_whose(path: Path, source: Mapping[str, Any]) -> None:
+    """Say whose stories a file holds, where its name would let them pass for another run's."""
+    if "run" not in source:
+        return
+    about = f"the {source['split']} split" if source.get("split") else "some photos"
+    whose = f"{path} holds stories about {about} by {source['run']}"
+    if path.name.startswith("preds-") and Run.exists(path.parent):
+        with suppress(StoryctlError):
+            if not Run.open(path.parent).has_written(source):
+                warn(f"{whose}, from before it was trained further. Write them again.")
+    if path.absolute() != workspace_folder() / PREDICTIONS_FILE:
+        return
+    run, latest = run_behind(source), Run.paths_in(RUNS_FOLDER)[:1]
+    advice = f" The latest run is {latest[0]}: name that folder to score it." if latest else ""
+    if run is None:
+        warn(f"{whose}, which has since been removed or trained again.{advice}")
+    elif latest and (latest[0] / _MANIFEST).stat().st_mtime > run.manifest_file.stat().st_mtime:
+        warn(f"{whose}.{advice}")
+    else:
+        note(f"{whose}.")
+
+
+def predictions_in(path: Path, split: str | None = None) -> Path:
+    """The predictions file that a path stands for: itself, or a run's stories about `split`.
+
+    Without a split, those are the run's latest validation stories.
+    """
     if not path.is_dir():
         return path
     if Run.exists(path):
+        if split and (file := Run.open(path).predictions_of(split)):
+            return file
         try:
             return Run.open(path).latest_predictions()
         except StoryctlError:

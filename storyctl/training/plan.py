@@ -2,23 +2,25 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from storyctl import __version__, registry
 from storyctl.config import TRAINING_SECTIONS, Config
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
-from storyctl.data.hold_out import plan_splits, with_hold_out
+from storyctl.data.run_splits import Seen, SplitChoice, Splits, earlier_splits, plan_splits
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.loader import FeatureLoader, candidate_stores, complete_store, stores_as_set
 from storyctl.generation.describer import Describer, describer_settings
 from storyctl.records import Photo, Story
-from storyctl.reporting import note, warn
+from storyctl.reporting import note, quietly, warn
 from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.features import FeatureStore
-from storyctl.storage.runs import Inputs, Invocation, Run, RunManifest, StageRecord
+from storyctl.storage.runs import RUNS_FOLDER, Inputs, Invocation, Run, RunManifest, StageRecord
 from storyctl.training.method import Method, choose_method, fitted_to, tell_of_unused
 from storyctl.training.settings import TrainOptions
 from storyctl.workspace import resolve, unresolve
@@ -36,36 +38,69 @@ class TrainPlan(Method):
     store: FeatureStore | None
     loader: FeatureLoader
     dataset: Dataset
+    seen_by_parent: Seen
     training: list[Story]
     validation: list[Story]
     validation_with_photos: list[Story]
 
 
-def plan_training(config: Config) -> TrainPlan:
+def plan_training(config: Config, finds_run: Callable[[TrainPlan], bool]) -> TrainPlan:
+    """Settle the plan. It has an earlier release's splits only if it then `finds_run`."""
     options = config.options("train", TrainOptions)
     parent = Run.open(options.warm_start) if options.warm_start else None
     begun = Run.open(options.run) if options.run and Run.exists(options.run) else None
-    method, earlier = choose_method(config, parent), parent or begun
-    own_input, stores = method.decoder.own_input(), stores_for(config, method, earlier)
-
-    data_options = config.options("data", DataOptions)
+    method = choose_method(config, parent)
+    stores, reading = (
+        stores_for(config, method, parent or begun),
+        config.options("data", DataOptions),
+    )
     dataset = open_dataset(
-        data_options.path or _default_data(stores),
-        reader_name=data_options.reader,
-        columns=data_options.columns,
+        reading.path or _default_data(stores),
+        reader_name=reading.reader,
+        columns=reading.columns,
+        shared_albums=reading.shared_albums,
     )
     dataset.photos()
-    data = plan_splits(
-        dataset,
-        data_options,
-        split=options.split,
-        validation_split=options.validation_split,
-        require_validation="validation_split" in options.model_fields_set,
+    choice = SplitChoice(
+        options.split,
+        options.validation_split,
+        is_named="validation_split" in options.model_fields_set,
         hold_out=options.hold_out,
         max_sentences=options.max_sentences,
     )
-    dataset = with_hold_out(dataset, data)
-    training, validation = dataset.split(data.train_split), dataset.split(data.validation_split)
+    settle = partial(_settled, config, method, stores, parent or begun)
+    runs = filter(None, [begun]) if options.run else Run.all_in(RUNS_FOLDER)[0]
+    if any(run.manifest.data.has_ranked_splits for run in runs):
+        today = None
+        with quietly(), suppress(StoryctlError):
+            today = _ids(plan_splits(dataset, reading, choice, parent))
+        for splits in earlier_splits(dataset, reading, choice):
+            is_found = False
+            with quietly(), suppress(StoryctlError):
+                is_found = _ids(splits) != today and finds_run(settle(splits))
+            if is_found:
+                note(
+                    "This run is from an earlier release, and keeps the splits that it began with."
+                )
+                return settle(splits)
+    return settle(plan_splits(dataset, reading, choice, parent))
+
+
+def _ids(splits: Splits) -> list[list[str]]:
+    return [[story.id for story in stories] for stories in (splits.training, splits.validation)]
+
+
+def _settled(
+    config: Config,
+    method: Method,
+    stores: Sequence[FeatureStore],
+    earlier: Run | None,
+    splits: Splits,
+) -> TrainPlan:
+    """The plan for these stories. `earlier` is a run whose features and describer it prefers."""
+    options, parent, own_input = method.options, method.parent, method.decoder.own_input()
+    dataset, data, data_options = splits.dataset, splits.record, config.options("data", DataOptions)
+    training, validation = splits.training, splits.validation
     if untold := [story.id for story in training + validation if not story.sentences]:
         raise StoryctlError(
             f"{dataset.path} has no sentences for {name_some(untold)}.",
@@ -122,6 +157,7 @@ def plan_training(config: Config) -> TrainPlan:
         store=store,
         loader=loader,
         dataset=dataset,
+        seen_by_parent=splits.seen,
         training=training,
         validation=validation,
         validation_with_photos=with_photos,

@@ -34,7 +34,7 @@ def _folder_for(plan: TrainPlan) -> Path:
     """The folder that the user named, or that of a run with these settings, or else a new one."""
     if plan.options.run:
         return plan.options.run
-    if found := find_run(plan):
+    if found := _find_run(plan):
         return found.path
     wanted = plan.manifest
     for run in Run.all_in(RUNS_FOLDER)[0]:
@@ -45,16 +45,20 @@ def _folder_for(plan: TrainPlan) -> Path:
     return resolve(RUNS_FOLDER) / f"{plan.name}-{mark[:8]}"
 
 
-def find_run(plan: TrainPlan) -> Run | None:
+def finds_run(plan: TrainPlan) -> bool:
+    """Whether the run that the command means was begun on this plan's stories."""
+    if named := plan.options.run:
+        return Run.exists(named) and "data" not in _differences(Run.open(named), plan)
+    return _find_run(plan) is not None
+
+
+def _find_run(plan: TrainPlan) -> Run | None:
     """The run that this plan would resume, or find finished.
 
     A run under a name of the user's is trained further only when `--run` names it.
     """
-    if named := plan.options.run:
-        runs = [Run.open(named)] if Run.exists(named) else []
-    else:
-        runs = Run.all_in(RUNS_FOLDER)[0]
-        runs = [run for run in runs if _has_our_name(run) or is_finished(run, plan.manifest)]
+    runs = Run.all_in(RUNS_FOLDER)[0]
+    runs = [run for run in runs if _has_our_name(run) or is_finished(run, plan.manifest)]
 
     def distance(run: Run) -> tuple[int, bool]:
         edits = _changes(run.manifest.inputs, plan.manifest.inputs)

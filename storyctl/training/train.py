@@ -1,10 +1,11 @@
 """`train`: run the stages, then write the validation split's stories."""
 
 import filecmp
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from accelerate.utils import set_seed
 
 from storyctl import registry
 from storyctl.config import Config
+from storyctl.data.run_splits import HELD_OUT_SPLIT, Seen, seen_by
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import json_text, lock_folder, write_text
 from storyctl.files.outputs import check_outputs
+from storyctl.files.stamps import Stamp, stamp_of
 from storyctl.files.text import parse_json, read_text
 from storyctl.generation.decoder import RunGenerator
 from storyctl.generation.writing import WrittenStories, write_stories
@@ -26,18 +29,19 @@ from storyctl.models.checkpoints import load_checkpoint
 from storyctl.models.decoder import Decoder
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.processes import current_group, main_only
-from storyctl.records import Story
+from storyctl.records import Photo, Story
 from storyctl.reporting import note, warn
 from storyctl.rewards.reward import RewardContext
 from storyctl.scoring.metric import collecting_tallies
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.run_log import Listener, RunLog, plot_curves
-from storyctl.storage.runs import PREDICTIONS_FILE, RUNS_FOLDER, Run, StageRecord
+from storyctl.storage.runs import PREDICTIONS_FILE, RUNS_FOLDER, Run, StageRecord, run_behind
 from storyctl.training.loop import Stage, StageLoop, make_accelerator
-from storyctl.training.objective import ObjectiveContext
+from storyctl.training.objective import Objective, ObjectiveContext
 from storyctl.training.plan import TrainPlan, plan_training
 from storyctl.training.resume import (
     carried_over,
+    finds_run,
     finished_stages,
     is_finished,
     refuse_other_settings,
@@ -50,9 +54,6 @@ from storyctl.workspace import resolve
 _STORIES_AT_ONCE = 64
 _STORIES_FOR_ENTROPY = 128
 _STORIES_FOR_RANDOM_WEIGHTS = 128
-
-_Write = Callable[[], WrittenStories]
-"""Has the decoder, as it stands, write about the validation split."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +77,7 @@ def run_training(config: Config) -> Training:
     if options.run:
         _refuse_foreign_folder(options.run)
     check_outputs(inputs=(), folders=[options.run or resolve(RUNS_FOLDER)])
-    plan = plan_training(config)
+    plan = plan_training(config, finds_run)
     run, group = run_for(plan), current_group()
     _refuse_foreign_folder(run.path)
     note(f"Run: {run.path} ({plan.description}, seed {options.seed}).")
@@ -87,6 +88,8 @@ def run_training(config: Config) -> Training:
             refuse_other_settings(earlier, plan)
         if earlier and is_finished(earlier, run.manifest):
             run, text = earlier, read_text(earlier.predictions_file)
+            if not run.seen_file.exists():
+                _record_seen(plan, run)
             with _tracking(plan, run):
                 pass
         else:
@@ -111,14 +114,15 @@ def train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     decoder = _starting_decoder(plan, run, earlier).to(accelerator.device)
     generator = RunGenerator(run, plan.decoder)
     generator.use(decoder, plan.loader)
-    bad = {photo for story in plan.validation for photo in story.photos if photo not in plan.loader}
-    write = partial(write_stories, generator, plan.validation, plan.search, bad)
     _check_before_any_stage(plan, run, decoder)
     if earlier is None:
         _begin(run, plan, decoder)
     else:
         run.manifest = carried_over(earlier.manifest, run.manifest, finished)
     run.save_manifest()
+    # Processes must agree on this, and the main one is about to write the file.
+    is_recorded = current_group().broadcast(run.seen_file.exists())
+    seen = seen_by(run, plan.dataset) if is_recorded else _record_seen(plan, run)
     size = sum(weight.numel() for weight in decoder.parameters() if weight.requires_grad)
     precision = accelerator.mixed_precision.replace("no", "fp32")
     note(f"Model: {size:,} parameters to train, on {accelerator.device.type} in {precision}.")
@@ -132,22 +136,29 @@ def train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
         for number, record in enumerate(records[finished:], start=finished):
             if record.name == "rl":
                 _prepare_rewards(plan, run, decoder)
-            stage = _build_stage(record.name, plan, decoder, write)
+            stage, objective = _build_stage(record.name, plan, decoder)
+            # An objective may learn from other stories, as DPO does from pairs about validation.
+            if more := [s for s in stage.training if s.split != plan.manifest.data.train_split]:
+                (seen := seen.after(plan.dataset, more)).save(run)
+                note("Validation leaves out the albums that this stage learns from.")
+            tested = _without_learnt(plan, seen)
+            write = partial(_write, tested, generator)
+            stage = replace(stage, validate=validator(tested, objective, write))
             with collecting_tallies():
                 records[number] = StageLoop(stage, run, accelerator, plan.options, listener).run()
             accelerator.free_memory()
             run.save_manifest()
             if number + 1 < len(records):
                 # The next stage may take days, and these can be scored meanwhile.
-                so_far = _validation_stories(plan, write)
+                so_far = _validation_stories(tested, generator)
                 main_only(so_far.write)(run.stage_predictions_file(record.name))
     if current_group().is_main:
         plot_curves(RunLog(run.log_file).events(), run.curves_file)
-    return _validation_stories(plan, write)
+    return _validation_stories(_without_learnt(plan, seen), generator)
 
 
-def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], write: _Write) -> Stage:
-    """The stage `mle`, or `rl` once the rewards are prepared."""
+def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any]) -> tuple[Stage, Objective]:
+    """The stage `mle`, or `rl` once the rewards are prepared, as yet without its validation."""
     choice, first = plan.stages[name], None
     rewards = plan.rewards if name == "rl" else ()
     context = ObjectiveContext(decoder=decoder, stories=plan.training, rewards=rewards)
@@ -160,7 +171,7 @@ def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], write: _Writ
     if name == "mle" and not plan.parent and all(w.requires_grad for w in decoder.parameters()):
         first = _at_most(validation, _STORIES_FOR_RANDOM_WEIGHTS)
     device = next(decoder.parameters()).device
-    return Stage(
+    stage = Stage(
         name=name,
         objective=objective,
         options=choice.options,
@@ -168,18 +179,44 @@ def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any], write: _Writ
         validation=validation,
         first_validation=first,
         load=lambda stories: plan.loader.batch(stories, decoder.streams, device),
-        validate=validator(plan, objective, lambda: write().stories),
     )
+    return stage, objective
 
 
 def _at_most(stories: Sequence[Story], most: int) -> Sequence[Story]:
     return stories[:: ceil(len(stories) / most)]
 
 
-def _validation_stories(plan: TrainPlan, write: _Write) -> Predictions:
+def _record_seen(plan: TrainPlan, run: Run) -> Seen:
+    def stamp(photo: Photo) -> Stamp | None:
+        # A store has the stamps of its photos, which saves reading them all again.
+        known = None if plan.manifest.encoder.reads_descriptions else plan.loader.stamp(photo)
+        return known or stamp_of(photo.path)
+
+    seen = plan.seen_by_parent.after(plan.dataset, plan.training, plan.validation, stamp)
+    seen.save(run)
+    return seen
+
+
+def _without_learnt(plan: TrainPlan, seen: Seen) -> TrainPlan:
+    """The plan with only those validation stories that no stage has trained on."""
+    if not (unseen := seen.not_trained_on(plan.validation)):
+        raise StoryctlError(
+            "This run has trained on every validation album.", hint="Validate on further albums."
+        )
+    return replace(plan, validation=unseen)
+
+
+def _write(plan: TrainPlan, generator: RunGenerator) -> WrittenStories:
+    """Have the decoder, as it stands, write about the validation stories."""
+    bad = {photo for story in plan.validation for photo in story.photos if photo not in plan.loader}
+    return write_stories(generator, plan.validation, plan.search, bad)
+
+
+def _validation_stories(plan: TrainPlan, generator: RunGenerator) -> Predictions:
     note(f"Writing the validation stories ({plan.search.description}).")
     origin = {"split": plan.manifest.data.validation_split, "data": plan.manifest.data.path}
-    return write().predictions(origin, protocol=plan.dataset.protocol)
+    return _write(plan, generator).predictions(origin, protocol=plan.dataset.protocol)
 
 
 def _tracking(plan: TrainPlan, run: Run) -> AbstractContextManager[Listener | None]:
@@ -298,7 +335,7 @@ def _listed(choices: dict[str, str]) -> str:
 def _publish(run: Run, text: str) -> Path:
     """Write the run's predictions and the workspace's copy, and return the shorter path."""
     copy = resolve(PREDICTIONS_FILE)
-    may_copy = _is_replaceable(copy, run, text)
+    may_copy = _is_replaceable(copy, run, text) or _set_aside(copy)
     # The copy goes first: after a crash it would otherwise match no run, and be kept for ever.
     if may_copy:
         write_text(copy, text)
@@ -321,3 +358,22 @@ def _is_replaceable(copy: Path, run: Run, text: str) -> bool:
     folders = [run.path, *Run.paths_in(RUNS_FOLDER), *([named] if Run.exists(named) else [])]
     originals = (folder / PREDICTIONS_FILE for folder in folders)
     return any(file.is_file() and filecmp.cmp(file, copy, shallow=False) for file in originals)
+
+
+def _set_aside(copy: Path) -> bool:
+    """Rename the validation stories of a run that is gone, since they may be the only ones left."""
+    try:
+        source = {} if copy.is_symlink() else Predictions.read(copy).source
+    except StoryctlError:
+        return False
+    if (
+        "run" not in source
+        or source.get("split") not in ("val", HELD_OUT_SPLIT)
+        or run_behind(source)
+    ):
+        return False
+    stem = f"preds-of-{Path(str(source['run'])).name}"
+    names = (copy.with_name(f"{stem}-{n}.json" if n > 1 else f"{stem}.json") for n in count(1))
+    aside = copy.rename(next(name for name in names if not name.exists()))
+    note(f"./{copy.name} was from {source['run']} as it no longer is, so it is now {aside.name}.")
+    return True

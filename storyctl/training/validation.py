@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 from storyctl.errors import StoryctlError
+from storyctl.generation.writing import WrittenStories
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.processes import current_group
 from storyctl.records import Story
@@ -20,7 +21,9 @@ _STOPS = frozenset(".!?,;")
 _RISE_IN_SHARE = 0.25
 
 
-def validator(plan: TrainPlan, objective: Objective, write: Callable[[], list[Story]]) -> Validate:
+def validator(
+    plan: TrainPlan, objective: Objective, write: Callable[[], WrittenStories]
+) -> Validate:
     """The function that completes each validation of a stage. `write` gives its stories.
 
     MLE writes them only if a metric selects the weights. RL also rewards them, and watches for
@@ -31,7 +34,7 @@ def validator(plan: TrainPlan, objective: Objective, write: Callable[[], list[St
     def validate_mle(losses: Values, first: Values) -> Validation:
         if options.select == "loss":
             return Validation(losses)
-        return Validation({**losses, options.select: _score(plan, options.select, write())})
+        return Validation({**losses, options.select: _score(plan, options.select, write().stories)})
 
     if objective.stage == "mle":
         return validate_mle
@@ -39,7 +42,7 @@ def validator(plan: TrainPlan, objective: Objective, write: Callable[[], list[St
     length = text_stats([story.sentences for story in plan.validation_with_photos])["length"]
 
     def validate_rl(losses: Values, first: Values) -> Validation:
-        written = write()
+        written = write().stories
         values = {**losses, **_rewards_and_text_stats(plan, written, humans)}
         if options.select not in ("loss", "reward"):
             values[options.select] = _score(plan, options.select, written)

@@ -149,3 +149,28 @@ def test_the_command_that_made_a_study_never_replaces_its_questions(storyctl, ca
     assert (after["study"], after["questions"]) == (before["study"], before["questions"])
     for change in ("--seed 3", "--raters 7"):
         assert "whose answers need it" in storyctl(*f"{case['export']} {change}".split()).stderr
+
+
+@pytest.mark.parametrize("release", ["release-0800598"])
+def test_a_run_with_an_option_that_was_ignored_is_found_without_it(storyctl, printed, release):
+    case = RECORDS[release]["finished"]["ignored-option"]
+    assert "rl.kl_weight" in storyctl(*case["command"].split()).stderr
+    found = printed(case["command"].replace("--set rl.kl_weight=0.1", ""))
+    assert (found["run"], found["was_finished"]) == (case["run"], True)
+
+
+@pytest.mark.parametrize("release", ["release-0800598"])
+def test_a_run_keeps_the_splits_that_were_made_for_it_when_albums_go(printed, release):
+    def albums(run, split):
+        return {s["album"] for s in printed(f"sample --run {run} --split {split}")["references"]}
+
+    run, [table] = RECORDS[release]["finished"]["table"]["run"], Path("table").glob("*.csv")
+    before = {split: albums(run, split) for split in ("train", "val", "test")}
+    child = printed(f"train --data table --from {run} --steps 1")["run"]
+    assert albums(child, "test") == before["test"]
+    gone, rows = min(before["test"]), table.read_text().splitlines()
+    table.write_text("\n".join(row for row in rows if gone not in row.split(",")))
+    assert {split: albums(run, split) for split in before} == before | {
+        "test": before["test"] - {gone}
+    }
+    assert albums(child, "test") <= before["test"]

@@ -125,7 +125,10 @@ def _dataset(path: Path, settings: "Config") -> list[Check]:
     from storyctl.data.dataset import DataOptions, open_dataset
 
     data = settings.options("data", DataOptions)
-    return dataset_checks(open_dataset(path, reader_name=data.reader, columns=data.columns))
+    dataset = open_dataset(
+        path, reader_name=data.reader, columns=data.columns, shared_albums=data.shared_albums
+    )
+    return dataset_checks(dataset)
 
 
 def examine(

@@ -8,8 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.features.loader import FeatureLoader, candidate_stores, loader_for
-from storyctl.generation.describer import without_trust
-from storyctl.generation.generator import Generation, Request, Review, StepwiseGenerator
+from storyctl.generation.generator import (
+    Generation,
+    Request,
+    Review,
+    StepwiseGenerator,
+    without_trust,
+)
 from storyctl.models.batch import Batch
 from storyctl.models.decoder import Decoder
 from storyctl.models.device import best_device, release_freed_memory

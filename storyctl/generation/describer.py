@@ -9,13 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from storyctl import registry
 from storyctl.config import Config
 from storyctl.errors import StoryctlError, name_some
 from storyctl.files.cache import Cache, photo_entry
 from storyctl.files.journal import keeping
 from storyctl.files.manifest import Manifest
-from storyctl.generation.generator import Generation, Generator, Request
+from storyctl.generation.generator import Generation, Generator, Request, without_trust
 from storyctl.generation.loading import (
     build_generator,
     generator_class,
@@ -36,7 +35,6 @@ from storyctl.records import Photo, Story
 from storyctl.reporting import warn
 
 PROMPT = "Write a short caption for this photo."
-_NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")
 # People's captions, on which narrators train, do not speak of the photo itself.
 _LEAD_IN = re.compile(
     r"^(?:in (?:this|the) (?:image|photo|picture),? (?:(?:we|i|you) can see |there (?:is|are) )?"
@@ -177,14 +175,6 @@ def settings_over(usual: Mapping[str, Any], config: Config) -> dict[str, Any]:
         # The key and the fields that were meant for one server must not go to another.
         usual = {k: v for k, v in usual.items() if k not in ("key_variable", "body", "omit")}
     return given if "generator" in given else {**usual, **given}
-
-
-def without_trust(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Someone's run may not decide that code is run, or where photos and keys are sent."""
-    kept = {key: value for key, value in stored.items() if key not in _NEEDING_TRUST}
-    # The served model's name must not be taken for one on the hub.
-    served = {"generator": registry.default_name("generator", "endpoint")}
-    return served | kept if "endpoint" in stored else kept
 
 
 def _as_caption(answer: Generation) -> Generation:

@@ -6,10 +6,13 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+from storyctl import registry
 from storyctl.files.photos import faults_of
 from storyctl.options import Plugin
 from storyctl.records import Photo, Story
 from storyctl.search.settings import SearchOptions
+
+_NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,3 +160,11 @@ class StepwiseGenerator(Generator):
         self, requests: Sequence[Request], search: SearchOptions, review: Review | None = None
     ) -> Sequence[Generation]:
         """After each sentence, every text goes on from the one that `review` names for it."""
+
+
+def without_trust(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Someone's run may not decide that code is run, or where photos and keys are sent."""
+    kept = {key: value for key, value in stored.items() if key not in _NEEDING_TRUST}
+    # The served model's name must not be taken for one on the hub.
+    served = {"generator": registry.default_name("generator", "endpoint")}
+    return served | kept if "endpoint" in stored else kept

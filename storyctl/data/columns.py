@@ -8,6 +8,7 @@ from typing import Any, Literal
 from storyctl.data.cells import Records, chat_answer, chat_photos, is_chat, plain_name, whole_number
 from storyctl.data.choices import NONE, ROW, chosen_columns, flag_lines, missing_column
 from storyctl.data.photos import is_photo_name
+from storyctl.data.splits import split_named_by
 from storyctl.errors import StoryctlError, name_some
 from storyctl.records import Photo
 
@@ -128,6 +129,9 @@ def find_columns(records: Records, role: Role, named: Mapping[str, str] | None =
     """Find the column of each part of a story. `named` holds the user's own choices."""
     found = _Finder(records, role, named or {})
     album, split = found.first("album", _ALBUMS), found.first("split", _SPLITS)
+    is_guessed = split and plain_name(split) == "set" and "split" not in found.chosen
+    if split and is_guessed and not _may_be_splits(found.sample[split]):
+        split = None
     position, photos = found.first("position", _POSITIONS), found.photos()
     id_key = found.first("id", [name for name in _IDS if name not in _PHOTO_IDS])
     if not (position and (album or id_key)):
@@ -331,6 +335,12 @@ def _first(value: Any) -> Any:
 
 def _is_encoded(cells: list[Any]) -> bool:
     return all(isinstance(c, str) and len(c) > 1000 and c.isascii() and " " not in c for c in cells)
+
+
+def _may_be_splits(cells: list[Any]) -> bool:
+    """A column called `set` may as well name sets of photos."""
+    names = set(map(str, cells))
+    return len(names) <= 3 or split_named_by(names) is not None
 
 
 def _is_word(value: Any) -> bool:

@@ -82,9 +82,11 @@ def _doubt_of_rows(rows: Rows) -> _Doubt | None:
     """Where each row was taken for a whole text: the columns that may join them into stories."""
     columns, count = rows.columns, len(rows.names)
     labels, owners = list[str](), list[str | None]()
-    if not columns.has_story_ids and max(map(len, rows.photos)) <= 1:
-        positions = set(map(str, rows.records.column(columns.position))) if columns.position else ()
-        has_places = 1 < len(positions) < count
+    positions = set(map(str, rows.records.column(columns.position))) if columns.position else ()
+    has_places, most_photos = 1 < len(positions) < count, max(map(len, rows.photos))
+    # Even a `story_id` may only number the rows, if each has one photo and a position.
+    is_doubted = has_places and most_photos == 1 and "id" not in columns.chosen
+    if most_photos <= 1 and (is_doubted or not columns.has_story_ids):
         if columns.album and (has_places or _groups_photos(rows.albums, rows.photos)):
             owners.append(columns.album)
         if has_places or owners or (rows.role == "dataset" and not columns.album):
@@ -124,12 +126,11 @@ def _may_be_sentences(rows: Rows, key: str) -> bool:
 
 
 def _doubt_of_joining(rows: Rows, groups: list[list[int]]) -> _Doubt | None:
-    """Where rows were joined in the file's order: the columns that may order or part them."""
-    if rows.columns.is_ordered:
-        return None
+    """Where rows were joined: the columns that may order them otherwise, or part them."""
+    columns = rows.columns
     numbers = {row: number for number, own in enumerate(groups) for row in own}
     owners = [numbers[row] for row in range(len(numbers))]
-    for key in _counters(rows, owners):
+    for key in [] if columns.is_ordered else _counters(rows, owners):
         places = [whole_number(cell) or 0 for cell in rows.records.column(key)]
         if any(places[a] > places[b] for own in groups for a, b in pairwise(own)):
             problem = f"{rows.records.name}: {key!r} may give the order of a story's sentences."
@@ -137,11 +138,9 @@ def _doubt_of_joining(rows: Rows, groups: list[list[int]]) -> _Doubt | None:
     for key in _labels(rows, range(len(owners))):
         runs = len(list(groupby(marks := list(zip(owners, _filled(rows, key), strict=True)))))
         if len(groups) < len(set(marks)) == runs <= len(owners) / 2:
-            problem = f"{rows.records.name}: {key!r} may part the rows of one id into stories."
-            return problem, [
-                {"writer" if rows.columns.album else "album": key},
-                {"position": "row"},
-            ]
+            problem = f"{rows.records.name}: {key!r} may part one story's rows into several."
+            part = "album" if not columns.album else "writer" if columns.id else "id"
+            return problem, [{part: key}, {"position": columns.position or "row"}]
     return None
 
 
@@ -161,7 +160,7 @@ def _labels(rows: Rows, among: Sequence[int], *, is_numbered: bool = False) -> l
             distinct
         )
         is_small = 1 < len(distinct) >= len(set(shown)) / _LARGEST_ALBUM
-        if is_small and not is_prose and (is_in_runs or are_words or is_numbered):
+        if is_small and (is_in_runs or (not is_prose and (are_words or is_numbered))):
             found.append(key)
     return found[:_MOST_COLUMNS]
 

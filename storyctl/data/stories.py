@@ -21,7 +21,7 @@ from storyctl.data.cells import (
     unpacked,
     whole_number,
 )
-from storyctl.data.choices import flag_lines, missing_column
+from storyctl.data.choices import flag, flag_lines, missing_column
 from storyctl.data.columns import Columns, Role, names_a_text, names_whole_stories, text_fault
 from storyctl.data.photos import is_photo_name, sequence_id
 from storyctl.data.splits import canonical_split
@@ -231,9 +231,12 @@ class Rows:
         return has_one_photo and any(len({self.photos[r] for r in rows}) > 1 for rows in groups)
 
     def _in_order(self, groups: list[list[int]], positions: list[int]) -> list[list[int]]:
+        scope = "" if self.role == "dataset" else f"{self.role}."
+        other_way = f". To take the file's order, add {flag(f'columns.{scope}position', 'row')}"
+        other_way = "" if self.columns.is_published else other_way
         if -1 in positions:
             key = str(self.columns.position)
-            raise self.records.fault(positions.index(-1), key, "a whole number from 0")
+            raise self.records.fault(positions.index(-1), key, f"a whole number from 0{other_way}")
         # Most stories are numbered alike, so each numbering is checked once.
         numberings = defaultdict[tuple[int, ...], list[list[int]]](list)
         for rows in groups:
@@ -262,7 +265,7 @@ class Rows:
                         f"{self._story_at(alike[0][places.index(after)])} has no sentence at "
                         f"position {before + step}.",
                         hint="Restore that row, check how its story is spelt, or number the rows "
-                        "without gaps.",
+                        f"without gaps{other_way}.",
                     )
         return groups
 

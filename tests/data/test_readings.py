@@ -74,6 +74,10 @@ UNCLEAR = {
     "unknown-merged": (("Occasion", "order"), lambda t, p: ("" if p else t, p)),
     "unknown-both": (("Occasion", "Nr"), lambda t, p: (t, p + 1)),
     "unknown-number": (("trip",), lambda t, p: (len(t),)),
+    "title": (("Title",), lambda t, p: (f"{t}!".replace(" ", "-"),)),
+    "set": (("set",), lambda t, p: (t,)),
+    "story-id-of-rows": (("story_id", "album", "order"), lambda t, p: (f"{t}{p}", t, p)),
+    "within-an-album": (("album", "Trip", "order"), lambda t, p: (1, t, 3 * TRIPS.index(t) + p)),
     "no-order": (("album",), lambda t, p: (t,)),
     "only-order": (("order",), lambda t, p: (p,)),
     "id-is-order": (("album", "id"), lambda t, p: (t, p)),
@@ -129,6 +133,12 @@ def test_a_missing_row_is_refused_by_its_album_whatever_the_step():
     header, cells = CLEAR["hundreds"]
     path = table(header, lambda t, p: cells(t, 3 if (t, p) == ("alps", 2) else p))
     assert "story alps has no sentence at position 300" in refusal(path).message
+
+
+def test_rows_with_letters_for_positions_can_be_joined_as_they_stand():
+    path = table(("album", "order"), lambda t, p: (t, "abc"[p]))
+    [columns] = offers(refusal(path))
+    assert content(path, **columns) == sorted(TOLD.values())
 
 
 def test_a_slip_that_rules_a_reading_out_is_named_beside_the_other():

@@ -38,6 +38,7 @@ _REASONING_ENDS = re.compile(
     re.IGNORECASE,
 )
 _REASONING_STARTS = re.compile(rf"[<\[\u25c1]\|?[\w:]*{_THOUGHT}\w*\|?[>\]\u25b7]", re.IGNORECASE)
+_LETTER = re.compile(r"[^\W\d_]")
 _ANY_MARK = re.compile(r"<[^<>\s]{1,40}>")
 # Words to the user before the answer: "Sure!", "Okay, here's the next sentence:" and the like.
 _ASSENT = r"(?:sure(?: thing)?|certainly|of course|okay|ok|absolutely|alright|got it)"
@@ -172,12 +173,12 @@ class Expected:
             found = sentences_of(string)
             # The server closed a string that reached the schema's bound, wherever it stood.
             if len(string) == self._most_characters and not string.endswith((".", "!", "?")):
-                cut_short |= len(found) == 1
-                found = found[:-1] or found
+                is_whole = any(map(_LETTER.search, found[:-1]))
+                found, cut_short = found[:-1] if is_whole else found, cut_short or not is_whole
             texts.append(" ".join(found))
         if any(map(is_refusal, texts)):
             return _fault(REFUSED)
-        if not all(re.search(r"[^\W\d_]", text) for text in texts):
+        if not all(map(_LETTER.search, texts)):
             return _fault("a sentence of the answer was empty")
         return Generation(tuple(texts), cut_short)
 

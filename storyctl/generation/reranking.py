@@ -112,7 +112,14 @@ def _rewardable(request: Request, answer: Generation) -> tuple[str, ...]:
 
 
 def _best_of_group(best: Generation, group: Sequence[Generation]) -> Generation:
-    """A sample that failed never wins, and the one that does carries the cost of them all."""
-    sound = next((answer for answer in (best, *group) if not answer.fault), best)
+    """The winner carries the cost of all the samples. One that the model refused never wins.
+
+    If the server failed on one, the choice was not among them all, and so that fault stands.
+    """
+    candidates = [
+        *(a for a in group if a.is_transient),
+        *(a for a in (best, *group) if not a.fault),
+    ]
+    sound = next(iter(candidates), best)
     read, written = map(sum, zip(*(answer.usage for answer in group), strict=True))
     return replace(sound, usage=(read, written))

@@ -1,5 +1,6 @@
 """Our predictions file: stories, how they were made, and the references to score them against."""
 
+import os
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.manifest import Manifest
 from storyctl.records import Photo, Story
-from storyctl.workspace import resolve
+from storyctl.workspace import resolve, workspace_folder
 
 
 class StoredStory(BaseModel):
@@ -73,6 +74,25 @@ class Predictions(Manifest):
     source: dict[str, Any] = Field(default_factory=dict)
     stories: list[StoredStory]
     references: list[StoredStory] = Field(default_factory=list)
+
+    @classmethod
+    def parse(cls, document: Any, path: Path) -> Self:
+        """A relative path of a photo starts at the workspace, or else at the file's own folder."""
+        parsed = super().parse(document, path)
+        for name, file in parsed.own_files.items():
+            beside = path.parent / str(parsed.source["files"][name])
+            # Unlike `Path.exists`, this takes another account's folder for an absent one.
+            is_beside = not os.path.exists(file) and os.path.exists(beside)  # noqa: PTH110
+            parsed.source["files"][name] = str((beside if is_beside else file).absolute())
+        return parsed
+
+    def document(self) -> dict[str, Any]:
+        """Predictions get shared, so photos in the workspace are named without its path."""
+        document, root = super().document(), workspace_folder()
+        for name, file in self.own_files.items():
+            if file.is_relative_to(root):
+                document["source"]["files"][name] = file.relative_to(root).as_posix()
+        return document
 
     @property
     def has_own_photos(self) -> bool:

@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from storyctl.api import Predictions
+
 
 @pytest.mark.parametrize(
     ("flags", "kept"),
@@ -37,3 +39,13 @@ def test_settings_without_effect_are_warned_of(ask, storyctl, tiny_vlm):
     assert "--sentences counts only for one photo" in ask(*photos, "--sentences=7").stderr
     lengths = storyctl("sample", *photos, "--model", tiny_vlm, "--min-length=20", "--max-length=3")
     assert "is above search.max_length" in lengths.stderr
+
+
+def test_predictions_hold_no_path_of_the_workspace_and_still_find_their_photos(
+    ask, workspace, monkeypatch
+):
+    outcome = ask("data/red.png", "data/blue.png", "--output=out.json", "--json")
+    assert str(workspace) not in outcome.stdout + (workspace / "out.json").read_text()
+    monkeypatch.chdir(workspace / "data")
+    found = Predictions.read(workspace / "out.json").own_files
+    assert found["red.png"] == workspace / "data" / "red.png"

@@ -4,7 +4,7 @@ import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -86,7 +86,7 @@ def export(
     trust_remote_code: TrustRemoteCode = False,
 ) -> Export:
     """Save a run's best weights to hand on, with a model card. LoRA becomes a PEFT adapter."""
-    from storyctl.files.atomic import atomic_path, write_text
+    from storyctl.files.atomic import atomic_path, remove_leftovers, write_text
     from storyctl.files.outputs import check_outputs
     from storyctl.storage.runs import Run
 
@@ -109,27 +109,36 @@ def export(
     if not source.manifest.finished:
         warn(f"{source.path} has not finished training; these are its best weights so far.")
     tensors, exported = read_weights(weights), None
+    remove_leftovers(output.absolute())
     with atomic_path(output.absolute()) as folder, progress("Exporting"):
         _copy_for_sampling(source, weights, folder)
         if issubclass(choice.cls, Exportable):
             exported = choice.cls.export(choice.options, tensors, folder, merge=merge)
         write_text(folder / "README.md", _model_card(source, output.absolute().name, exported))
-        size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+        files = [file for file in folder.rglob("*") if file.is_file()]
+        for file in files:
+            # safetensors makes its files private, and a server often runs as another user.
+            shutil.copymode(folder / "README.md", file)
+        size = sum(file.stat().st_size for file in files)
     kind = exported.kind if exported else "the run without its optimiser state"
     return Export(output.absolute(), kind, size)
 
 
 def _copy_for_sampling(source: "Run", weights: Path, folder: Path) -> None:
-    """What `sample` and `train --from` read, with no word of where the data lay."""
-    from storyctl.storage.runs import Run
+    """What `sample` and `train --from` read, with copies of local weights and no local path."""
+    from storyctl.storage.encoder import copy_weights
+    from storyctl.storage.runs import CARRIED_FOLDER, Run, RunManifest
 
-    manifest = source.manifest
-    data = manifest.data.model_copy(
-        update={"path": Path(manifest.data.path).name, "from_run": None}
-    )
-    copy = Run(
-        folder, manifest.model_copy(update={"data": data, "invocation": None, "wandb_id": None})
-    )
+    manifest = source.manifest.model_dump(mode="json") | {"invocation": None, "wandb_id": None}
+    manifest["data"] |= {"path": Path(manifest["data"]["path"]).name, "from_run": None}
+    for file in source.manifest.encoder.files.values():
+        copy_weights(source.path / file, folder / file, shutil.copyfile)
+    for section in ("decoder_options", "describer"):
+        for option, value in manifest[section].items():
+            if _is_local_path(value) and (path := Path(value).expanduser()).exists():
+                manifest[section][option] = f"{CARRIED_FOLDER}/{section}/{option}/{path.name}"
+                copy_weights(path, folder / manifest[section][option], shutil.copyfile)
+    copy = Run(folder, RunManifest.model_validate(_without_folders(manifest)))
     copy.save_manifest()
     (copied := folder / weights.relative_to(source.path)).parent.mkdir()
     shutil.copyfile(weights, copied)
@@ -137,6 +146,22 @@ def _copy_for_sampling(source: "Run", weights: Path, folder: Path) -> None:
         shutil.copyfile(source.seen_file, copy.seen_file)
     if source.tokenizer_folder.is_dir():
         shutil.copytree(source.tokenizer_folder, copy.tokenizer_folder)
+
+
+def _is_local_path(value: object) -> bool:
+    """A prompt such as `/no_think` is none."""
+    return isinstance(value, str) and (
+        value.startswith("~/") or (Path(value).is_absolute() and len(Path(value).parts) > 2)
+    )
+
+
+def _without_folders(value: Any) -> Any:
+    """A JSON value in which each local path is cut down to its last part."""
+    if isinstance(value, dict):
+        return {key: _without_folders(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    return Path(value).name if _is_local_path(value) else value
 
 
 def _model_card(run: "Run", name: str, exported: "Exported | None") -> str:

@@ -1,6 +1,7 @@
 """Writes that either happen whole or not at all, and the lock that keeps a second writer out."""
 
 import errno
+import glob
 import json
 import os
 import re
@@ -33,6 +34,13 @@ def atomic_path(path: Path) -> Iterator[Path]:
         raise cannot_write(path, error) from error
     finally:
         _remove(temporary)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Remove what killed writers of `path` left half-made beside it."""
+    for leftover in list(path.parent.glob(f".{glob.escape(path.name)}.????????.tmp")):
+        if _TEMPORARY.fullmatch(leftover.name):
+            _remove(leftover)
 
 
 def write_text(path: Path, text: str) -> None:

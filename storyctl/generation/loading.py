@@ -29,9 +29,11 @@ def find_run(config: Config, path: Path | None, model: str | None, *, may_lack: 
 
     It is None where a model or a generator is named, and with `may_lack` where there is no run.
     """
-    # An exported adapter has no config.json, and is opened as the run that it also is.
-    if model and Run.exists(resolve(model)) and not (resolve(model) / "config.json").exists():
-        return Run.open(resolve(model))
+    # An exported adapter is opened as the run that it also is, and a merged export as a model.
+    if model and Run.exists(folder := resolve(model)):
+        is_whole = (folder / "config.json").exists()
+        if not is_whole or (folder / "adapter_config.json").exists():
+            return Run.open(folder)
     if path:
         return Run.open(path)
     if model or _NAMING_A_GENERATOR & config.section("generator").keys():

@@ -200,19 +200,20 @@ class EncoderRecord(BaseModel):
 
     def copy_files(self, encoder: Encoder, folder: Path) -> None:
         for option, source in encoder.local_files().items():
-            _copy(source, folder / self.files[option], shutil.copyfile)
+            copy_weights(source, folder / self.files[option], shutil.copyfile)
 
     def share_files(self, source: Path, folder: Path) -> None:
         """Give `folder` the copies that `source` holds, as hard links where that is possible."""
         for file in self.files.values():
-            _copy(source / file, folder / file, _link_or_copy)
+            copy_weights(source / file, folder / file, _link_or_copy)
 
 
 def _fingerprint(identity: list[Any]) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _copy(source: Path, target: Path, copy_file: Callable[[Any, Any], object]) -> None:
+def copy_weights(source: Path, target: Path, copy_file: Callable[[Any, Any], object]) -> None:
+    """Copy a file or a folder of weights, without hidden files, unless `target` is there."""
     if target.exists():
         return
 

@@ -23,6 +23,8 @@ from storyctl.workspace import resolve, unresolve, workspace_folder
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
+CARRIED_FOLDER = "local"
+"""Where an export holds its copies of the local files that its options name."""
 _MANIFEST = "run.json"
 
 Ending = Literal["steps", "epochs", "patience", "collapse"]
@@ -157,7 +159,12 @@ class Run(TrainingFolder):
                 hint=f"The latest runs here are: {known}." if known else "Run `storyctl train`.",
             )
         document = upgraded(read_json(path / _MANIFEST), path)
-        return cls(path, RunManifest.parse(document, path / _MANIFEST))
+        manifest = RunManifest.parse(document, path / _MANIFEST)
+        for options in (manifest.decoder_options, manifest.describer):
+            for name, value in options.items():
+                if str(value).startswith(f"{CARRIED_FOLDER}/") and (path / value).exists():
+                    options[name] = str((path / value).absolute())
+        return cls(path, manifest)
 
     @staticmethod
     def paths_in(root: Path) -> list[Path]:

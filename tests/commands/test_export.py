@@ -1,7 +1,10 @@
 import json
 import shutil
 
+import pytest
 from huggingface_hub import ModelCard
+
+from support.toys import write_workspace
 
 
 def test_an_lstm_run_loses_its_training_state_and_writes_the_same(trained, storyctl, workspace):
@@ -26,3 +29,59 @@ def test_nothing_is_replaced_and_nothing_half_made_is_left(trained, storyctl, wo
     assert merged.status == 1 and "nothing to merge" in merged.stderr
     assert "is not a run" in storyctl("export", "absent", "--output", "out").stderr
     assert not list(workspace.glob("*out*"))
+
+
+def files_naming(folder, text):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return [file.name for file in files if str(text).encode() in file.read_bytes()]
+
+
+def test_an_export_takes_its_encoders_local_weights_along(storyctl, tmp_path, tiny_clip, own_cache):
+    write_workspace(tmp_path)
+    (tmp_path / "storyctl.toml").unlink()
+    weights = shutil.copytree(tiny_clip, tmp_path / "mine" / "clip")
+    assert storyctl("extract", "--backbone", weights).status == 0
+    small = "--steps 1 --set decoder.hidden=8 --set search.max_length=6 --set mle.select=loss"
+    assert storyctl("train", "--run", "runs/a", *small.split()).status == 0
+    photos = ["data/red.png", "data/blue.png", "--json"]
+    expected = storyctl("sample", *photos).json["stories"]
+    assert storyctl("export", "a", "--output", "out").status == 0
+    for folder in ("mine", "runs", "features"):
+        shutil.rmtree(tmp_path / folder)
+    (tmp_path / "out").rename(moved := tmp_path / "elsewhere")
+    assert storyctl("sample", *photos, "--run", moved).json["stories"] == expected
+    assert not files_naming(moved, tmp_path)
+
+
+@pytest.mark.parametrize("merge", [[], ["--merge"]])
+def test_a_fine_tuned_local_model_works_elsewhere_untiled_and_readable(
+    storyctl, tmp_path, tiny_vlm, own_cache, merge
+):
+    import transformers
+
+    write_workspace(tmp_path)
+    (tmp_path / "storyctl.toml").unlink()
+    base = shutil.copytree(tiny_vlm, tmp_path / "mine" / "base")
+    small = "--steps 1 --set search.max_length=2 --set search.min_length=1"
+    outcome = storyctl("train", "--decoder=vlm", "--model", base, "--run=runs/a", *small.split())
+    assert outcome.status == 0, outcome.stderr
+    photos = ["data/red.png", "data/blue.png", "--json"]
+    expected = storyctl("sample", *photos).json["stories"]
+    assert storyctl("export", "a", "--output", "out", *merge).status == 0
+    for folder in ("mine", "runs"):
+        shutil.rmtree(tmp_path / folder)
+    (tmp_path / "out").rename(moved := tmp_path / "elsewhere")
+    assert storyctl("sample", *photos, "--run", moved).json["stories"] == expected
+    assert not files_naming(moved, tmp_path)
+    assert len({file.stat().st_mode for file in moved.rglob("*") if file.is_file()}) == 1
+    pixels = transformers.AutoProcessor.from_pretrained(moved).image_processor
+    assert pixels.do_image_splitting is False and pixels.size["longest_edge"] == 32
+    loaded = transformers.AutoModelForImageTextToText.from_pretrained(moved)
+    assert any("lora_" in name for name in loaded.state_dict()) == (not merge)
+
+
+def test_a_repeat_removes_what_a_killed_export_left(trained, storyctl, workspace):
+    for name in (".out.0a1b2c3d.tmp", ".other.0a1b2c3d.tmp"):
+        (workspace / name / "checkpoints").mkdir(parents=True)
+    assert storyctl("export", trained, "--output", "out").status == 0
+    assert [path.name for path in workspace.glob(".*.tmp")] == [".other.0a1b2c3d.tmp"]

@@ -1,15 +1,19 @@
 """Saving LoRA weights as a PEFT adapter or a merged model, which plain transformers loads."""
 
+import json
 import logging
+import shutil
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from safetensors.torch import save
 from torch import Tensor
 
 from storyctl.api import Exported, StoryctlError
+from storyctl.files.atomic import write_json
 from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
@@ -28,8 +32,12 @@ def export_lora(
     *,
     merge: bool,
     usage: str,
+    tiling: Mapping[str, bool] | None = None,
 ) -> Exported:
-    """`usage` is Python that goes on from a loaded `model` and `processor`."""
+    """`usage` is Python that goes on from a loaded `model` and `processor`.
+
+    `tiling` holds the image processor's switches for cutting a photo up, as the run had them.
+    """
     logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
     from transformers import AutoProcessor, AutoTokenizer
 
@@ -43,18 +51,38 @@ def export_lora(
         files = source.fetched(TOKENIZER_FILES, *[PROCESSOR_FILES] * sees, weights=False)
         processor = reader.from_pretrained(files, trust_remote_code=trust)
         kind = model_class(config, trusted=trust).__name__
-    processor.save_pretrained(folder)
+    _save_processor(processor, tiling or {}, folder)
     (_save_merged if merge else _save_adapter)(options, weights, folder)
+    if not (merge or source.revision):
+        # No hub has this base model. Beside it, transformers loads the adapter wherever they lie.
+        for file in [*source.weight_files(), *source.folder.glob("*.json")]:
+            if not (folder / file.name).exists() and "processor" not in file.name:
+                shutil.copyfile(file, folder / file.name)
+    base = source.identity if source.revision else source.folder.name
     hub = {"base_model": source.name} if source.revision else {}
     return Exported(
-        kind=f"{source.identity} with a LoRA adapter merged in"
-        if merge
-        else f"a PEFT adapter for {source.identity}",
+        kind=f"{base} with a LoRA adapter merged in" if merge else f"a PEFT adapter for {base}",
         usage=f"from transformers import {kind}, {reader.__name__}\n\n"
         f"model = {kind}.from_pretrained(path)\n"
         f"processor = {reader.__name__}.from_pretrained(path)\n{usage}",
         metadata={"library_name": "transformers" if merge else "peft", **hub},
     )
+
+
+def _save_processor(processor: Any, tiling: Mapping[str, bool], folder: Path) -> None:
+    """Save it so that whatever loads it shows the model a photo as training did."""
+    for switch, is_on in tiling.items():
+        setattr(processor.image_processor, switch, is_on)
+    processor.save_pretrained(folder)
+    if tiling.get("do_image_splitting") is False and hasattr(
+        processor.image_processor, "max_image_size"
+    ):
+        # llama.cpp ignores the switch, and tiles a photo for SmolVLM unless this size is 0. Its
+        # converter takes the size from here, and transformers from the image processor's own file.
+        processor.image_processor.save_pretrained(folder)
+        settings = json.loads((file := folder / "processor_config.json").read_text("utf-8"))
+        settings.pop("image_processor", None)
+        write_json(file, settings | {"size": {"longest_edge": 0}})
 
 
 def _save_adapter(options: PretrainedOptions, weights: Mapping[str, Tensor], folder: Path) -> None:
@@ -69,7 +97,7 @@ def _save_adapter(options: PretrainedOptions, weights: Mapping[str, Tensor], fol
         r=options.rank,
         lora_alpha=options.alpha,
         target_modules=sorted({name.partition(".lora_")[0] for name in named}),
-        base_model_name_or_path=source.name,
+        base_model_name_or_path=source.name if source.revision else source.folder.name,
         revision=source.revision,
         inference_mode=True,
     ).save_pretrained(str(folder))

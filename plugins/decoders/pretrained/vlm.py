@@ -194,7 +194,7 @@ class Vlm(CausalDecoder, Exportable):
         with loading_decoder(source_of(options), _ROLE):
             tiling, prompts = Processor(options, tiles=options.tiles).tiling, options.prompts
         usage = _USAGE.format(story=prompts["story"], next=prompts["next-photo"], tiling=tiling)
-        return export_lora(options, weights, folder, merge=merge, usage=usage)
+        return export_lora(options, weights, folder, merge=merge, usage=usage, tiling=tiling)
 
     def __init__(self, options: VlmOptions, context: DecoderContext) -> None:
         super().__init__(options, context)

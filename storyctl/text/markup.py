@@ -34,24 +34,27 @@ _TOKEN = re.compile(
     rf"|<(?!(?i:{_PLACEHOLDERS}|{_CODE_TAGS})>)[/|]?[A-Za-z]\w{{0,30}} ?[/|]?>"
     r"|\[(?:CLS|SEP|PAD|BOS|EOS|SOS|START|END|INST)\]|\b(?:startseq|endseq)\b"
 )
-_UNDERLINED_TITLE = re.compile(r"\A\s*+(.{0,100}\w)[ \t]*\r?\n[=-]{3,}+\s*\n(?=\s*+\S)")
+_UNDERLINED_TITLE = re.compile(r"\A\s*+(.{0,100}\w)[ \t]*\r?\n[=-]{3,}+[ \t\r]*+\n(?=\s*+\S)")
 _HEADING = re.compile(
     # In VIST's tokens, a sentence may start with `# 1` or a hashtag.
     r"#{1,6} +(?![0-9]+ [a-z]).*(?<!\.)(?<! [!?])"
     r"|[*_]*(?i:(?:story )?title)[*_]* ?:.*"
     r"|(\*\*|__)[^*_]*[^*_.!?]\1:?"
-    r"|(?:Sure|Certainly|Of course|Okay|Here(?:['\u2019]s| is| are))\b.*"
-    r"\b(?:story|caption|description|paragraph|narrative)\b.*:"
+    r"|(?:Sure|Certainly|Of course|Okay|Here(?:['\u2019]s| is| are))\b(?=.*:$).*"
+    r"\b(?:story|caption|description|paragraph|narrative)\b.*"
     r"|[-*_= ]{3,}|```\w*"
 )
 _LIST_MARK = re.compile(r"(?:(?:[-*+\u2022>]|#{1,6}(?! [0-9])|\(?[0-9]{1,2}[.)]) +)+")
 _LABEL = re.compile(
     r"(?:(?:Photo|Image|Picture|Sentence|Scene) ?[0-9]{1,2}|Story|Caption|(?:Final a|A)nswer): *"
 )
-_EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3}|_{1,3}|~~)(?=[^\s*_])(.{0,2000}?[^\s*_])\1(?![\w*])")
+# A span ends before the next like mark opens one, so marks that never close cost little time.
+_EMPHASIS = re.compile(
+    r"(?<![\w*])(\*{1,3}|_{1,3}|~~)(?=[^\s*_])((?:(?!\s\1).){0,2000}?[^\s*_])\1(?![\w*])"
+)
 # VIST writes quotation marks as backticks, but with spaces around them.
 _CODE = re.compile(r"(?<![\w`])`([^\s`](?:[^`]{0,2000}[^\s`])?)`(?![\w`])")
-_LINK = re.compile(r"(!?)\[([^\[\]]{0,300})\]\((?=[^\s)]{0,300}[./#])[^\s)]{1,2000}\)")
+_LINK = re.compile(r"(!?)\[([^\[\]]{0,300})\]\([^\s()./#]*+[./#][^\s()]*+\)")
 _NUMBER_IN_LINE = re.compile(r"(?<=[.!?*\"] )[0-9]{1,2}[.)] ")
 
 _MARKUP_CHARACTER = re.compile("[\n\r<*_#:`~◁]")

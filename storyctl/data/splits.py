@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -30,7 +31,7 @@ _MADE_SHARE = 0.1
 
 def canonical_split(name: str) -> str:
     """The usual name of a split, in lower case: `dev` and `Validation` both give `val`."""
-    name = name.strip().lower()
+    name = unicodedata.normalize("NFKC", name).strip().lower().removesuffix(".")
     return _SPLIT_SPELLINGS.get(name, name)
 
 

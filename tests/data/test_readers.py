@@ -63,7 +63,7 @@ def refusal(path):
         LINE.encode("utf-16"),
         LINE.encode("cp1252"),
         changed(id=7, album=3.0),
-        changed(split="Validation", comment="ignored"),
+        changed(split="\uff36alidation.", comment="ignored"),
         changed(photos=["photos\\a.jpg", "./photos/b.jpg"]),
         json.dumps({key.title(): value for key, value in RECORD.items()}),
     ],

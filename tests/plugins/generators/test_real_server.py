@@ -134,8 +134,10 @@ def test_llama_cpp_holds_even_a_random_model_to_a_sentence_for_each_photo(ask, m
 
 
 def test_llama_cpp_adds_no_sampling_settings_of_its_own(ask, llama_cpp):
-    assert ask(*PHOTOS, "--temperature=0.01").status == 0
+    # Whether a random model samples a usable sentence does not matter here.
+    ask(*PHOTOS, "--temperature=0.5")
     [slot] = httpx2.get(f"{llama_cpp}/slots", trust_env=False).json()
+    assert slot["params"]["temperature"] == 0.5
     used = {name: slot["params"][name] for name in ("top_k", "top_p", "min_p", "repeat_penalty")}
     assert used == {"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1}
 

@@ -37,8 +37,9 @@ def test_the_readmes_demo_goes_from_photos_to_a_story(tmp_path, hub_model, own_c
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    broken = []
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    # A link inside backticks is an example.
+    broken, prose = [], re.sub(r"`[^`\n]*`", "", page.read_text("utf-8"))
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / name if name else page
         text = target.read_text("utf-8") if target.is_file() and target.suffix == ".md" else ""
         titles = (re.sub(r"[^\w -]", "", title) for title in re.findall(r"^#+ (.*)", text, re.M))

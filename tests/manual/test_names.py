@@ -16,7 +16,7 @@ COMMAND = get_command(make_app())
 SETTING = re.compile(rf"(?<![\w./-])(?:{'|'.join(SECTIONS)})(?:\.[a-z][\w-]*)+(?![\w./*])")
 FILE = re.compile(r"\.(?:py|json|jsonl|toml|csv|txt|npy|md)$")
 # These look like settings, and are the hashes that `runs show` prints.
-HASHES = {"data.stories", "data.photos", "encoder.fingerprint", "train.from"}
+HASHES = {"data.stories", "data.notes", "data.photos", "encoder.fingerprint", "train.from"}
 
 
 def code_in(text):
@@ -45,7 +45,8 @@ def python_names_in(text):
     imports = re.findall(r"^from storyctl\.(?:api|testing) import (.+)", text, re.M)
     found = {name for line in imports for name in line.split(", ")}
     if "`storyctl.api`" in text:
-        words = (word for code in code_in(text) for word in code.partition("(")[0].split("."))
+        codes = (code.partition("(")[0] for code in code_in(text) if not FILE.search(code))
+        words = (word for code in codes for word in code.split("."))
         found |= {word for word in words if re.fullmatch(r"[A-Z][a-z]\w+|[a-z]+_\w*", word)}
     return found
 
@@ -58,7 +59,7 @@ def missing_from():
     }
     flags, settings = surface.flags(COMMAND) | of_scripts, surface.settings()
     keys = {key.rpartition(".")[2] for key in settings}
-    names = surface.python_names() | keys | {"storyctl_plugins", *vars(builtins)}
+    names = surface.python_names() | keys | {"storyctl_plugins", "Path", *vars(builtins)}
 
     def is_known(key):
         """It may name a whole table, or a key of a table that a setting holds."""

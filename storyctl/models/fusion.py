@@ -14,8 +14,6 @@ from storyctl.options import LISTED, Options, Plugin
 
 Memory = TypeVar("Memory")
 
-Memory = TypeVar("Memory")
-
 
 class FusionOptions(Options):
     """The options that every fusion mode has.

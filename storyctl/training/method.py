@@ -131,7 +131,7 @@ def default_settings(
 
     Below them all lie the defaults of each `Options` class.
     """
-    layers = [
+    layers: list[Mapping[str, Any]] = [
         few_stories or {},
         *(reward.reward.defaults for reward in reversed(rewards)),
         decoder.defaults,

@@ -6,10 +6,11 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from storyctl.errors import StoryctlError
@@ -214,6 +215,11 @@ def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip() in ("", "{}")
     return value is None or (type(value) is float and math.isnan(value))
+
+
+def filled_down(cells: Iterable[Any]) -> list[Any]:
+    """The cells with each blank one repeating the one above it, as merged cells do."""
+    return list(accumulate(cells, lambda above, cell: cell or above))
 
 
 def cell_number(cell: str) -> float | None:

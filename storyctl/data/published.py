@@ -8,11 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from storyctl.data.cells import Fields, Records, as_id, plain_name
+from storyctl.data.cells import Fields, Records, as_id, filled_down, plain_name
 from storyctl.data.choices import chosen_columns, flag, table_options
 from storyctl.data.columns import (
     SYSTEMS,
@@ -67,8 +66,8 @@ def read_stories(records: Records, role: Role, named: Mapping[str, str] | None =
     """The stories in any records, with what their format implies. `named` are chosen columns."""
     path, keys, named = Path(records.name), set(records.keys), dict(named or {})
 
-    def file_of(stories: list[Story], **known: Any) -> StoryFile:
-        return StoryFile(name=records.name, stories=stories, **{"format": records.format} | known)
+    def file_of(stories: list[Story], format: str = records.format, **known: Any) -> StoryFile:
+        return StoryFile(name=records.name, format=format, stories=stories, **known)
 
     if not records.rows:
         return file_of([])
@@ -121,7 +120,7 @@ def _of_one_system(records: Records, chosen: Mapping[str, tuple[str, ...]]) -> R
     keys = chosen.get("system") or filter(None, map(records.key, SYSTEMS))
     if (key := next(iter(keys), None)) is None or not records.key(key):
         return records
-    systems = list(accumulate(map(as_id, records.column(key)), lambda above, name: name or above))
+    systems = filled_down(map(as_id, records.column(key)))
     names, wanted = list(dict.fromkeys(filter(None, systems))), table_options().system
     # Chat records have a prompt under `system`.
     if len(names) < 2 or any(len(name) > 80 or name.endswith(".") for name in names):

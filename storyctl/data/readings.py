@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, groupby, pairwise, permutations
+from itertools import groupby, pairwise, permutations
 from textwrap import shorten
 
-from storyctl.data.cells import Records, as_id, cell_number, plain_name, whole_number
+from storyctl.data.cells import Records, as_id, cell_number, filled_down, plain_name, whole_number
 from storyctl.data.choices import flag
 from storyctl.data.columns import (
     Role,
@@ -172,7 +172,7 @@ def _groups_photos(values: Sequence[object], shown: Sequence[object]) -> bool:
 
 def _filled(rows: Rows, key: str) -> list[str | None]:
     """A column as names, in which a blank cell repeats the one above it."""
-    return list(accumulate(map(as_id, rows.records.column(key)), lambda above, cell: cell or above))
+    return filled_down(map(as_id, rows.records.column(key)))
 
 
 def _counters(rows: Rows, owners: Sequence[object]) -> list[str]:

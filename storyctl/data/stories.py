@@ -15,6 +15,7 @@ from storyctl.data.cells import (
     as_id,
     chat_answer,
     chat_photos,
+    filled_down,
     is_blank,
     is_chat,
     plain_name,
@@ -117,7 +118,7 @@ class Rows:
         if not (is_needed or (cells[0] and (always or are_many))):
             return cells
         self.remarks.append(f"a blank cell in {key!r} repeats the one above")
-        return list(accumulate(cells, lambda above, cell: cell or above))
+        return filled_down(cells)
 
     def _within_stories(self, cells: list[Any]) -> list[Any]:
         """The cells, with a blank one repeating the one above if both are of one story or album."""

@@ -124,10 +124,11 @@ def listed_records(values: list[Any], name: str, kind: str, unit: str = "record"
 
 def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
     """The records that an object holds under one key, or as a data frame's columns."""
-    names, rows = document.get("columns"), document.get("data")
-    is_frame = isinstance(names, list) and isinstance(rows, list)
-    if is_frame and all(isinstance(row, list) and len(row) == len(names) for row in rows):
-        return [dict(zip(map(str, names), row, strict=True)) for row in rows]
+    match document:
+        case {"columns": list(names), "data": list(cells)} if all(
+            isinstance(row, list) and len(row) == len(names) for row in cells
+        ):
+            return [dict(zip(map(str, names), row, strict=True)) for row in cells]
     for rows in map(document.get, _LISTS):
         if isinstance(rows, list) and all(isinstance(part, list | dict) for part in rows):
             return rows

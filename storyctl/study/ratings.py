@@ -5,12 +5,11 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, NamedTuple
 
-from storyctl.data.cells import Fields, Records, cell_number, plain_name, unpacked
+from storyctl.data.cells import Fields, Records, cell_number, filled_down, plain_name, unpacked
 from storyctl.data.choices import NONE, chosen_columns, flag, table_options
 from storyctl.data.columns import SYSTEMS, find_columns, names_an_id
 from storyctl.data.stories import Rows
@@ -167,8 +166,7 @@ def _systems(table: Records, key: str | None) -> list[str]:
             hint=f"Name the column of systems with {flag('columns.system', 'NAME')}, or add "
             f"{flag('columns.system', 'none')} if all the stories are one system's.",
         )
-    given = table.ids(key)
-    given = list(accumulate(given, lambda above, name: name or above)) if table.is_sheet else given
+    given = filled_down(table.ids(key)) if table.is_sheet else table.ids(key)
     if len(names := list(filter(None, given))) < len(given):
         raise table.fault(given.index(None), key, "a system's name")
     spellings = defaultdict(list)
@@ -239,7 +237,7 @@ def _is_within(value: float, scale: tuple[float, float] | None) -> bool:
 def _values(
     cells: Mapping[str, Any], columns: Sequence[str], place: str, scale: tuple[float, float] | None
 ) -> dict[str, float]:
-    values = {}
+    values: dict[str, float] = {}
     for name in columns:
         if (value := cell_number(str(cells.get(name)))) is not None:
             values |= {aspect_name(name): value} if _is_within(value, scale) else {}

@@ -11,12 +11,15 @@ from storyctl.commands.wrapper import command
 from storyctl.errors import StoryctlError, counted
 from storyctl.output.console import show_json
 from storyctl.output.tables import Format, Table, chosen_format, show_tables
+from storyctl.reporting import warn
 from storyctl.scoring import defaults
 from storyctl.scoring.protocols import PROTOCOLS, title
 
 if TYPE_CHECKING:
     from storyctl.config import Config
     from storyctl.scoring.scorer import ScoreResult
+
+_TOO_FEW = "There are too few albums to set these scores beside published ones."
 
 
 def _show(
@@ -67,7 +70,7 @@ def score(
     """
     from storyctl.scoring.scorer import score as score_predictions
 
-    return score_predictions(
+    result = score_predictions(
         predictions,
         references=references,
         protocol=protocol,
@@ -77,6 +80,7 @@ def score(
         clean=clean,
         subset=subset,
         per_item=per_item,
+        intervals=True,
         split=split,
         template=template,
         data=data,
@@ -84,6 +88,12 @@ def score(
         engine=engine,
         timeout=timeout,
     )
+    if result.albums < defaults.FEW_ALBUMS:
+        warn(
+            f"Too few albums: these scores come from {result.albums}, and with fewer than "
+            f"{defaults.FEW_ALBUMS} they may be far off, even beyond their intervals."
+        )
+    return result
 
 
 def as_document(result: object, *, per_item: bool) -> dict[str, Any]:
@@ -104,13 +114,20 @@ def raise_failures(failures: Mapping[str, str]) -> None:
 def _scores_table(result: "ScoreResult", *, is_csv: bool) -> Table:
     from storyctl.scoring.checks import summary_lines
 
+    if is_csv:
+        return Table(
+            header=("metric", "score", "low", "high"),
+            rows=[(n, s, *(result.intervals[n] or (None, None))) for n, s in result.scores.items()],
+            signature=result.signature,
+        )
     items = counted(result.items, PROTOCOLS[result.protocol].item_noun)
-    names = result.scores if is_csv else map(title, result.scores)
+    spans = {n: f"{b[0]:z.2f} to {b[1]:z.2f}" for n, b in result.intervals.items() if b}
     return Table(
-        header=("metric", "score") if is_csv else ("Metric", "Score"),
-        rows=list(zip(names, result.scores.values(), strict=True)),
+        header=("Metric", "Score", f"{defaults.CONFIDENCE:.0%} interval"),
+        rows=[(title(name), value, spans.get(name)) for name, value in result.scores.items()],
         notes=[
             *summary_lines(result.checks),
+            *([_TOO_FEW] if result.albums < defaults.FEW_ALBUMS else []),
             f"{items} under {result.protocol}. Report the scores with their signature:",
         ],
         signature=result.signature,

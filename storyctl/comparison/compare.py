@@ -105,12 +105,11 @@ def compare(
     columns = columns_of(scored)
     scores = list(columns.scores())
     rows = _measured_rows(entries, scored, scores, plan) + quoted_results(copied, columns)
-    albums = len({pairing.references.targets[name].album for name in pairing.systems[0]})
-    mention_limits(albums, plan, is_reference_engine=scorer.is_reference)
+    mention_limits(pairing.albums, plan, is_reference_engine=scorer.is_reference)
     comparison = Comparison(
         protocol=pairing.references.protocol.name,
         items=columns.items,
-        albums=albums,
+        albums=pairing.albums,
         signature=scorer.signature(columns),
         **plan._asdict(),
         systems=[replace(row, group=headings.get(row.name)) for row in rows],

@@ -1,10 +1,6 @@
-"""Bootstrap intervals, paired tests and the correction of their p-values.
+"""Several systems' intervals, their paired tests, and the correction of their p-values."""
 
-Albums are resampled whole, since their items are alike. The arithmetic works on a system's
-*totals* [A, K]: its statistics summed within each album.
-"""
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -14,6 +10,8 @@ from storyctl.comparison.controls import Entry
 from storyctl.errors import StoryctlError
 from storyctl.records import Floats
 from storyctl.reporting import warn
+from storyctl.scoring import defaults
+from storyctl.scoring.bootstrap import Statistics, bootstrap_sums, chunks, interval
 from storyctl.scoring.measurement import Measurement, number
 from storyctl.scoring.protocols import one_of
 from storyctl.scoring.scorer import Scored
@@ -21,7 +19,6 @@ from storyctl.scoring.scorer import Scored
 Statistic = Callable[[Floats], Floats]
 """From summed statistics [..., K] to scores [..., M]."""
 
-_WEIGHTS_AT_ONCE = 2**20
 # Sums of the same numbers in another order differ in their last bits, and must count as ties.
 _TIE = 1e-9
 
@@ -30,25 +27,6 @@ CORRECTIONS = ("holm", "holm-all", "none")
 
 Seeds = Sequence[Mapping[str, Measurement]]
 """One system's measurements by metric, for each of its seeds."""
-
-_FEW_ALBUMS = 30
-
-
-def bootstrap_sums(totals: Floats, resamples: int, rng: np.random.Generator) -> Floats:
-    """[resamples, K] sums over albums drawn with replacement (Koehn 2004)."""
-    albums = len(totals)
-    sums = []
-    for size in _chunks(resamples, albums):
-        drawn = rng.integers(albums, size=(size, albums)) + albums * np.arange(size)[:, None]
-        times = np.bincount(drawn.ravel(), minlength=size * albums).reshape(size, albums)
-        sums.append(times.astype(np.float64) @ totals)
-    return np.concatenate(sums)
-
-
-def interval(samples: Floats, confidence: float) -> Floats:
-    """The percentile interval [2, M] of scores [resamples, M]."""
-    tail = (1 - confidence) / 2
-    return np.quantile(samples, [tail, 1 - tail], axis=0)
 
 
 def bootstrap_p(differences: Floats, observed: Floats) -> Floats:
@@ -70,7 +48,7 @@ def randomisation_p(
     moved = np.concatenate(
         [
             rng.integers(2, size=(size, len(gap)), dtype=bool).astype(np.float64) @ gap
-            for size in _chunks(resamples, len(gap))
+            for size in chunks(resamples, len(gap))
         ]
     )
     differences = statistic(other - moved) - statistic(one + moved)
@@ -91,11 +69,6 @@ def _share_as_extreme(differences: Floats, observed: Floats) -> Floats:
     milder = np.abs(differences) < np.abs(observed) - _TIE
     share = (1 + (~milder).sum(axis=0)) / (1 + len(differences))
     return np.where(np.isfinite(observed), share, np.nan)
-
-
-def _chunks(resamples: int, albums: int) -> Iterator[int]:
-    size = max(1, _WEIGHTS_AT_ONCE // albums)
-    return (min(size, resamples - done) for done in range(0, resamples, size))
 
 
 class Plan(NamedTuple):
@@ -148,7 +121,7 @@ def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
     albums = sorted({album for found in systems[0][0].values() for album in found.albums})
     if len(albums) < 2:
         return [Estimate() for _ in systems]
-    layout = _Layout(systems[0][0], albums)
+    layout = Statistics(systems[0][0], albums)
     totals = [[layout.totals(seed) for seed in seeds] for seeds in systems]
     stacked = [seed for seeds in totals for seed in seeds]
     sums = bootstrap_sums(np.hstack(stacked), plan.resamples, plan.rng())
@@ -173,34 +146,6 @@ def estimate(systems: Sequence[Seeds], plan: Plan) -> list[Estimate]:
         )
         for index in range(1, len(systems))
     ]
-
-
-class _Layout:
-    """Every metric's statistics side by side, so that one matrix product resamples them all."""
-
-    def __init__(self, measurements: Mapping[str, Measurement], albums: list[str]) -> None:
-        self._metrics = {name: found.chosen for name, found in measurements.items()}
-        self._albums = {album: index for index, album in enumerate(albums)}
-        self._ends = np.cumsum([np.shape(_rows(found))[1] for found in measurements.values()])
-        self.names = [score for found in measurements.values() for score in found.scores]
-
-    def totals(self, measurements: Mapping[str, Measurement]) -> Floats:
-        blocks = []
-        for found in map(measurements.__getitem__, self._metrics):
-            blocks.append(np.zeros((len(self._albums), _rows(found).shape[1])))
-            np.add.at(blocks[-1], [self._albums[album] for album in found.albums], _rows(found))
-        return np.hstack(blocks)
-
-    def scores(self, sums: Floats) -> Floats:
-        blocks = np.split(sums, self._ends[:-1], axis=-1)
-        named = (m.scores(block) for m, block in zip(self._metrics.values(), blocks, strict=True))
-        return np.stack([values for scores in named for values in scores.values()], axis=-1)
-
-
-def _rows(measurement: Measurement) -> Floats:
-    if measurement.rows is None:
-        raise ValueError(f"{measurement.chosen.name} cannot be resampled")
-    return measurement.rows
 
 
 def estimates(entries: Sequence[Entry], scored: list[list[Scored]], plan: Plan) -> list[Estimate]:
@@ -238,7 +183,7 @@ def mention_limits(albums: int, plan: Plan, *, is_reference_engine: bool) -> Non
         warn("pycocoevalcap's scores cannot be resampled. The native engine gives intervals.")
     elif albums < 2:
         warn("Intervals and tests need at least two albums.")
-    elif albums < _FEW_ALBUMS:
+    elif albums < defaults.FEW_ALBUMS:
         figures = "intervals and p-values" if plan.test == "bootstrap" else "intervals"
         warn(f"With only {albums} albums, the bootstrap's {figures} are too confident.")
 

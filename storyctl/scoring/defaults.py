@@ -5,6 +5,8 @@ TIMEOUT = 900.0
 TEST = "randomisation"
 RESAMPLES = 10_000
 CONFIDENCE = 0.95
+# With fewer albums than this, the bootstrap's intervals are too narrow.
+FEW_ALBUMS = 30
 CORRECTION = "holm"
 SEED = 0
 HTML_STORIES = 100

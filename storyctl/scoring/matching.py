@@ -69,8 +69,13 @@ class _Index:
         )
 
     def find(self, story: Story) -> tuple[str, Story] | None:
-        """The story's target, and the human story that it names."""
-        return next(iter(self.homes.get(self._key.of_prediction(story), {}).items()), None)
+        """The story's target, and the human story that it names. Its own album comes first."""
+        homes = self.homes_of(story)
+        name = story.album if story.album in homes else next(iter(homes), None)
+        return None if name is None else (name, homes[name])
+
+    def homes_of(self, story: Story) -> dict[str, Story]:
+        return self.homes.get(self._key.of_prediction(story), {})
 
     def with_photos(self, story: Story, target: str, human: Story) -> Story:
         """The story with the photos that it names or implies, as the references spell them."""
@@ -137,6 +142,13 @@ def match(file: StoryFile, references: ReferenceSet, stated: Callable[[Story], S
         if is_a_part or (must_agree and human.photos and story.photo_ids != human.photo_ids):
             other_photos.append(story.id)
         candidates.setdefault(name, []).append((_story_ids(story, human, key), story))
+    # Albums may share a sequence, and then its one story answers for each that has no other.
+    if untold := (references.targets.keys() - candidates.keys() if key is _PHOTOS else ()):
+        for story in stories:
+            for name, human in index.homes_of(story).items():
+                if name in untold:
+                    own = _story_ids(story, human, key), index.with_photos(story, name, human)
+                    candidates.setdefault(name, []).append(own)
     contested = {name: rivals for name, rivals in candidates.items() if len(rivals) > 1}
     samples: dict[int, dict[str, Story]] = {}
     for name, rivals in contested.items():

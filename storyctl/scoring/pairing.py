@@ -82,6 +82,11 @@ class Pairing:
     files: list[Path]
     locate: PhotoLocator
 
+    @property
+    def albums(self) -> int:
+        """How many albums are scored. An item that names none is an album of its own."""
+        return len({self.references.targets[name].album for name in self.systems[0]})
+
     def unknown_photos(self) -> str | None:
         """What to tell the user where photos are shown, if some stories' are not known."""
         parts = [

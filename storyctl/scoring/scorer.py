@@ -14,6 +14,7 @@ from storyctl.errors import StoryctlError
 from storyctl.records import Story, natural_key
 from storyctl.reporting import note, progress, warn
 from storyctl.scoring import defaults
+from storyctl.scoring.bootstrap import Intervals, intervals_of
 from storyctl.scoring.checks import Finding
 from storyctl.scoring.inputs import Source, open_predictions
 from storyctl.scoring.measurement import (
@@ -276,7 +277,8 @@ class Scorer:
 class ScoreResult:
     """The result of scoring one system.
 
-    Scores are times 100, as papers print them.
+    Scores are times 100, as papers print them. `intervals` has each one's 95% bootstrap interval
+    over the `albums`, or None where it has none.
 
     A metric in `undefined` has the score None, and one in `failures` has no score at all.
     Both give the reason. `checks` counts the texts that were erased, cut, unmatched or marked up.
@@ -284,8 +286,10 @@ class ScoreResult:
 
     protocol: str
     items: int
+    albums: int
     signature: str
     scores: dict[str, float | None]
+    intervals: Intervals
     per_item: dict[str, dict[str, float | None]]
     undefined: dict[str, str]
     failures: dict[str, str]
@@ -298,6 +302,7 @@ def score(
     metrics: Sequence[str] | None = None,
     options: MetricOptions | None = None,
     per_item: bool = True,
+    intervals: bool = False,
     engine: str = defaults.ENGINE,
     timeout: float = defaults.TIMEOUT,
     **sources: Unpack[PairingOptions],
@@ -314,11 +319,14 @@ def score(
     )
     scorer = Scorer(pairing, choice, engine=engine, timeout=timeout)
     scored = scorer.run(pairing.systems[0])
+    bounds = intervals_of(scored.measurements) if intervals else {}
     return ScoreResult(
         protocol=pairing.references.protocol.name,
         items=scored.items,
+        albums=pairing.albums,
         signature=scorer.signature(scored),
         scores=scored.scores(),
+        intervals={name: bounds.get(name) for name in scored.scores()},
         per_item=_every_item(scored, pairing, scorer) if per_item else {},
         undefined=scorer.undefined,
         failures=scorer.failures,

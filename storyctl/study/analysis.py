@@ -12,8 +12,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from storyctl.comparison.significance import bootstrap_sums, holm, interval
+from storyctl.comparison.significance import holm
 from storyctl.scoring import defaults
+from storyctl.scoring.bootstrap import bootstrap_sums, interval
 from storyctl.study.answers import Answers
 from storyctl.study.design import Key, Question
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from storyctl.comparison.significance import interval
 from storyctl.records import Floats
 from storyctl.scoring import defaults
+from storyctl.scoring.bootstrap import interval
 from storyctl.scoring.measurement import number
 
 KINDS = ("by_story", "by_system", "within_system", "length_held")

@@ -154,3 +154,20 @@ def test_the_signature_records_the_settings_and_the_references_but_not_the_syste
     assert (coco["tok"], coco["meteor"]) == ("ptb", "default-norm")
     edited = albums.references | {"6": albums.references["6"][:2]}
     assert signature(albums.predictions, references=edited)["refs"] != usual["refs"]
+
+
+@pytest.mark.parametrize("owners", [["fair"], ["zoo"], ["zoo", "fair"]])
+def test_a_sequence_that_two_albums_share_answers_for_both(storyctl, write, owners):
+    def line(name, album, photos, text):
+        return {"id": name, "album": album, "photos": list(photos), "sentences": [text, "The end."]}
+
+    texts = {"fair": "We rode the wheel.", "zoo": "We fed the goats."}
+    humans = [line(album, album, "ab", text) for album, text in texts.items()]
+    other = line("x", "lake", "cd", "We swam.")
+    told = [line(f"{album}1", album, "ab", texts[album]) for album in owners]
+    files = write("p.jsonl", [*told, other]), "--references", write("r.jsonl", [*humans, other])
+    items = storyctl("score", *files, "--metric", "rouge-l", "--per-item", "--json").json[
+        "per_item"
+    ]
+    assert len(items) == 3
+    assert {name for name in items if items[name]["rouge-l"] == 100} == {*owners, "lake"}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from storyctl.config import Config
     from storyctl.scoring.scorer import ScoreResult
 
-_TOO_FEW = "There are too few albums to set these scores beside published ones."
+_TOO_FEW = "There are too few albums to trust these scores, or their intervals."
 
 
 def _show(

@@ -166,8 +166,7 @@ def test_a_sequence_that_two_albums_share_answers_for_both(storyctl, write, owne
     other = line("x", "lake", "cd", "We swam.")
     told = [line(f"{album}1", album, "ab", texts[album]) for album in owners]
     files = write("p.jsonl", [*told, other]), "--references", write("r.jsonl", [*humans, other])
-    items = storyctl("score", *files, "--metric", "rouge-l", "--per-item", "--json").json[
-        "per_item"
-    ]
+    flags = "--metric", "rouge-l", "--per-item", "--json"
+    items = storyctl("score", *files, *flags).json["per_item"]
     assert len(items) == 3
     assert {name for name in items if items[name]["rouge-l"] == 100} == {*owners, "lake"}

@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from storyctl import api
-from storyctl.models.fast import cross_entropy, cudnn
+from storyctl.models.fast import cross_entropy, recurrent
 from storyctl.models.vocabulary import Vocabulary
 from storyctl.search.beam import generate
 from storyctl.training.loop import OptimizerStep, make_accelerator
@@ -74,7 +74,10 @@ def as_on_cuda() -> Iterator[None]:
     def lstm(rows: Tensor, sizes: Tensor, states: Any, weights: Any, *flags: Any) -> list[Tensor]:
         return [_AsOneOperation.apply(sizes, flags, rows, *states, *weights)]
 
-    with patch.object(cudnn, "prefers_cudnn", lambda _: True), patch.object(torch, "lstm", lstm):
+    with (
+        patch.object(recurrent, "prefers_cudnn", lambda _: True),
+        patch.object(torch, "lstm", lstm),
+    ):
         yield
 
 
@@ -100,7 +103,7 @@ def main() -> None:
 
     train()
     with patch.object(cross_entropy, "_CACHED_NUMBERS", 10**12):
-        with patch.object(cudnn, "prefers_cudnn", lambda _: False):
+        with patch.object(recurrent, "prefers_cudnn", lambda _: False):
             looped, _ = count(train)
         with nullcontext() if DEVICE.type == "cuda" else as_on_cuda():
             fused, waits = count(train)

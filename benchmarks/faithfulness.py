@@ -16,7 +16,7 @@ from scipy.stats import bootstrap
 
 from storyctl.api import Photo, RewardContext, Story, words_of
 from storyctl.files.text import read_json_lines
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl_plugins.rewards.faithfulness.reward import Faithfulness, FaithfulnessOptions
 
 

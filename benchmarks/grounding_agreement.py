@@ -12,7 +12,7 @@ from scipy.stats import kendalltau
 
 from storyctl.api import Photo, RewardContext, Story
 from storyctl.files.text import read_json_lines
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl_plugins.rewards.grounding import Grounding, GroundingOptions
 
 

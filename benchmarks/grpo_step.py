@@ -39,7 +39,7 @@ def storyctl_steps(model: str, bf16: bool, steps: int) -> list[float]:
     import torch
 
     from storyctl import api
-    from storyctl.rewards.mix import WeightedReward
+    from storyctl.rewards import WeightedReward
     from storyctl.training.loop import OptimizerStep, make_accelerator
     from storyctl_plugins.decoders.pretrained.narrator import Narrator, NarratorOptions
     from storyctl_plugins.objectives.grpo import Grpo, GrpoOptions

@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from storyctl.api import Predictions, RewardContext, Story
-from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples, choose_rewards
 
 SETTINGS = {"relevance": {"tagger": "textblob"}, "cider": {"level": "sentence"}}
 

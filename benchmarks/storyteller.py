@@ -38,8 +38,7 @@ from storyctl.api import (
 from storyctl.data.published import parse_story_lines
 from storyctl.files.text import read_json_lines
 from storyctl.models.vocabulary import Vocabulary
-from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples, choose_rewards
 from storyctl.search.beam import generate
 from storyctl.search.settings import SearchOptions
 from storyctl.text.vist import vist_tokens

@@ -64,8 +64,11 @@ from .models.fast.linear import (
     PackedMatmul as PackedMatmul,
     autocast_dtype as autocast_dtype,
 )
-from .models.fast.lstm import lstm_cell as lstm_cell, packed_lstm as packed_lstm
-from .models.fast.packing import pack_sentences as pack_sentences
+from .models.fast.recurrent import (
+    lstm_cell as lstm_cell,
+    pack_sentences as pack_sentences,
+    packed_lstm as packed_lstm,
+)
 from .models.fusion import (
     Fused as Fused,
     Fusion as Fusion,
@@ -75,20 +78,23 @@ from .models.fusion import (
     ProjectedOptions as ProjectedOptions,
 )
 from .models.learned_reward import LearnedReward as LearnedReward
-from .models.photo_cache import PhotoCache as PhotoCache
-from .models.pretrained import load_frozen as load_frozen, loading_model as loading_model
+from .models.pretrained import (
+    PhotoCache as PhotoCache,
+    load_frozen as load_frozen,
+    loading_model as loading_model,
+)
 from .models.vocabulary import Tokenizer as Tokenizer, VocabularyOptions as VocabularyOptions
 from .options import Options as Options
 from .records import Floats as Floats, Photo as Photo, Story as Story
 from .registry import PluginSpec as PluginSpec, hookimpl as hookimpl
-from .reporting import note as note, progress as progress, warn as warn
-from .rewards.mix import WeightedReward as WeightedReward
-from .rewards.reward import (
+from .reporting import note as note, progress as progress, tally as tally, warn as warn
+from .rewards import (
     CombinedReward as CombinedReward,
     Example as Example,
     Reward as Reward,
     RewardContext as RewardContext,
     RewardOptions as RewardOptions,
+    WeightedReward as WeightedReward,
 )
 from .scoring.meteor import meteor_scorer as meteor_scorer
 from .scoring.metric import (
@@ -97,7 +103,6 @@ from .scoring.metric import (
     Metric as Metric,
     Passage as Passage,
     UndefinedScoreError as UndefinedScoreError,
-    tally as tally,
 )
 from .scoring.ngrams import (
     NgramTable as NgramTable,

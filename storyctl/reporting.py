@@ -1,20 +1,24 @@
-"""Notes, warnings and progress from library code, which never prints.
+"""Notes, warnings, tallies and progress from library code, which never prints.
 
 The CLI installs a reporter that draws on stderr. Without one, messages go to the `storyctl`
 logger and progress is dropped.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
+from storyctl.errors import counted
 from storyctl.workspace import unresolve
 
 Value = TypeVar("Value")
 
 _logger = logging.getLogger("storyctl")
+_counts: ContextVar[Counter[tuple[str, str, str]] | None] = ContextVar("tallies", default=None)
 
 
 class Task:
@@ -75,6 +79,41 @@ def progress(
 ) -> AbstractContextManager[Task]:
     """Show a progress bar while the block runs."""
     return _current.get().progress(description, total, done)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A count of what a metric could not score in full, and the sentence that reports it."""
+
+    kind: str
+    count: int
+    message: str
+
+
+def tally(kind: str, count: int, noun: str, happened: str) -> None:
+    """Count what a metric or reward could not score in full, such as texts that were `cut`.
+
+    Scoring adds up a system's counts, and reports each beside its scores in a sentence of the
+    total, the noun and what `happened`. Training and sampling warn once, of their totals.
+    """
+    if not count:
+        return
+    if (counts := _counts.get()) is None:
+        warn(f"{counted(count, noun)} {happened}.")
+    else:
+        counts[kind, noun, happened] += count
+
+
+@contextmanager
+def collecting_tallies() -> Iterator[list[Tally]]:
+    """Yield a list that holds the block's totals once it ends, and warn of each of them then."""
+    counts: Counter[tuple[str, str, str]] = Counter()
+    totals: list[Tally] = []
+    with holding(_counts, counts):
+        yield totals
+    for (kind, noun, happened), count in counts.items():
+        totals.append(Tally(kind, count, f"{counted(count, noun)} {happened}."))
+        warn(totals[-1].message)
 
 
 @contextmanager

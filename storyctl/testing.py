@@ -27,8 +27,7 @@ from storyctl.models.loading import FusionChoice
 from storyctl.models.vocabulary import VocabularyOptions
 from storyctl.options import parse_options
 from storyctl.records import Floats, Photo, Story
-from storyctl.rewards.mix import WeightedReward
-from storyctl.rewards.reward import Example, Examples, Reward, RewardContext
+from storyctl.rewards import Example, Examples, Reward, RewardContext, WeightedReward
 from storyctl.scoring.metric import Metric
 from storyctl.scoring.protocols import PROTOCOLS
 from storyctl.scoring.reference_set import ReferenceSet

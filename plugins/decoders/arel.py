@@ -22,7 +22,7 @@ from storyctl.api import (
     pack_sentences,
     target_log_probs,
 )
-from storyctl.models.fast.lstm import packed_gru
+from storyctl.models.fast.recurrent import packed_gru
 
 
 class ArelOptions(VocabularyOptions):

@@ -31,7 +31,7 @@ from storyctl.api import (
     packed_lstm,
     target_log_probs,
 )
-from storyctl.models.fast.packing import pack_sequences
+from storyctl.models.fast.recurrent import pack_sequences
 
 
 class HierarchicalOptions(VocabularyOptions):

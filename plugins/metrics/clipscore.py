@@ -23,7 +23,7 @@ from storyctl.api import (
     tally,
     tidy,
 )
-from storyctl.rewards.reward import photos_by_sentence
+from storyctl.rewards import photos_by_sentence
 from storyctl_plugins.rewards.dual_encoder import CLIP, Towers, Vectors, pooled, unseen
 
 # A processor copies its photo several times, so a larger one is first shrunk by a whole factor.

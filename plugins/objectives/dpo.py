@@ -30,7 +30,7 @@ from storyctl.api import (
     WeightedReward,
 )
 from storyctl.files.stamps import stamp_of
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl.training.rollouts import weighted_sum, without_dropout
 from storyctl_plugins.objectives.pairs import Pair, read_pairs, split_pairs
 

@@ -18,7 +18,7 @@ from storyctl.api import (
     TeacherForced,
     WeightedReward,
 )
-from storyctl.rewards.mix import standardised_sum
+from storyctl.rewards import standardised_sum
 from storyctl_plugins.objectives.reinforce import Reinforce, ReinforceOptions, ScoredRollout
 
 # Keeps the gradient finite on a token that has become far less likely than it was.

@@ -30,7 +30,7 @@ from storyctl.api import (
     WeightedReward,
 )
 from storyctl.models.device import upload
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl.training.rollouts import weighted_sum
 from storyctl.training.validation import text_stats
 from storyctl_plugins.objectives.learned import Critic, LearnedRewards, state_width

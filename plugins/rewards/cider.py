@@ -15,7 +15,7 @@ from storyctl.api import (
     UndefinedScoreError,
     words_of,
 )
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl_plugins.rewards.bleu import REMEMBERED, Words, ngram_counts
 
 _ORDERS = (1, 2, 3, 4)

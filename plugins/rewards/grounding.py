@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from storyctl.api import Example, Reward, RewardContext, RewardOptions, tally, tidy
-from storyctl.rewards.reward import photos_by_sentence
+from storyctl.rewards import photos_by_sentence
 from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, unseen
 
 

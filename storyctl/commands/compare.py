@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from storyctl.commands import flags
+from storyctl.commands import flags, score_flags
+from storyctl.commands.flags import command
 from storyctl.commands.score import as_document, raise_failures
-from storyctl.commands.wrapper import command
 from storyctl.errors import StoryctlError
 from storyctl.output.console import show_json
 from storyctl.output.tables import DECIMALS, Format, chosen_format, show_tables
@@ -90,9 +90,9 @@ def _show(
     result: "Comparison",
     *,
     decimals: int,
-    per_item: flags.PerItem = False,
+    per_item: score_flags.PerItem = False,
     no_margins: NoMargins = False,
-    output_format: flags.OutputFormat = Format.RICH,
+    output_format: score_flags.OutputFormat = Format.RICH,
     as_json: flags.AsJson = False,
 ) -> None:
     from storyctl.comparison.tables import comparison_table, differences_table, items_table
@@ -113,12 +113,12 @@ def _show(
 def compare(
     systems: Files,
     *,
-    references: flags.References = None,
-    protocol: flags.Protocol = None,
-    metrics: flags.Metrics = None,
-    verbatim: flags.Verbatim = False,
-    clean: flags.Clean = None,
-    subset: flags.Subset = False,
+    references: score_flags.References = None,
+    protocol: score_flags.Protocol = None,
+    metrics: score_flags.Metrics = None,
+    verbatim: score_flags.Verbatim = False,
+    clean: score_flags.Clean = None,
+    subset: score_flags.Subset = False,
     differences: Differences = None,
     quoted: Quoted = None,
     controls: Controls = None,
@@ -128,18 +128,18 @@ def compare(
     confidence: Confidence = defaults.CONFIDENCE,
     correction: Correction = defaults.CORRECTION,
     seed: Seed = defaults.SEED,
-    split: flags.Split = None,
-    template: flags.Template = None,
+    split: score_flags.Split = None,
+    template: score_flags.Template = None,
     data: flags.Photos = None,
-    photos_from: flags.PhotosFrom = None,
+    photos_from: score_flags.PhotosFrom = None,
     html: flags.Html = None,
     html_stories: HtmlStories = None,
     plot: Plot = None,
     groups: Groups = None,
     decimals: Decimals = DECIMALS,
-    engine: flags.Engine = defaults.ENGINE,
-    timeout: flags.Timeout = defaults.TIMEOUT,
-    corenlp: flags.CoreNlp = None,
+    engine: score_flags.Engine = defaults.ENGINE,
+    timeout: score_flags.Timeout = defaults.TIMEOUT,
+    corenlp: score_flags.CoreNlp = None,
     settings: "Config",
 ) -> "Comparison":
     """Compare systems in one table, with confidence intervals and significance tests.

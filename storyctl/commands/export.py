@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from storyctl.commands.flags import AsJson, TrustRemoteCode
-from storyctl.commands.wrapper import command
+from storyctl.commands.flags import AsJson, TrustRemoteCode, command
 from storyctl.errors import StoryctlError
 from storyctl.output.console import plain, show, show_json
 from storyctl.reporting import progress, warn
@@ -86,8 +85,7 @@ def export(
     trust_remote_code: TrustRemoteCode = False,
 ) -> Export:
     """Save a run's best weights to hand on, with a model card. LoRA becomes a PEFT adapter."""
-    from storyctl.files.atomic import atomic_path, remove_leftovers, write_text
-    from storyctl.files.outputs import check_outputs
+    from storyctl.files.atomic import atomic_path, check_outputs, remove_leftovers, write_text
     from storyctl.storage.runs import Run
 
     source = Run.open(run)

@@ -8,8 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from storyctl.commands.flags import AsJson, Data, Setting
-from storyctl.commands.wrapper import command
+from storyctl.commands.flags import AsJson, Data, Setting, command
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.output.console import plain, show, show_json
 from storyctl.processes import current_group
@@ -95,7 +94,7 @@ def _extract(settings: "Config") -> Extraction:
     from storyctl import registry
     from storyctl.data.dataset import DataOptions, open_dataset
     from storyctl.features.encoding import build_encoder
-    from storyctl.files.outputs import check_outputs
+    from storyctl.files.atomic import check_outputs
     from storyctl.generation.describer import Describer
     from storyctl.storage.features import FEATURES_FOLDER, record_for_store, store_path
 

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from storyctl.commands.flags import AsJson, Data, Steps
-from storyctl.commands.wrapper import command
+from storyctl.commands.flags import AsJson, Data, Steps, command
 from storyctl.errors import StoryctlError
 from storyctl.output.console import plain, show, show_json
 from storyctl.processes import current_group
@@ -44,9 +43,8 @@ def fit(
     """Fit a reward's model by itself. The stories need no photos."""
     from storyctl.data.dataset import DataOptions, open_dataset
     from storyctl.data.splits import canonical_split
-    from storyctl.files.outputs import check_outputs
-    from storyctl.rewards.mix import choose_rewards
-    from storyctl.rewards.reward import RewardContext
+    from storyctl.files.atomic import check_outputs
+    from storyctl.rewards import RewardContext, choose_rewards
     from storyctl.training.loop import make_accelerator
     from storyctl.training.settings import TrainOptions
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from storyctl.commands import flags
-from storyctl.commands.flags import Setting, option
+from storyctl.commands.flags import Setting, command, option, setting_of
 from storyctl.commands.show import save_page
-from storyctl.commands.wrapper import command, setting_of
 from storyctl.errors import StoryctlError, counted
 from storyctl.output.console import show_json, show_stories
 from storyctl.processes import current_group
@@ -162,8 +161,8 @@ def sample(
 ) -> "Predictions":
     """Write stories with a pretrained model or a trained run. Either brings its own search."""
     from storyctl.config import Source
-    from storyctl.data.corrections import with_corrections
-    from storyctl.files.outputs import check_outputs
+    from storyctl.data.own_photos import with_corrections
+    from storyctl.files.atomic import check_outputs
     from storyctl.files.text import listing_reads
     from storyctl.generation.loading import find_run
     from storyctl.generation.sampling import dataset_inputs, own_inputs, write_predictions

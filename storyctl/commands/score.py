@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from storyctl.commands import flags
-from storyctl.commands.wrapper import command
+from storyctl.commands import flags, score_flags
+from storyctl.commands.flags import command
 from storyctl.errors import StoryctlError, counted
 from storyctl.output.console import show_json
 from storyctl.output.tables import Format, Table, chosen_format, show_tables
@@ -25,8 +25,8 @@ _TOO_FEW = "There are too few albums to trust these scores, or their intervals."
 def _show(
     result: "ScoreResult",
     *,
-    per_item: flags.PerItem = False,
-    output_format: flags.OutputFormat = Format.RICH,
+    per_item: score_flags.PerItem = False,
+    output_format: score_flags.OutputFormat = Format.RICH,
     as_json: flags.AsJson = False,
 ) -> None:
     output_format = chosen_format(output_format, as_json=as_json)
@@ -46,20 +46,20 @@ def score(
         typer.Argument(metavar="FILE", help="Predictions (JSON, JSON Lines, CSV, TSV) or a run."),
     ],
     *,
-    references: flags.References = None,
-    protocol: flags.Protocol = None,
-    metrics: flags.Metrics = None,
-    verbatim: flags.Verbatim = False,
-    clean: flags.Clean = None,
-    subset: flags.Subset = False,
-    per_item: flags.PerItem = True,
-    split: flags.Split = None,
-    template: flags.Template = None,
+    references: score_flags.References = None,
+    protocol: score_flags.Protocol = None,
+    metrics: score_flags.Metrics = None,
+    verbatim: score_flags.Verbatim = False,
+    clean: score_flags.Clean = None,
+    subset: score_flags.Subset = False,
+    per_item: score_flags.PerItem = True,
+    split: score_flags.Split = None,
+    template: score_flags.Template = None,
     data: flags.Photos = None,
-    photos_from: flags.PhotosFrom = None,
-    engine: flags.Engine = defaults.ENGINE,
-    timeout: flags.Timeout = defaults.TIMEOUT,
-    corenlp: flags.CoreNlp = None,
+    photos_from: score_flags.PhotosFrom = None,
+    engine: score_flags.Engine = defaults.ENGINE,
+    timeout: score_flags.Timeout = defaults.TIMEOUT,
+    corenlp: score_flags.CoreNlp = None,
     settings: "Config",
 ) -> "ScoreResult":
     """Score one system's stories against human ones.

@@ -22,7 +22,7 @@ def show(
     html_stories: HtmlStories = defaults.HTML_STORIES,
 ) -> None:
     """Show saved stories as the file has them, with any edits. No model is run."""
-    from storyctl.files.outputs import check_outputs
+    from storyctl.files.atomic import check_outputs
     from storyctl.storage.edited_predictions import read_edited
 
     edited = read_edited(predictions)

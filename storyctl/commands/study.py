@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from storyctl.commands import flags
+from storyctl.commands import score_flags
 from storyctl.commands.flags import AsJson, Assignments, ConfigFile, Photos
 from storyctl.commands.score import raise_failures
 from storyctl.errors import counted
@@ -68,10 +68,10 @@ def export(
     even_text: Annotated[
         bool, typer.Option("--even-text", help="Show all stories in lower case.")
     ] = False,
-    references: flags.References = None,
-    photos_from: flags.PhotosFrom = None,
-    subset: flags.Subset = False,
-    clean: flags.Clean = True,
+    references: score_flags.References = None,
+    photos_from: score_flags.PhotosFrom = None,
+    subset: score_flags.Subset = False,
+    clean: score_flags.Clean = True,
     photo_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where Mechanical Turk will find the photos.")
     ] = None,
@@ -137,7 +137,7 @@ def report(
     pairs: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the preferences for `train --pairs`.")
     ] = None,
-    output_format: flags.OutputFormat = Format.RICH,
+    output_format: score_flags.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
     """Read the answers back: rates or means, with intervals, tests and the raters' agreement."""
@@ -164,9 +164,9 @@ def report(
 @study.command()
 def agreement(
     ratings: Annotated[Path, typer.Argument(metavar="RATINGS", help="Stories with their ratings.")],
-    references: flags.References = None,
-    protocol: flags.Protocol = None,
-    metrics: flags.Metrics = None,
+    references: score_flags.References = None,
+    protocol: score_flags.Protocol = None,
+    metrics: score_flags.Metrics = None,
     mixes: Annotated[
         list[str] | None,
         _repeated("--mix", "Add the sum of these scores, each standardised.", "A,B,C"),
@@ -175,15 +175,15 @@ def agreement(
         list[str] | None, _repeated("--aspect", "A column or aspect to take. Default: all")
     ] = None,
     without: Annotated[list[str] | None, _repeated("--without", "Leave out this system.")] = None,
-    photos_from: flags.PhotosFrom = None,
-    subset: flags.Subset = False,
-    clean: flags.Clean = True,
+    photos_from: score_flags.PhotosFrom = None,
+    subset: score_flags.Subset = False,
+    clean: score_flags.Clean = True,
     data: Photos = None,
     resamples: Annotated[int, _count("For the intervals.")] = 2000,
     seed: Annotated[int, _count("For the resampling.", 0)] = 0,
     config: ConfigFile = None,
     assignments: Assignments = None,
-    output_format: flags.OutputFormat = Format.RICH,
+    output_format: score_flags.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
     """Correlate each metric with people's ratings, beside the raters' own agreement."""

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from storyctl.commands import flags
-from storyctl.commands.flags import Setting
-from storyctl.commands.wrapper import command
+from storyctl.commands.flags import Setting, command
 from storyctl.errors import counted
 from storyctl.output.console import plain, show, show_json, show_stories
 

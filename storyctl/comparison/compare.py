@@ -30,7 +30,7 @@ from storyctl.comparison.significance import (
 from storyctl.comparison.systems import Systems, open_systems
 from storyctl.comparison.tables import Layout
 from storyctl.errors import StoryctlError, name_some
-from storyctl.files.outputs import check_outputs
+from storyctl.files.atomic import check_outputs
 from storyctl.output.tables import DECIMALS
 from storyctl.reporting import progress, warn
 from storyctl.scoring import defaults

@@ -19,8 +19,7 @@ from storyctl.data.splits import (
     with_made_splits,
 )
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.memory import within_memory
-from storyctl.files.text import listing_reads
+from storyctl.files.text import listing_reads, within_memory
 from storyctl.options import Plugin
 from storyctl.records import Photo, Story, hold_out_album_of
 from storyctl.reporting import note, quietly, warn

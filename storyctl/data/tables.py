@@ -20,9 +20,14 @@ from storyctl.data.splits import split_called, split_named_by
 from storyctl.errors import StoryctlError, counted, first_line, name_some
 from storyctl.files import text as text_files
 from storyctl.files.atomic import atomic_path
-from storyctl.files.cache import cache_folder
-from storyctl.files.memory import require_memory, within_memory
-from storyctl.files.text import MAX_FILE_BYTES, parse_json, split_lines, too_large
+from storyctl.files.text import (
+    MAX_FILE_BYTES,
+    parse_json,
+    require_memory,
+    split_lines,
+    too_large,
+    within_memory,
+)
 from storyctl.records import Photo
 from storyctl.reporting import note, progress
 
@@ -414,6 +419,8 @@ def _held_photo(value: Any, digests: dict[str, str], unpack: bool) -> Any:
     content, name = (value["bytes"], value["path"]) if isinstance(value, dict) else (value, None)
     if not isinstance(content, bytes):
         return Photo(name) if isinstance(name, str) else None
+    from storyctl.files.cache import cache_folder
+
     digest = hashlib.sha256(content).hexdigest()[:32]
     # The file is named by its content alone, so nothing in the dataset can choose where it goes.
     file = cache_folder() / "unpacked" / digest[:2] / digest

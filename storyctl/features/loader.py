@@ -14,8 +14,6 @@ import torch
 from storyctl import registry
 from storyctl.config import Config, Source, as_typed, nested
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.features.encoding import build_encoder, encode_into
-from storyctl.files.hub import downloads_allowed
 from storyctl.files.photos import faults_of
 from storyctl.files.stamps import Stamp, stamp_of
 from storyctl.models.batch import Batch, distinct_photos
@@ -173,6 +171,9 @@ def _made_with(stores: Sequence[FeatureStore], settings: dict[str, Any]) -> list
 
     if found := list(filter(agrees, stores)):
         return found
+    from storyctl.features.encoding import build_encoder
+    from storyctl.files.hub import downloads_allowed
+
     # Settings that read differently may give the same features, as two names of one model do.
     name = str(settings.pop("name", registry.default_name("encoder", "extract")))
     try:
@@ -220,6 +221,8 @@ def loader_for(
             hint=f"Import their features with `storyctl extract --encoder {record.name}`, or "
             "train a run on features from `storyctl extract --backbone NAME`.",
         )
+    from storyctl.features.encoding import build_encoder, encode_into
+
     note(f"Encoding {counted(len(photos), 'photo')} with the run's encoder.")
     encoder = build_encoder(record.name, record.options_in(run.path))
     if not (rebuilt := EncoderRecord.of(record.name, encoder)).has_recipe_of(record):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from storyctl.errors import BadPhotoError, StoryctlError
 from storyctl.files.atomic import atomic_path, json_text
+from storyctl.files.journal import Journal, digest_of
 from storyctl.files.manifest import Manifest
 from storyctl.files.photos import is_recoloured
 from storyctl.records import Photo
@@ -64,6 +65,11 @@ class Cache:
 
     def put_document(self, name: str, document: Manifest) -> None:
         self.put(name, json_text(document.document(), indent=None).encode(errors="replace"))
+
+
+def cached_journal(record: Mapping[str, Any]) -> Journal:
+    """The journal in the cache that outlasts a command, for the generator that has this record."""
+    return Journal(cache_folder() / "answers" / f"{digest_of(record)}.jsonl")
 
 
 def photo_entry(photo: Photo, suffix: str) -> str:

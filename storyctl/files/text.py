@@ -1,15 +1,18 @@
-"""Text, JSON and JSON Lines as editors save them, with faults named by file and line."""
+"""Text, JSON and JSON Lines as editors save them, within limits of size and memory.
+
+Faults are named by file and line.
+"""
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from storyctl.errors import StoryctlError
-from storyctl.files.memory import require_memory
 from storyctl.reporting import holding, warn
 
 MAX_FILE_BYTES = 2**30
@@ -161,3 +164,35 @@ def too_large(path: Path) -> StoryctlError:
 def cannot_read(path: Path, error: OSError) -> StoryctlError:
     """The error to raise when reading `path` has failed."""
     return StoryctlError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.")
+
+
+_JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+@contextmanager
+def within_memory(path: object) -> Iterator[None]:
+    """Refuse a file by name if the block runs out of memory on it."""
+    try:
+        yield
+    except MemoryError:
+        raise _too_little(path) from None
+
+
+def require_memory(path: object, least: int) -> None:
+    """Refuse at once what needs more bytes than the cap. A container would kill the process."""
+    caps = []
+    with suppress(OSError, ValueError):
+        caps.append(int(_JOB_LIMIT.read_text()))
+    if sys.platform != "win32":
+        import resource
+
+        caps += [resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    if any(0 < cap < least for cap in caps):
+        raise _too_little(path)
+
+
+def _too_little(path: object) -> StoryctlError:
+    return StoryctlError(
+        f"There is too little memory to read {path}.",
+        hint="Allow the command more memory, or split the file.",
+    )

@@ -20,8 +20,7 @@ from storyctl.models.decoder import Decoder
 from storyctl.models.device import best_device, release_freed_memory
 from storyctl.models.loading import DecoderChoice, choice_of_run, load_decoder
 from storyctl.records import Photo, Story
-from storyctl.search.beam import generate
-from storyctl.search.constraints import Hypothesis
+from storyctl.search.beam import Hypothesis, generate
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import Run
 from storyctl.workspace import unresolve

@@ -9,23 +9,20 @@ from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from storyctl.config import Config
 from storyctl.errors import StoryctlError, name_some
-from storyctl.files.cache import Cache, photo_entry
+from storyctl.files.cache import Cache, cached_journal, photo_entry
 from storyctl.files.journal import keeping
 from storyctl.files.manifest import Manifest
-from storyctl.generation.generator import Generation, Generator, Request, without_trust
+from storyctl.generation.generator import Generation, Generator, Request, search_record
 from storyctl.generation.loading import (
     build_generator,
     generator_class,
     generator_name,
     search_for,
-    search_record,
 )
 from storyctl.generation.requests import (
     answers_from,
     ask,
-    cached_journal,
     note_tokens,
     require_all,
     unusable_photos,
@@ -162,19 +159,6 @@ class _CachedDescriptions:
         for request, answer in answers.items():
             name = photo_entry(request.photos[0], ".json")
             self._cache.put_document(name, _Description(text=answer.sentences[0]))
-
-
-def describer_settings(stored: Mapping[str, Any], config: Config) -> dict[str, Any]:
-    """The user's `describer` settings over those that a run stored."""
-    return settings_over(without_trust(stored), config)
-
-
-def settings_over(usual: Mapping[str, Any], config: Config) -> dict[str, Any]:
-    given = config.section("describer")
-    if "endpoint" in given:
-        # The key and the fields that were meant for one server must not go to another.
-        usual = {k: v for k, v in usual.items() if k not in ("key_variable", "body", "omit")}
-    return given if "generator" in given else {**usual, **given}
 
 
 def _as_caption(answer: Generation) -> Generation:

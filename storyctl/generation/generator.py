@@ -7,12 +7,15 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from storyctl import registry
+from storyctl.config import Config
 from storyctl.files.photos import faults_of
 from storyctl.options import Plugin
 from storyctl.records import Photo, Story
 from storyctl.search.settings import SearchOptions
 
 _NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")
+CORE_SEARCH_KEYS = frozenset({"sentences", "max_sentences", "batch_size", "samples", "rerank"})
+"""The search settings that the core acts on, whatever the generator."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,3 +171,26 @@ def without_trust(stored: Mapping[str, Any]) -> dict[str, Any]:
     # The served model's name must not be taken for one on the hub.
     served = {"generator": registry.default_name("generator", "endpoint")}
     return served | kept if "endpoint" in stored else kept
+
+
+def describer_settings(stored: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """The user's `describer` settings over those that a run stored."""
+    return describer_over(without_trust(stored), config)
+
+
+def describer_over(usual: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """The user's `describer` settings over `usual`, which are trusted."""
+    given = config.section("describer")
+    if "endpoint" in given:
+        # The key and the fields that were meant for one server must not go to another.
+        usual = {k: v for k, v in usual.items() if k not in ("key_variable", "body", "omit")}
+    return given if "generator" in given else {**usual, **given}
+
+
+def search_record(generator: Generator, search: SearchOptions) -> dict[str, Any]:
+    """The search settings that had an effect."""
+    # A journal's keys, which are stored, hold these two only where they are set.
+    changed = search.model_dump(exclude_defaults=True)
+    unset = {"frequency_penalty", "function_word_share"} - changed.keys()
+    used = {*generator.honours, *CORE_SEARCH_KEYS, "rerank_by"} - unset
+    return search.model_dump(mode="json", include=used)

@@ -7,7 +7,7 @@ from typing import Any
 from storyctl import registry
 from storyctl.config import Config, load_config
 from storyctl.errors import StoryctlError
-from storyctl.generation.generator import Generator, StepwiseGenerator
+from storyctl.generation.generator import CORE_SEARCH_KEYS, Generator, StepwiseGenerator
 from storyctl.options import parse_options
 from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions, search_options
@@ -20,8 +20,6 @@ DEFAULT_MODEL = "default"
 _NAMING_A_GENERATOR = frozenset({"name", "endpoint", "mode", "examples"})
 """The `generator` settings that ask for a generator, and so not for the latest run."""
 _NAMING_A_MODEL = frozenset({"model", "revision"})
-_OURS = frozenset({"sentences", "max_sentences", "batch_size", "samples", "rerank"})
-"""The search settings that the core acts on, whatever the generator."""
 
 
 def find_run(config: Config, path: Path | None, model: str | None, *, may_lack: bool) -> Run | None:
@@ -129,7 +127,7 @@ def search_for(generator: Generator, given: Mapping[str, Any]) -> SearchOptions:
     model, so they get a warning instead.
     """
     is_stepwise = isinstance(generator, StepwiseGenerator)
-    honoured = {*generator.honours, *_OURS}
+    honoured = {*generator.honours, *CORE_SEARCH_KEYS}
     if is_stepwise or given.get("rerank_by") == "story":
         honoured.add("rerank_by")
     if "seed" not in honoured:
@@ -147,11 +145,3 @@ def search_for(generator: Generator, given: Mapping[str, Any]) -> SearchOptions:
         {k: v for k, v in given.items() if k not in refused}, generator.usual_search
     )
     return search if is_stepwise else search.model_copy(update={"rerank_by": "story"})
-
-
-def search_record(generator: Generator, search: SearchOptions) -> dict[str, Any]:
-    """The search settings that had an effect."""
-    # A journal's keys, which are stored, hold these two only where they are set.
-    changed = search.model_dump(exclude_defaults=True)
-    unset = {"frequency_penalty", "function_word_share"} - changed.keys()
-    return search.model_dump(mode="json", include={*generator.honours, *_OURS, "rerank_by"} - unset)

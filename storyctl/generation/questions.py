@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from storyctl.errors import StoryctlError
+from storyctl.files.cache import cached_journal
 from storyctl.files.journal import Journal, digest_of, keeping, photo_keys
 from storyctl.generation.generator import AnswerFormat, Generation, Request
 from storyctl.generation.loading import build_generator, generator_name, search_for
 from storyctl.generation.requests import (
     answers_from,
     ask,
-    cached_journal,
     note_tokens,
     require_all,
     unusable_photos,

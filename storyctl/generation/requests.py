@@ -7,8 +7,6 @@ from typing import Any, Protocol
 
 from storyctl import registry
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.cache import cache_folder
-from storyctl.files.journal import Journal, digest_of
 from storyctl.generation.generator import Generation, Generator, Request
 from storyctl.processes import current_group
 from storyctl.records import Photo
@@ -83,11 +81,6 @@ def require_all(answers: Mapping[str, Generation], noun: str, *, accept: bool, f
         "\n".join([f"{len(failed):,} of {counted(len(answers), noun)} failed.", *reasons[:5]]),
         hint=hint,
     )
-
-
-def cached_journal(record: Mapping[str, Any]) -> Journal:
-    """The journal in the cache that outlasts a command, for the generator that has this record."""
-    return Journal(cache_folder() / "answers" / f"{digest_of(record)}.jsonl")
 
 
 def batch_size(search: SearchOptions) -> int:

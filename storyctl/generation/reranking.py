@@ -12,8 +12,7 @@ from storyctl.generation.requests import answers_from
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.records import Floats, Story
 from storyctl.reporting import warn
-from storyctl.rewards.mix import choose_rewards, standardised_sum
-from storyctl.rewards.reward import Examples, RewardContext, shortened
+from storyctl.rewards import Examples, RewardContext, choose_rewards, shortened, standardised_sum
 from storyctl.search.settings import SearchOptions
 
 

@@ -10,16 +10,15 @@ from storyctl.data.own_photos import sequences_from
 from storyctl.data.run_splits import as_split_for, stories_for
 from storyctl.data.splits import canonical_split
 from storyctl.errors import StoryctlError, counted
+from storyctl.files.atomic import check_outputs
 from storyctl.files.cache import cache_folder
 from storyctl.files.journal import Journal, digest_of, keeping
-from storyctl.files.outputs import check_outputs
 from storyctl.files.stamps import stamp_of
 from storyctl.generation.loading import open_generator
 from storyctl.generation.storyteller import Storyteller
 from storyctl.processes import current_group
 from storyctl.records import Story
-from storyctl.reporting import note, progress, warn
-from storyctl.scoring.metric import collecting_tallies
+from storyctl.reporting import collecting_tallies, note, progress, warn
 from storyctl.storage.edited_predictions import Edits, put_back, with_checksums
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.runs import Run

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.config import Config
-from storyctl.data.corrections import Corrections, with_corrections
 from storyctl.data.dataset import DataOptions, open_dataset
-from storyctl.data.own_photos import sequences_from
+from storyctl.data.own_photos import Corrections, sequences_from, with_corrections
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.photos import faults_of
-from storyctl.generation.describer import Describer, settings_over
-from storyctl.generation.generator import Generator
+from storyctl.generation.describer import Describer
+from storyctl.generation.generator import Generator, describer_over
 from storyctl.generation.loading import search_for
 from storyctl.generation.requests import (
     load_generator,
@@ -49,7 +48,7 @@ class Storyteller:
                 most = search_for(generator, config.section("search")).max_length
             usual["max_length"] = max(most, generator.usual_search.get("max_length", most))
         accepting = {"accept_refusals": True} if accept_refusals else {}
-        self._describer = Describer(settings_over(usual, config) | accepting)
+        self._describer = Describer(describer_over(usual, config) | accepting)
 
     def generate(
         self,

@@ -11,8 +11,7 @@ from pydantic import TypeAdapter
 from storyctl import __version__
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.journal import current_journal, digest_of, photo_keys
-from storyctl.generation.generator import Generation, Generator, Request
-from storyctl.generation.loading import search_record
+from storyctl.generation.generator import Generation, Generator, Request, search_record
 from storyctl.generation.requests import (
     ask,
     batch_size,
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
     from storyctl.generation.reranking import Reranker
 
 _GENERATION = TypeAdapter(Generation)
+# It is not the release's version, so that an upgrade keeps the stories that were paid for.
+_KEY_VERSION = "0.1.0"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,7 +198,7 @@ class _JournalledBatches:
             return
         record, size = generator.record(), batch_size(search)
         settings = [search_record(generator, search), reranker and reranker.record()]
-        recipe = digest_of([__version__, generator.name, record, *settings])
+        recipe = digest_of([_KEY_VERSION, generator.name, record, *settings])
         # A tone among the generator's options is in the recipe already.
         tones = {None, *(part.get("tone") for part in record.values() if isinstance(part, Mapping))}
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from storyctl.errors import StoryctlError
 from storyctl.models.batch import Batch
 from storyctl.models.decoder import Decoder
-from storyctl.rewards.reward import Example, Reward
+from storyctl.rewards import Example, Reward
 from storyctl.storage.encoder import StreamShape
 
 

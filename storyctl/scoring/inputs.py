@@ -13,8 +13,7 @@ from storyctl.data.splits import canonical_split, warn_of_misspelt_splits
 from storyctl.data.stories import StoryFile
 from storyctl.data.tables import KEYED_FORMAT, keyed_records, read_records
 from storyctl.errors import StoryctlError, counted
-from storyctl.files.memory import within_memory
-from storyctl.files.text import listing_reads
+from storyctl.files.text import listing_reads, within_memory
 from storyctl.records import Story
 from storyctl.reporting import note, quietly
 from storyctl.storage.predictions import Predictions, StoredStory

@@ -12,8 +12,8 @@ from storyctl import registry
 from storyctl.errors import StoryctlError, counted
 from storyctl.options import parse_options
 from storyctl.records import Floats
-from storyctl.reporting import note
-from storyctl.scoring.metric import Corpus, Metric, Tally, collecting_tallies
+from storyctl.reporting import Tally, collecting_tallies, note
+from storyctl.scoring.metric import Corpus, Metric
 from storyctl.scoring.reward_metrics import RewardMetric, reward_metric_names
 
 MetricOptions = Mapping[str, Mapping[str, Any]]

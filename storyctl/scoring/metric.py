@@ -1,10 +1,7 @@
 """The contract of a metric, and its input: predictions beside their references."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
@@ -14,14 +11,11 @@ from numpy.typing import ArrayLike
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.options import Plugin
 from storyctl.records import Floats, Photo, Story
-from storyctl.reporting import holding, warn
 
 HOW_TO_STATE_PHOTOS = (
     'Give each story a "story_id" or "photos", or add --photos-from FILE, '
     "naming a table or JSON file with each album's photos."
 )
-
-_counts: ContextVar[Counter[tuple[str, str, str]] | None] = ContextVar("tallies", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,38 +160,3 @@ class Metric(Plugin, ABC):
     def signature(self, corpus: Corpus) -> Mapping[str, object]:
         """The choices that move the score. The default is every option that was changed."""
         return dict(self.options.model_dump(mode="json", exclude_defaults=True))
-
-
-@dataclass(frozen=True)
-class Tally:
-    """A count of what a metric could not score in full, and the sentence that reports it."""
-
-    kind: str
-    count: int
-    message: str
-
-
-def tally(kind: str, count: int, noun: str, happened: str) -> None:
-    """Count what a metric or reward could not score in full, such as texts that were `cut`.
-
-    Scoring adds up a system's counts, and reports each beside its scores in a sentence of the
-    total, the noun and what `happened`. Training and sampling warn once, of their totals.
-    """
-    if not count:
-        return
-    if (counts := _counts.get()) is None:
-        warn(f"{counted(count, noun)} {happened}.")
-    else:
-        counts[kind, noun, happened] += count
-
-
-@contextmanager
-def collecting_tallies() -> Iterator[list[Tally]]:
-    """Yield a list that holds the block's totals once it ends, and warn of each of them then."""
-    counts: Counter[tuple[str, str, str]] = Counter()
-    totals: list[Tally] = []
-    with holding(_counts, counts):
-        yield totals
-    for (kind, noun, happened), count in counts.items():
-        totals.append(Tally(kind, count, f"{counted(count, noun)} {happened}."))
-        warn(totals[-1].message)

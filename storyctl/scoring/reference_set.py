@@ -9,7 +9,7 @@ from pathlib import Path
 
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Photo, Story, album_of, natural_key, sequence_of
-from storyctl.rewards.reward import Examples, photos_by_sentence
+from storyctl.rewards import Examples, photos_by_sentence
 from storyctl.scoring.inputs import open_references
 from storyctl.scoring.metric import Corpus, Item, Passage
 from storyctl.scoring.protocols import PROTOCOLS, Protocol

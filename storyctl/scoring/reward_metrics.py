@@ -10,8 +10,7 @@ import numpy as np
 from storyctl import registry
 from storyctl.records import Floats, Story
 from storyctl.reporting import progress
-from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import Example, RewardContext, example_for
+from storyctl.rewards import Example, RewardContext, choose_rewards, example_for
 from storyctl.scoring.metric import Corpus, Item, Metric, Passage
 from storyctl.scoring.signature import plugin_signature, with_files_signed
 

@@ -9,7 +9,7 @@ import numpy as np
 from storyctl.data.stories import StoryFile
 from storyctl.errors import StoryctlError, name_some
 from storyctl.records import Floats, Story
-from storyctl.rewards.mix import name_and_weight
+from storyctl.rewards import name_and_weight
 from storyctl.scoring.checks import Finding, Findings, check_texts, cleaned
 from storyctl.scoring.inputs import open_predictions
 from storyctl.scoring.matching import StatedPhotos, targets_of

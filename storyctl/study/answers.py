@@ -12,7 +12,7 @@ from storyctl.data.cells import cell_number, plain_name
 from storyctl.data.photos import files_below
 from storyctl.data.tables import read_records
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.memory import require_memory
+from storyctl.files.text import require_memory
 from storyctl.records import natural_key
 from storyctl.study.design import MTURK, Key
 

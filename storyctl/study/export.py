@@ -16,8 +16,7 @@ from storyctl.data.dataset import Dataset, dataset_at
 from storyctl.data.stories import StoryFile
 from storyctl.data.tables import read_records
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.atomic import atomic_path
-from storyctl.files.outputs import check_outputs
+from storyctl.files.atomic import atomic_path, check_outputs
 from storyctl.files.photos import faults_of
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, quietly, warn

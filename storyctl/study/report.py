@@ -10,8 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from storyctl.errors import StoryctlError, counted, name_some
-from storyctl.files.atomic import write_text
-from storyctl.files.outputs import check_outputs
+from storyctl.files.atomic import check_outputs, write_text
 from storyctl.reporting import note, warn
 from storyctl.study import ratings
 from storyctl.study.analysis import Agreement, Rater, Result, analyse, judgements, review_raters

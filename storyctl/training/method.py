@@ -15,7 +15,7 @@ from storyctl.models.learned_reward import LearnedReward
 from storyctl.models.loading import DecoderChoice, stored_options
 from storyctl.options import Options, parse_options
 from storyctl.reporting import note, warn
-from storyctl.rewards.mix import WeightedReward, choose_rewards
+from storyctl.rewards import WeightedReward, choose_rewards
 from storyctl.search.settings import SELECTION_KEYS, SearchOptions, search_options
 from storyctl.storage.runs import Run
 from storyctl.training.objective import Objective

@@ -12,7 +12,7 @@ from storyctl.models.decoder import Decoder
 from storyctl.options import Options, Plugin
 from storyctl.processes import current_group
 from storyctl.records import Story
-from storyctl.rewards.mix import WeightedReward
+from storyctl.rewards import WeightedReward
 from storyctl.training.settings import StageName, StageOptions
 
 

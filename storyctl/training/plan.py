@@ -15,7 +15,7 @@ from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.data.run_splits import Seen, SplitChoice, Splits, earlier_splits, plan_splits
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.loader import FeatureLoader, candidate_stores, complete_store, stores_as_set
-from storyctl.generation.describer import Describer, describer_settings
+from storyctl.generation.generator import describer_settings
 from storyctl.records import Photo, Story
 from storyctl.reporting import note, quietly, warn
 from storyctl.storage.encoder import EncoderRecord
@@ -112,6 +112,8 @@ def _settled(
     describer = describer_settings(earlier.manifest.describer if earlier else {}, config)
     undescribed: dict[Photo, str] = {}
     if (own_input or (stores[0].encoder if stores else EncoderRecord.none())).reads_descriptions:
+        from storyctl.generation.describer import Describer
+
         described, undescribed = Describer(describer).describe(training + validation)
         training, validation = described[: len(training)], described[len(training) :]
     else:

@@ -15,9 +15,8 @@ from storyctl.models.batch import Batch, Sentences
 from storyctl.models.decoder import Decoder, Policy, TeacherForced
 from storyctl.models.device import upload
 from storyctl.records import Floats
-from storyctl.rewards.mix import WeightedReward
-from storyctl.search.beam import generate
-from storyctl.search.constraints import Constraints
+from storyctl.rewards import WeightedReward
+from storyctl.search.beam import Constraints, generate
 from storyctl.search.settings import SearchOptions
 from storyctl.training.objective import MeanStat
 from storyctl.training.settings import RlOptions

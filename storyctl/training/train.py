@@ -18,8 +18,7 @@ from storyctl import registry
 from storyctl.config import Config
 from storyctl.data.run_splits import HELD_OUT_SPLIT, Seen, seen_by
 from storyctl.errors import StoryctlError
-from storyctl.files.atomic import json_text, lock_folder, write_text
-from storyctl.files.outputs import check_outputs
+from storyctl.files.atomic import check_outputs, json_text, lock_folder, write_text
 from storyctl.files.stamps import Stamp, stamp_of
 from storyctl.files.text import parse_json, read_text
 from storyctl.generation.decoder import RunGenerator
@@ -30,9 +29,8 @@ from storyctl.models.decoder import Decoder
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.processes import current_group, main_only
 from storyctl.records import Photo, Story
-from storyctl.reporting import note, warn
-from storyctl.rewards.reward import RewardContext
-from storyctl.scoring.metric import collecting_tallies
+from storyctl.reporting import collecting_tallies, note, warn
+from storyctl.rewards import RewardContext
 from storyctl.storage.predictions import Predictions
 from storyctl.storage.run_log import Listener, RunLog, plot_curves
 from storyctl.storage.runs import PREDICTIONS_FILE, RUNS_FOLDER, Run, StageRecord, run_behind

@@ -9,7 +9,7 @@ from storyctl.models.learned_reward import LearnedReward
 from storyctl.processes import current_group
 from storyctl.records import Story
 from storyctl.reporting import quietly
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl.training.loop import Validate, Validation, Values
 from storyctl.training.objective import Means, MeanStat, Objective
 from storyctl.training.plan import TrainPlan

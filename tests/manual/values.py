@@ -11,7 +11,7 @@ from storyctl.api import StoryctlError
 from storyctl.commands.main import make_app
 from storyctl.comparison.controls import chosen_controls
 from storyctl.config import SECTIONS, Config
-from storyctl.rewards.mix import choose_rewards
+from storyctl.rewards import choose_rewards
 from storyctl.scoring.measurement import choose_metrics
 from storyctl.scoring.protocols import PROTOCOLS
 from support.surface import option_classes

@@ -9,7 +9,7 @@ from device_operations import count
 
 from storyctl.api import SearchOptions, StoryctlError, best_device
 from storyctl.models import device
-from storyctl.models.fast import cudnn
+from storyctl.models.fast import recurrent
 from storyctl.models.vocabulary import Vocabulary
 from storyctl.search.beam import generate
 from storyctl_plugins.decoders.arel import Arel, ArelOptions
@@ -51,7 +51,7 @@ def test_a_whole_sequence_operator_gives_the_loops_values_and_gradients(make, wh
     decoder = make(WORDS)
     expected = scored(decoder, "cpu")
     if where == "cpu":
-        monkeypatch.setattr(cudnn, "prefers_cudnn", lambda _: True)
+        monkeypatch.setattr(recurrent, "prefers_cudnn", lambda _: True)
     # cuDNN multiplies in TF32.
     tolerance = 2e-2 if where == "cuda" else 1e-4
     for found, wanted in zip(scored(decoder, where), expected, strict=True):

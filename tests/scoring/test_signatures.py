@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from storyctl.api import CombinedReward, Metric, Options, Photo, Reward, RewardOptions, Story
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl.storage.predictions import Predictions, StoredStory
 
 PLUGIN = f"""

@@ -1,8 +1,7 @@
 """Small human stories, and rewards prepared on them."""
 
 from storyctl.api import Photo, RewardContext, Story
-from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples, choose_rewards
 
 
 def story(name, *sentences, photos=None, album=None):

@@ -29,7 +29,7 @@ from storyctl.api import (
     open_photo,
 )
 from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
-from storyctl.files.shrunk import open_shrunk
+from storyctl.files.photos import open_shrunk
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
 from storyctl_plugins.decoders.pretrained.chat import Chat
 from storyctl_plugins.decoders.pretrained.context import photo_tokens, photos_that_fit

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from storyctl.api import Photo, SearchOptions, StoryctlError, best_device, note
 from storyctl.files.hub import quiet_transformers
-from storyctl.files.shrunk import open_shrunk
+from storyctl.files.photos import open_shrunk
 from storyctl_plugins.decoders.pretrained.context import (
     DESCRIPTION_TOKENS,
     photo_tokens,

@@ -24,7 +24,7 @@ from storyctl.api import (
     progress,
     warn,
 )
-from storyctl.files.shrunk import open_shrunk
+from storyctl.files.photos import open_shrunk
 from storyctl.options import LISTED
 from storyctl_plugins.generators.chat.answers import Reply
 from storyctl_plugins.generators.chat.base import Call, ChatGenerator

@@ -12,8 +12,7 @@ from storyctl.config import Config
 from storyctl.features.encoding import build_encoder
 from storyctl.records import Story
 from storyctl.reporting import quietly
-from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import RewardContext
+from storyctl.rewards import RewardContext, choose_rewards
 from storyctl.scoring.measurement import choose_metrics
 from storyctl.storage.encoder import DESCRIPTIONS, EncoderRecord
 from storyctl.training.method import choose_method, decoder_name

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from storyctl.commands import flags
+from storyctl.commands import score_flags
 from storyctl.commands.flags import AsJson, Assignments, Data, FeatureFolder, Steps, Trackers
 from storyctl.commands.score import as_document, raise_failures
 from storyctl.output.console import plain, show, show_json
@@ -37,7 +37,7 @@ def experiment(
     steps: Steps = None,
     track: Trackers = None,
     assignments: Assignments = None,
-    output_format: flags.OutputFormat = Format.RICH,
+    output_format: score_flags.OutputFormat = Format.RICH,
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe's systems and compare them. Repeat the command to resume it."""

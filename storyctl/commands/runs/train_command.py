@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from storyctl.commands.flags import setting_of, type_of
 from storyctl.commands.train import train
-from storyctl.commands.wrapper import setting_of, type_of
 from storyctl.config import TRAINING_SECTIONS, as_typed, flattened, load_config
 from storyctl.errors import name_some
 from storyctl.reporting import note, quietly, warn

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import load_file
 
 from storyctl.api import ObjectiveContext, Photo, Reward, Story
-from storyctl.rewards.mix import WeightedReward, standardised_sum
+from storyctl.rewards import WeightedReward, standardised_sum
 from storyctl_plugins.objectives.grpo import Grpo, GrpoOptions
 from support.toys import log_events, random_batch, random_manager_worker
 

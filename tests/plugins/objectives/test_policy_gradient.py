@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from storyctl.api import ObjectiveContext, Photo, PreparedBatch, Reward, Story
-from storyctl.rewards.mix import WeightedReward
+from storyctl.rewards import WeightedReward
 from storyctl_plugins.objectives.reinforce import Reinforce, ReinforceOptions
 from support.toys import random_batch, random_manager_worker
 

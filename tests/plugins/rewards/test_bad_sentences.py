@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from storyctl.data.dataset import open_dataset
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples
 from storyctl_plugins.rewards.coherence import BERT
 from support.judging import prepared
 

@@ -6,8 +6,7 @@ import torch
 import transformers
 
 from storyctl.api import RewardContext, Story, StoryctlError
-from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples, choose_rewards
 from storyctl.testing import check_reward
 from storyctl_plugins.rewards import coherence
 from storyctl_plugins.rewards.next_sentence import DOES_NOT, FOLLOWS, PairClassifier, balanced_pairs

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from storyctl.api import Photo, RewardContext, Story, StoryctlError
-from storyctl.rewards.reward import Examples, shortened
+from storyctl.rewards import Examples, shortened
 from storyctl.testing import check_reward
 from storyctl_plugins.rewards.faithfulness.models import WordModel
 from storyctl_plugins.rewards.faithfulness.reward import DEBERTA, MINILM, Faithfulness

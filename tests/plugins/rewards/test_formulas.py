@@ -7,8 +7,7 @@ from pycocoevalcap.cider.cider import Cider as ReferenceCider
 
 from storyctl import registry
 from storyctl.api import StoryctlError, score
-from storyctl.rewards.mix import choose_rewards
-from storyctl.rewards.reward import Examples
+from storyctl.rewards import Examples, choose_rewards
 from storyctl.testing import check_reward
 from support.judging import judge, prepared, story
 

@@ -1,1 +1,0 @@
-"""The core's support for rewards: examples, and the weighted mix."""

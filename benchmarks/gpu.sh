@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export HF_HUB_OFFLINE=1 STORYCTL_CACHE=$scratch/cache STORYCTL_DEVICE=${STORYCTL_DEVICE:-cuda}
-export PYTHONPATH=$scratch/site${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
+export PYTHONPATH=$scratch/site:$root/examples/plugin${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 
 # Plugins are found through a package's metadata, so a copy is installed out of the way.
 mkdir "$scratch/source"
@@ -26,6 +26,6 @@ part() {
 part 270 -m pytest --quiet -p no:cacheprovider -m "" -k "cuda or gpu" \
     tests/models tests/search tests/training tests/plugins/objectives tests/plugins/encoders/test_resnets.py
 part 50 benchmarks/device_operations.py
-PYTHONPATH=examples/plugin part 140 benchmarks/storyteller.py --repeats 2
+part 140 benchmarks/storyteller.py --repeats 2
 part 90 benchmarks/extraction.py
 exit $failed

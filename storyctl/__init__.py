@@ -1,3 +1,3 @@
 """Visual storytelling toolkit. Python users and plugin authors import `storyctl.api`."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -11,7 +11,7 @@ import torch
 
 from storyctl.api import open_photo
 from storyctl.search.settings import SearchOptions
-from storyctl_plugins.decoders.pretrained.chat import answer, question
+from storyctl_plugins.decoders.pretrained.processor import answer, question
 from storyctl_plugins.decoders.pretrained.vlm import Vlm
 
 

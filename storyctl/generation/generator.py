@@ -12,6 +12,7 @@ from storyctl.files.photos import faults_of
 from storyctl.options import Plugin
 from storyctl.records import Photo, Story
 from storyctl.search.settings import SearchOptions
+from storyctl.text.preparation import tidy
 
 _NEEDING_TRUST = ("trust_remote_code", "endpoint", "key_variable")
 CORE_SEARCH_KEYS = frozenset({"sentences", "max_sentences", "batch_size", "samples", "rerank"})
@@ -51,6 +52,14 @@ class Request:
     answer_format: AnswerFormat | None = None
     about: str | None = None
     tone: str | None = None
+
+
+def with_notes(prompt: str, about: str | None, tone: str | None) -> str:
+    """A prompt that has a request's note before it and its tone after it."""
+    if about:
+        told = tidy(about).rstrip(".")
+        prompt = f"The owner of the photos says: {told}. Use this, and any names in it.\n{prompt}"
+    return f"{prompt} Make it {tidy(tone).rstrip('.')}." if tone else prompt
 
 
 @dataclass(frozen=True)

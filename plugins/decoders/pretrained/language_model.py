@@ -1,21 +1,30 @@
 """A frozen language model under LoRA adapters, driven by embeddings."""
 
-from collections.abc import Sequence
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from types import MethodType
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from storyctl.api import StoryctlError
+from storyctl.api import DecoderContext, StoryctlError, note
 from storyctl.models.device import upload
-from storyctl_plugins.decoders.pretrained.lora import add_adapters
 from storyctl_plugins.decoders.pretrained.memory import StepMemory
-from storyctl_plugins.decoders.pretrained.model_choice import PretrainedOptions
+from storyctl_plugins.decoders.pretrained.model_choice import (
+    PretrainedOptions,
+    in_precision,
+    load_pretrained,
+    loading_decoder,
+    source_of,
+)
 
 KVCache = Sequence[tuple[Tensor, Tensor]]
 """Each layer's keys and values [N, head, T, width]."""
 
+PROBE = "We went for a walk."
 _LENGTH_STEP = 8
 
 
@@ -31,7 +40,7 @@ class LanguageModel(nn.Module):
         self._most_tokens = getattr(self._config, "max_position_embeddings", None) or torch.inf
         self.has_window = bool(getattr(self._config, "sliding_window", None))
         if options.rank:
-            add_adapters(self.body, rank=options.rank, alpha=options.alpha)
+            _add_adapters(self.body, rank=options.rank, alpha=options.alpha)
         self.checkpointing = options.checkpointing
         if self.checkpointing:
             # transformers has renamed this method.
@@ -91,8 +100,7 @@ class LanguageModel(nn.Module):
         self, embedded: Tensor, layers: KVCache, attention_mask: Tensor
     ) -> tuple[Tensor, KVCache]:
         """`attention_mask` marks the real tokens among those of `layers` and then of `embedded`."""
-        # It imports transformers, which is slow.
-        from storyctl_plugins.decoders.pretrained.kv_cache import cache_of
+        from storyctl_plugins.decoders.pretrained.fast import cache_of
 
         self.require_room(attention_mask.shape[1])
         cache = cache_of(layers)
@@ -132,6 +140,27 @@ class LanguageModel(nn.Module):
             )
 
 
+def load_text_model(
+    options: PretrainedOptions, context: DecoderContext, merged: Mapping[str, Tensor] | None = None
+) -> LanguageModel:
+    """The frozen model under its adapters, once it has shown that it reads left to right.
+
+    With trained adapters as `merged`, it writes faster and cannot be trained further.
+    """
+    source = source_of(options)
+    with loading_decoder(source, "a causal language model"):
+        whole = load_pretrained(in_precision(options, context.precision))
+        if merged:
+            _merge_adapters(whole, merged, scale=options.alpha / options.rank)
+            options = options.model_copy(update={"rank": 0})
+        model, probe = LanguageModel(whole, options), context.tokenizer.encode(PROBE)
+        with torch.no_grad():
+            logits = whole(torch.tensor([probe], device=whole.device)).logits[0]
+            model.require_same(model.embed(probe), logits)
+    note(f"Language model: {source.identity}.")
+    return model
+
+
 def cache_keyword() -> str:
     """The name of the key-value cache in transformers' arguments and outputs, which has changed."""
     from transformers.modeling_outputs import BaseModelOutputWithPast
@@ -155,3 +184,45 @@ def _drop_frozen(module: nn.Module, state: dict[str, Tensor], prefix: str, _: An
 
 def _excuse_frozen(module: nn.Module, report: Any) -> None:
     report.missing_keys[:] = [k for k in report.missing_keys if "whole." not in k or ".lora_" in k]
+
+
+def _add_adapters(body: nn.Module, *, rank: int, alpha: int) -> None:
+    """Add peft's adapters in place. They are kept in float32, whatever the model's type."""
+    # peft imports bitsandbytes where it is installed, which then reports kernels that it lacks.
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+    from peft import LoraConfig, inject_adapter_in_model
+    from peft.tuners.lora import Linear
+    from transformers.pytorch_utils import Conv1D
+
+    targets = [name for name, m in body.named_modules() if isinstance(m, nn.Linear | Conv1D)]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")
+        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets), body)
+    for weight in body.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.float()
+    # Quantised layers are peft's own kind, and stay as they are.
+    layers: list[Any] = [layer for layer in body.modules() if layer.__class__ is Linear]
+    for layer in layers:
+        if layer.base_layer.weight.is_floating_point():
+            layer.forward = MethodType(_added_in_place, layer)
+
+
+def _merge_adapters(whole: nn.Module, weights: Mapping[str, Tensor], *, scale: float) -> None:
+    """Add a checkpoint's adapters to the weights for good, which spares importing peft."""
+    for name, down in weights.items():
+        path, is_down, _ = name.partition("whole.")[2].partition(".lora_A.")
+        if is_down:
+            layer: Any = whole.get_submodule(path)
+            up, weight = weights[name.replace(".lora_A.", ".lora_B.")], layer.weight.data
+            left, right = (up, down) if isinstance(layer, nn.Linear) else (down.t(), up.t())
+            layer.weight.data = weight.addmm(left.to(weight), right.to(weight), alpha=scale)
+
+
+def _added_in_place(layer: Any, inputs: Tensor) -> Tensor:
+    """peft's sum, without its copies of the activations, which take up to half of a step."""
+    rows = inputs.flatten(end_dim=-2).to(layer.base_layer.weight.dtype)
+    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+    outputs, scale = layer.base_layer(rows), layer.scaling["default"]
+    outputs.addmm_(rows @ down.to(rows.dtype).t(), up.to(outputs.dtype).t(), alpha=scale)
+    return outputs.unflatten(0, inputs.shape[:-1])

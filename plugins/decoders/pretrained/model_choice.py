@@ -22,9 +22,12 @@ from storyctl.api import (
 )
 from storyctl.files.stamps import stamp_of
 from storyctl.models.fast.linear import has_bf16
-from storyctl_plugins.decoders.pretrained.attention import use_plain_attention
 from storyctl_plugins.decoders.pretrained.memory import require_room_for_weights
 
+DESCRIPTION_TOKENS = 20
+"""A usual description, with the marks around it."""
+
+_SENTENCE_TOKENS = 22
 _QWEN_VL = r"qwen\w*_vl"
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
@@ -112,6 +115,13 @@ def config_of(options: ModelOptions) -> Any:
     return AutoConfig.from_pretrained(source.folder, trust_remote_code=trust)
 
 
+def photos_that_fit(options: ModelOptions, cue_tokens: int) -> int | None:
+    """The photos that fit if each takes `cue_tokens` and a sentence, or None without a limit."""
+    with loading_decoder(source_of(options), "a model that writes text"):
+        context = getattr(config_of(options).get_text_config(), "max_position_embeddings", None)
+    return context // (cue_tokens + _SENTENCE_TOKENS) if context else None
+
+
 def model_class(config: Any, *, trusted: bool) -> Any:
     """The transformers class that loads this config, as an image-text model if it is one."""
     from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
@@ -149,6 +159,8 @@ def load_pretrained(options: ModelOptions) -> Any:
 
     One that cannot fit is refused before its weights are downloaded.
     """
+    from storyctl_plugins.decoders.pretrained.fast import fuse_gelu, use_plain_attention
+
     source, config = source_of(options), config_of(options)
     dtype, trust = weights_type(options.dtype), options.trust_remote_code
     kind, choices = model_class(config, trusted=trust), _quantising(options, config, dtype)
@@ -159,17 +171,8 @@ def load_pretrained(options: ModelOptions) -> Any:
     whole = load_frozen(kind, source, dtype=dtype, trust_remote_code=trust, **choices)
     if dtype == torch.bfloat16 and best_device().type == "cpu":
         use_plain_attention(whole)
-    _fuse_gelu(whole)
+    fuse_gelu(whole)
     return whole
-
-
-def _fuse_gelu(whole: Any) -> None:
-    """GPT-2 spells out in eight operations what torch does in one."""
-    from transformers.activations import NewGELUActivation
-
-    for name, module in list(whole.named_modules()):
-        if isinstance(module, NewGELUActivation):
-            whole.set_submodule(name, torch.nn.GELU(approximate="tanh"))
 
 
 def _quantising(options: ModelOptions, config: Any, dtype: torch.dtype) -> dict[str, Any]:

@@ -34,15 +34,16 @@ from storyctl.api import (
 from storyctl.files.hub import TOKENIZER_FILES
 from storyctl.options import LISTED
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
-from storyctl_plugins.decoders.pretrained.context import DESCRIPTION_TOKENS, photos_that_fit
 from storyctl_plugins.decoders.pretrained.exporting import export_lora
+from storyctl_plugins.decoders.pretrained.language_model import load_text_model
 from storyctl_plugins.decoders.pretrained.model_choice import (
+    DESCRIPTION_TOKENS,
     PretrainedOptions,
+    photos_that_fit,
     pinned,
     source_of,
 )
-from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
-from storyctl_plugins.decoders.pretrained.text_model import load_text_model, text_tokenizer
+from storyctl_plugins.decoders.pretrained.tokenizer import HFTokenizer, text_tokenizer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT = "Tell the story of these photos."

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from storyctl.api import Batch, DecoderContext, Tokenizer
 from storyctl.files.hub import TOKENIZER_FILES
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, Cue, PromptEmbeddings
-from storyctl_plugins.decoders.pretrained.context import photos_that_fit
+from storyctl_plugins.decoders.pretrained.language_model import PROBE, load_text_model
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
+    photos_that_fit,
     pinned,
     source_of,
 )
-from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
-from storyctl_plugins.decoders.pretrained.text_model import PROBE, load_text_model, text_tokenizer
+from storyctl_plugins.decoders.pretrained.tokenizer import HFTokenizer, text_tokenizer
 
 DEFAULT_MODEL = "openai-community/gpt2"
 _BATCHES_FOR_STATISTICS = 32

@@ -30,9 +30,8 @@ from storyctl.api import (
 )
 from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
 from storyctl.files.photos import open_shrunk
+from storyctl.generation.generator import with_notes
 from storyctl_plugins.decoders.pretrained.causal import CausalDecoder, PromptEmbeddings, Turn
-from storyctl_plugins.decoders.pretrained.chat import Chat
-from storyctl_plugins.decoders.pretrained.context import photo_tokens, photos_that_fit
 from storyctl_plugins.decoders.pretrained.exporting import export_lora
 from storyctl_plugins.decoders.pretrained.language_model import LanguageModel
 from storyctl_plugins.decoders.pretrained.model_choice import (
@@ -43,13 +42,13 @@ from storyctl_plugins.decoders.pretrained.model_choice import (
     load_pretrained,
     loading_decoder,
     model_class,
+    photos_that_fit,
     pinned,
     source_of,
 )
-from storyctl_plugins.decoders.pretrained.notes import with_notes
 from storyctl_plugins.decoders.pretrained.own_forward import OwnForward
-from storyctl_plugins.decoders.pretrained.pieces import HFTokenizer
-from storyctl_plugins.decoders.pretrained.processor import Processor
+from storyctl_plugins.decoders.pretrained.processor import Chat, Processor, photo_tokens
+from storyctl_plugins.decoders.pretrained.tokenizer import HFTokenizer
 
 # On a CPU even the smallest takes seconds a photo. On a GPU the largest of its family is quick.
 DEFAULT_MODELS = {

@@ -10,23 +10,19 @@ from torch import Tensor
 from storyctl.api import Photo, SearchOptions, StoryctlError, best_device, note
 from storyctl.files.hub import quiet_transformers
 from storyctl.files.photos import open_shrunk
-from storyctl_plugins.decoders.pretrained.context import (
-    DESCRIPTION_TOKENS,
-    photo_tokens,
-    photos_that_fit,
-)
 from storyctl_plugins.decoders.pretrained.model_choice import (
+    DESCRIPTION_TOKENS,
     ModelOptions,
     config_of,
     load_pretrained,
     loading_decoder,
+    photos_that_fit,
     pinned,
     source_of,
 )
-from storyctl_plugins.decoders.pretrained.processor import Processor
+from storyctl_plugins.decoders.pretrained.processor import Processor, photo_tokens
 from storyctl_plugins.generators.chat.answers import Reply, opens_reasoning, sentences_of
-from storyctl_plugins.generators.chat.base import Call, ChatGenerator
-from storyctl_plugins.generators.chat.prompts import Message, PromptOptions
+from storyctl_plugins.generators.chat.base import Call, ChatGenerator, Message, PromptOptions
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 _ROLE = "a chat model"

@@ -27,8 +27,7 @@ from storyctl.api import (
 from storyctl.files.photos import open_shrunk
 from storyctl.options import LISTED
 from storyctl_plugins.generators.chat.answers import Reply
-from storyctl_plugins.generators.chat.base import Call, ChatGenerator
-from storyctl_plugins.generators.chat.prompts import Message, PromptOptions
+from storyctl_plugins.generators.chat.base import Call, ChatGenerator, Message, PromptOptions
 from storyctl_plugins.generators.chat.server import UNREACHABLE, Server
 
 _MOST_FAILURES_AT_ONCE = 8

@@ -14,8 +14,7 @@ from storyctl.models.loading import choice_of_run, load_decoder
 from storyctl.search.beam import generate
 from storyctl.storage.runs import Run
 from storyctl.testing import check_decoder
-from storyctl_plugins.decoders.pretrained.chat import answer, question
-from storyctl_plugins.decoders.pretrained.processor import Processor
+from storyctl_plugins.decoders.pretrained.processor import Processor, answer, question
 from storyctl_plugins.decoders.pretrained.vlm import Vlm, VlmOptions
 from support.decoders import batch_of, vlm_of, with_random_adapters
 from support.families import FAMILIES, save_family

@@ -2,7 +2,7 @@
 
 import torch
 
-from storyctl_plugins.decoders.pretrained.kv_cache import cache_of
+from storyctl_plugins.decoders.pretrained.fast import cache_of
 
 
 def extended(layers, tokens):

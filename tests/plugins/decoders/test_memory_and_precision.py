@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from storyctl.api import Batch, Photo, SearchOptions, Story
 from storyctl.search.beam import generate
 from storyctl.testing import check_decoder
-from storyctl_plugins.decoders.pretrained import attention, memory
+from storyctl_plugins.decoders.pretrained import fast, memory
 from storyctl_plugins.decoders.pretrained.narrator import Narrator
 from support.decoders import decoder_of, with_random_adapters
 from support.described import write_described
@@ -128,5 +128,5 @@ def test_attention_by_head_equals_the_fused_one_with_padded_patches():
     query, key, value = torch.randn(3, 2, 4, 6, 8)
     for mask in (None, (torch.arange(6) < 4).expand(2, 1, 6, 6)):
         fused = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=0.3)
-        ours, _ = attention._attention_by_head(None, query, key, value, mask, 0.3)
+        ours, _ = fast._attention_by_head(None, query, key, value, mask, 0.3)
         torch.testing.assert_close(ours, fused.transpose(1, 2))

@@ -36,7 +36,7 @@ def test_the_prefix_decoder_keeps_the_contract(tmp_path, family):
 @pytest.mark.parametrize("family", ["idefics3", "llava"])
 def test_probabilities_are_those_of_the_models_own_chat(tmp_path, colours, family):
     from storyctl.api import open_photo
-    from storyctl_plugins.decoders.pretrained.chat import answer, question
+    from storyctl_plugins.decoders.pretrained.processor import answer, question
 
     decoder = vlm_of(folder := save_tiny_vlm(tmp_path / "model", family), rank=0, tone="sad")
     paths, texts = (

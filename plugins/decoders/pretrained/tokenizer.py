@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from storyctl.api import Tokenizer, as_prose, tidy
+from storyctl.files.hub import TOKENIZER_FILES
 from storyctl.text.sentences import is_abbreviation
+from storyctl_plugins.decoders.pretrained.model_choice import (
+    PretrainedOptions,
+    beyond_fast_search,
+    config_of,
+    loading_decoder,
+    model_class,
+    source_of,
+)
 
 _CLOSING = re.compile(r"""[.!?。！？]["'”’)]*$""")
 _LAST_MARKS = tuple(".!?。！？\"'”’)")
@@ -73,3 +82,20 @@ class HFTokenizer(Tokenizer):
 
     def save(self, folder: Path) -> None:
         """It belongs to the model, which the run names by revision."""
+
+
+def text_tokenizer(options: PretrainedOptions) -> tuple[Any, int]:
+    """The model's own tokenizer, and the number of its logits."""
+    from transformers import AutoTokenizer
+
+    source, trust = source_of(options), options.trust_remote_code
+    with loading_decoder(source, "a causal language model"):
+        model_class(config := config_of(options), trusted=trust)
+        if reason := beyond_fast_search(config, with_photos=False):
+            raise ValueError(reason)
+        inner = AutoTokenizer.from_pretrained(
+            source.fetched(TOKENIZER_FILES), trust_remote_code=trust
+        )
+        if inner.eos_token_id is None:
+            raise ValueError("its tokenizer has no end token")
+    return inner, config.get_text_config().vocab_size

@@ -95,11 +95,10 @@ class TableReader(Reader):
             {"photo": [name.as_posix()], "text": read_text(text).strip() if text else ""}
             for name, text in zip(names, files.values(), strict=True)
         ]
-        if "folder" in self.columns.values():
-            rows = [row | {"folder": str(n.parent)} for row, n in zip(rows, names, strict=True)]
         records = Records(str(folder), "text files", rows, names, unit="photo", has_names=False)
         note(f"{folder}: each photo's text is in the file of its name.")
-        stories = read_stories(records, "dataset", self.columns).stories
+        whole = {"album": "none", "position": "none"}
+        stories = read_stories(records, "dataset", {**whole, **self.columns}).stories
         return _with_photos(stories, lambda photo: Photo(photo.id, folder / photo.id))
 
     def _files_in(self, folder: Path) -> list[Path]:

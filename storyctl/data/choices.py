@@ -18,6 +18,8 @@ from storyctl.reporting import holding
 
 NONE, ROW = "\0none", "\0row"
 """What `none` and `row` stand for, in a table that has no column of that name."""
+FOLDER = "folder"
+"""The folder of each row's first photo, in a table that has no column of that name."""
 
 DATASET_PARTS = ("id", "text", "photos", "album", "split", "position", "writer")
 _OTHER_PARTS = ("prediction", "reference", "system", "source", "rating", "chosen", "rejected")
@@ -110,7 +112,8 @@ def chosen_columns(
         keys = []
         for name in [typed] if typed in records.keys else typed.split(","):
             if (found := records.key(name)) is None:
-                found = {"none": NONE, "row": ROW}.get(name.lower())
+                implied = {FOLDER: FOLDER} if part in ("album", "id") else {}
+                found = ({"none": NONE, "row": ROW} | implied).get(name.lower())
             if found is None and is_needed:
                 known = name_some([repr(key) for key in records.keys], most=8)
                 raise StoryctlError(

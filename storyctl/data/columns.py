@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from storyctl.data.cells import Records, chat_answer, chat_photos, is_chat, plain_name, whole_number
-from storyctl.data.choices import NONE, ROW, chosen_columns, flag_lines, missing_column
+from storyctl.data.choices import FOLDER, NONE, ROW, chosen_columns, flag_lines, missing_column
 from storyctl.data.photos import is_photo_name
-from storyctl.data.splits import split_named_by
+from storyctl.data.splits import split_called, split_named_by
 from storyctl.errors import StoryctlError, name_some
 from storyctl.records import Photo
 
@@ -47,6 +47,8 @@ _SPLITS = _names("split partition set")
 SYSTEMS = _names("system sys systemname systemid model modelname method")
 # What a model was asked is never taken for the text, and nor are the owner's notes.
 _PROMPTS = _names("prompt question instruction input query system arguments about tone")
+# Many rows share such a figure or label, and are no album for that.
+_MEASURE = re.compile(r".*(width|height|size|length|count|score|rating|stars|licen[cs]e|language)")
 # Texts have tiers. Two names of one tier are ambiguous, and a later tier is only a fallback.
 _PREDICTIONS = (
     _names(
@@ -76,7 +78,12 @@ _ROWS_SAMPLED = 50
 
 
 class UnclearTableError(StoryctlError):
-    """The error for a table that can be read in several ways."""
+    """The error for a table that can be read in several ways.
+
+    `as_it_stands` are the columns of the reading that passes over whatever is unclear, if any.
+    """
+
+    as_it_stands: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +92,7 @@ class Columns:
 
     `texts` are one story's sentences if `are_sentences`. A story's rows are joined by `position`,
     or `in_file_order`, and `writer` tells such stories apart where they share an id. `chosen` are
-    the parts that the user named, and `spare` the columns that hold nothing known. In a file that
+    the parts that the user named, and `spare` the columns that are not understood. In a file that
     `is_published`, each cell is filled, and means just what it says.
     """
 
@@ -155,6 +162,13 @@ def find_columns(records: Records, role: Role, named: Mapping[str, str] | None =
         id_key = next((key for key in spare if not names_a_text(key)), None)
     writer = found.first("writer", _WRITERS)
     known = (*photos, id_key, split, position, writer, "filepath", "descriptions")
+    spare = [key for key in spare if key not in known and not _is_understood(plain_name(key))]
+    if role == "dataset" and not (split or "split" in found.chosen):
+        found.refuse_splits_in(spare)
+    # A chat or a list of sentences is whole, wherever its photo lies.
+    is_plain = not (are_sentences or found.chats or album or "album" in found.chosen)
+    if role == "dataset" and is_plain and FOLDER not in (id_key, *records.keys):
+        spare.append(FOLDER)
     return Columns(
         id=id_key,
         album=album,
@@ -166,7 +180,7 @@ def find_columns(records: Records, role: Role, named: Mapping[str, str] | None =
         in_file_order=found.chosen.get("position") == (ROW,) and position is None,
         writer=writer,
         chosen=found.chosen.keys(),
-        spare=tuple(key for key in spare if key not in known and plain_name(key) not in _PROMPTS),
+        spare=tuple(spare),
         has_both_sides=found.has_both_sides(texts),
     )
 
@@ -263,6 +277,14 @@ class _Finder:
         listed = name_some([repr(key) for key in self.sample], most=8)
         raise self._fault("text", f"none of {listed} names the text")
 
+    def refuse_splits_in(self, keys: Sequence[str]) -> None:
+        """Splits that were made in spite of such a column would mix the user's own."""
+        for key in keys:
+            if split_called(map(str, self.sample[key])):
+                names = set(map(str, self._records.column(key)))
+                if len({split_called([name.strip()]) for name in names} - {None}) > 1:
+                    raise self._fault("split", f"{key!r} may name the splits", (key, "none"))
+
     def _only(self, part: str, names: Collection[str]) -> tuple[str, ...]:
         keys = tuple(key for key, plain in self._free.items() if plain in names)
         if len(keys) > 1:
@@ -295,8 +317,12 @@ class _Finder:
         part = _SIDES.get(self._role, part) if part == "text" else part
         options = rivals or list(_paths_to_prose(self._records.rows[0])) or ["NAME"]
         hint = f"Say which, with one of:\n{flag_lines(part, options)}"
-        kind = UnclearTableError if rivals else StoryctlError
-        return kind(f"{self._records.place(0)}: {problem}.{missing_column()}", hint=hint)
+        problem = f"{self._records.place(0)}: {problem}.{missing_column()}"
+        if not rivals:
+            return StoryctlError(problem, hint=hint)
+        error = UnclearTableError(problem, hint=hint)
+        error.as_it_stands = {part: "none"} if "none" in rivals else {}
+        return error
 
 
 def _paths_to_prose(value: Any, path: str = "") -> Iterator[str]:
@@ -341,6 +367,10 @@ def _may_be_splits(cells: list[Any]) -> bool:
     """A column called `set` may as well name sets of photos."""
     names = set(map(str, cells))
     return len(names) <= 3 or split_named_by(names) is not None
+
+
+def _is_understood(name: str) -> bool:
+    return name in _PROMPTS or bool(_MEASURE.fullmatch(name))
 
 
 def _is_word(value: Any) -> bool:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -76,13 +76,15 @@ class Reader(Plugin, ABC):
 class Dataset:
     """A dataset's stories, each with its split. `protocol` is the one that its reader names.
 
-    `files` are those that the stories were read from, without the photos.
+    `files` are those that the stories were read from, without the photos, and `columns` are the
+    `data.columns` that they were read by.
     """
 
     path: Path
     protocol: str | None
     stories: list[Story]
     files: tuple[Path, ...] = ()
+    columns: Mapping[str, str] = field(default_factory=dict)
     has_made_splits: bool = False
 
     @property
@@ -173,6 +175,7 @@ def open_dataset(
         protocol=reader.protocol,
         stories=stories,
         files=(path, *files),
+        columns=columns,
         has_made_splits=has_made_splits,
     )
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.splits.items())

@@ -5,18 +5,21 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise, permutations
 from textwrap import shorten
 
-from storyctl.data.cells import Records, as_id, cell_number, filled_down, plain_name, whole_number
-from storyctl.data.choices import flag
+from storyctl.data.cells import Records, as_id, filled_down, plain_name, whole_number
+from storyctl.data.choices import FOLDER, flag
 from storyctl.data.columns import (
     Role,
     UnclearTableError,
     counts_rows,
     find_columns,
+    names_a_text,
     names_photo_ids,
 )
+from storyctl.data.splits import without_splits
 from storyctl.data.stories import Rows, SharedPositionError
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.records import Story
+from storyctl.text.preparation import sentences_of
 
 # A counter of such a name numbers whole texts, and not their sentences.
 _WHOLE_TEXTS = re.compile(
@@ -24,12 +27,15 @@ _WHOLE_TEXTS = re.compile(
 )
 # A label that more stories share on average is a class or a source, and no album.
 _LARGEST_ALBUM = 100
+# Two folders of photos are more often two sources than the only two albums.
+_LEAST_FOLDERS = 3
 _MOST_COLUMNS = 3
+_TEXTS_SAMPLED = 50
 
 _Reading = dict[str, str]
 """The `data.columns` that would settle a table in one way."""
 _Doubt = tuple[str, list[_Reading]]
-"""What is unclear, and the readings to offer."""
+"""What is unclear, and the readings to offer. Any that passes over the doubt is last."""
 
 
 def read_rows(records: Records, role: Role, named: Mapping[str, str]) -> tuple[Rows, list[Story]]:
@@ -54,7 +60,10 @@ def read_rows(records: Records, role: Role, named: Mapping[str, str]) -> tuple[R
     lines = [f"  {flags}\n      {summary}" for summary, flags in offers.items()]
     # Where one reading is left, the other may be meant and have a slip in it.
     lines += faults[:1] if list(offers.values()) == [_flags({"position": "none"}, role)] else []
-    raise UnclearTableError(doubt[0], hint="\n".join(["Say which reading is meant:", *lines]))
+    unclear = UnclearTableError(doubt[0], hint="\n".join(["Say which reading is meant:", *lines]))
+    if "position" in (last := doubt[1][-1]) or "none" in last.values():
+        unclear.as_it_stands = last
+    raise unclear
 
 
 def _attempt(
@@ -65,8 +74,8 @@ def _attempt(
     try:
         groups = rows.groups()
     except SharedPositionError as error:
-        parts = ["writer"] if columns.album and columns.id else ["id" if columns.album else "album"]
-        return rows, [], (error.message, [{p: k} for k in columns.spare[:8] for p in parts])
+        part = "album" if not columns.album else "writer" if columns.id else "id"
+        return rows, [], (error.message, [{part: key} for key in columns.spare[:8]])
     doubt = None
     if role != "photos" and "position" not in columns.chosen:
         is_joined = len(groups) < len(rows.names)
@@ -87,10 +96,10 @@ def _doubt_of_rows(rows: Rows) -> _Doubt | None:
     # Even a `story_id` may only number the rows, if each has one photo and a position.
     is_doubted = has_places and most_photos == 1 and "id" not in columns.chosen
     if most_photos <= 1 and (is_doubted or not columns.has_story_ids):
-        if columns.album and (has_places or _groups_photos(rows.albums, rows.photos)):
+        if columns.album and (has_places or _has_several(rows.albums, rows.photos)):
             owners.append(columns.album)
         if has_places or owners or (rows.role == "dataset" and not columns.album):
-            labels = _labels(rows, range(count), is_numbered=has_places)
+            labels = _labels(rows, range(count))
         owners += [*labels, None] if has_places and not (owners or labels) else labels
     if (own := columns.id or columns.album) and not owners and _may_be_sentences(rows, own):
         owners.append(own)
@@ -107,6 +116,9 @@ def _doubt_of_rows(rows: Rows) -> _Doubt | None:
     if not columns.album:
         readings += [{"album": album, "id": story} for album, story in permutations(labels, 2)]
         readings += [{"album": key, "position": "none"} for key in labels]
+    if not (own or columns.position):
+        changing = (key for key in labels if len(set(_filled(rows, key)[:2])) > 1)
+        readings += [{"id": "none", "position": key} for key in changing]
     listed = _listed([key or str(columns.position) for key in owners])
     problem = f"{rows.records.name}: {listed} may join rows into stories, or each row may be whole."
     return problem, [*readings, {"position": "none"}]
@@ -115,14 +127,19 @@ def _doubt_of_rows(rows: Rows) -> _Doubt | None:
 def _may_be_sentences(rows: Rows, key: str) -> bool:
     """Whether the rows that share an id may be one story's sentences, and not several texts."""
     columns, owners = rows.columns, rows.ids if rows.columns.id else rows.albums
-    told = set(zip(owners, rows.tellings, strict=True))
-    if names_photo_ids(key) or key in columns.photos or 2 * len(told) < 3 * len(set(owners)):
+    if names_photo_ids(key) or key in columns.photos or not _has_several(owners, rows.tellings):
         return False
     counters = _counters(rows, owners)
     if any(not _WHOLE_TEXTS.search(plain_name(name)) for name in counters):
         return True
-    is_called_so = plain_name(key) == "storyid" or plain_name(columns.texts[0]) == "sentence"
-    return is_called_so and not (counters or columns.writer)
+    if counters or columns.writer:
+        return False
+    text = plain_name(columns.texts[0])
+    if key == columns.album and (text == "text" or not names_a_text(text)):
+        # An album's texts are stories, and few stories are one sentence.
+        told = rows.tellings[:_TEXTS_SAMPLED]
+        return 2 * sum(isinstance(t, str) and len(sentences_of(t)) == 1 for t in told) > len(told)
+    return plain_name(key) == "storyid" or text == "sentence"
 
 
 def _doubt_of_joining(rows: Rows, groups: list[list[int]]) -> _Doubt | None:
@@ -144,35 +161,34 @@ def _doubt_of_joining(rows: Rows, groups: list[list[int]]) -> _Doubt | None:
     return None
 
 
-def _labels(rows: Rows, among: Sequence[int], *, is_numbered: bool = False) -> list[str]:
-    """The columns of no known part whose values a few of these rows share, as albums' names do."""
+def _labels(rows: Rows, among: Sequence[int]) -> list[str]:
+    """The columns that are not understood, and whose values a few of these rows share.
+
+    Those whose values come in runs, as albums' names most often do, are first.
+    """
     found, shown = [], [rows.photos[row] or row for row in among]
     for key in rows.columns.spare:
         cells = _filled(rows, key)
         values = [cells[row] or "" for row in among]
-        if not all(values) or not _groups_photos(values, shown):
+        count = len({without_splits(value) for value in set(values)})
+        least = max(_LEAST_FOLDERS if key == FOLDER else 2, len(set(shown)) / _LARGEST_ALBUM)
+        if count < least or not all(values) or not _has_several(values, shown):
             continue
-        distinct = set(values)
-        is_in_runs = len(list(groupby(values))) == len(distinct)
-        # Sizes, ratings and the like repeat by chance, and then not in runs.
-        are_words = len(distinct) > 2 and cell_number(values[0]) is None
-        is_prose = 2 * sum(len(v) > 80 or v.endswith((".", "?", "!")) for v in distinct) > len(
-            distinct
-        )
-        is_small = 1 < len(distinct) >= len(set(shown)) / _LARGEST_ALBUM
-        if is_small and (is_in_runs or (not is_prose and (are_words or is_numbered))):
-            found.append(key)
-    return found[:_MOST_COLUMNS]
+        is_in_runs = len(list(groupby(values))) == len(set(values))
+        # A photo's several captions may be numbered.
+        if is_in_runs or not counts_rows(rows.records, key, rows.photos):
+            found.append((not is_in_runs, key))
+    return [key for _, key in sorted(found, key=lambda pair: pair[0])[:_MOST_COLUMNS]]
 
 
-def _groups_photos(values: Sequence[object], shown: Sequence[object]) -> bool:
-    """Whether a value goes with several photos or sequences, on average."""
+def _has_several(values: Sequence[object], shown: Sequence[object]) -> bool:
+    """Whether a value goes with several photos or texts, on average."""
     return 2 * len(set(zip(values, shown, strict=True))) >= 3 * len(set(values))
 
 
 def _filled(rows: Rows, key: str) -> list[str | None]:
     """A column as names, in which a blank cell repeats the one above it."""
-    return filled_down(map(as_id, rows.records.column(key)))
+    return rows.folders(key) or filled_down(map(as_id, rows.records.column(key)))
 
 
 def _counters(rows: Rows, owners: Sequence[object]) -> list[str]:
@@ -181,7 +197,7 @@ def _counters(rows: Rows, owners: Sequence[object]) -> list[str]:
 
 
 def _listed(keys: Sequence[str]) -> str:
-    return f"the column {' or '.join(map(repr, keys))}"
+    return " or ".join("the photos' folder" if k == FOLDER else f"the column {k!r}" for k in keys)
 
 
 def _flags(reading: _Reading, role: Role) -> str:

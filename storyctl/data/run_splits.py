@@ -4,13 +4,14 @@ Whatever the dataset says later, a run is not validated or tested on what it lea
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from storyctl.data.columns import UnclearTableError
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.data.splits import canonical_split, draw_of, file_name, groups_of
 from storyctl.errors import StoryctlError, counted, name_some
@@ -162,7 +163,7 @@ def seen_by(run: Run, dataset: Dataset) -> Seen:
     with quietly():
         if path and not is_own:
             try:
-                own = open_dataset(path, reader_name=record.reader, columns=record.columns)
+                own = open_unasked(path, reader_name=record.reader, columns=record.columns)
             except StoryctlError:
                 # Whatever lies there now is not what the run learnt from.
                 return Seen()
@@ -190,7 +191,8 @@ def _planned(
     if dataset.has_made_splits and "train" not in dataset.splits and train == "train":
         raise StoryctlError(
             f"No album of {dataset.path} was drawn for training.",
-            hint="Add albums, or give the table a split column.",
+            hint="Add albums, or give the table a split column. If each folder's photos have the "
+            "same names, add --set data.columns.album=folder.",
         )
     if train not in dataset.splits:
         raise StoryctlError(
@@ -212,7 +214,7 @@ def _planned(
     record = DataRecord(
         path=str(dataset.path.absolute()),
         reader=reading.reader,
-        columns={str(part): name for part, name in reading.columns.items()},
+        columns={**reading.columns, **dataset.columns},
         shared_albums=reading.shared_albums,
         train_split=train,
         validation_split=val,
@@ -325,6 +327,16 @@ def _is_own(run: Run, dataset: Dataset) -> bool:
 # Earlier releases made splits by ranking all groups, and their runs keep those splits.
 
 
+def open_unasked(path: Path, *, columns: Mapping[str, str], **reading: Any) -> Dataset:
+    """Open a dataset as earlier releases did, which passed over what is unclear in a table."""
+    try:
+        return open_dataset(path, columns=columns, **reading)
+    except UnclearTableError as error:
+        if error.as_it_stands.keys() <= columns.keys():
+            raise
+        return open_unasked(path, columns={**error.as_it_stands, **columns}, **reading)
+
+
 def _may_be_ranked(dataset: Dataset) -> bool:
     return dataset.has_made_splits or list(dataset.splits) == ["train"]
 
@@ -363,15 +375,19 @@ def _ranked_for(run: Run, dataset: Dataset) -> Dataset:
     if not validated:
         warn(f"{run.path} did not record its albums, so {dataset.path} is taken to be unchanged.")
         return _ranked(dataset)
+    albums = set(map(hold_out_album_of, dataset.stories))
     ids = {photo for story in dataset.stories for photo in story.photo_ids}
     names = set(map(file_name, ids))
-    lost = {photo for s in validated if not s.album for photo in s.photo_ids if photo not in ids}
-    if moved := sorted(photo for photo in lost if file_name(photo) in names):
+    lost = [
+        (p, s.album) for s in validated if hold_out_album_of(s) not in albums for p in s.photo_ids
+    ]
+    if moved := [p for p, album in lost if p in ids or (not album and file_name(p) in names)]:
         raise StoryctlError(
-            f"{run.path} is from a release that split photos by their paths, and those have "
-            f"changed since: {name_some(moved, most=3)}.",
+            f"{run.path} is from a release that split photos by their paths and albums, and those "
+            f"have changed since: {name_some(sorted(set(moved)), most=3)}.",
             hint="Put the photos back and repeat its `storyctl train` command once, which records "
-            "what it learnt from. After that they may move.",
+            "what it learnt from. If it took each row for a caption, add "
+            "--set data.columns.album=none --set data.columns.position=none.",
         )
     draws = list(map(draw_of, groups_of(validated)))
     return _ranked(dataset, (min(draws), max(draws)))

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -27,6 +26,7 @@ _SPLIT_SPELLINGS = {
     "testing": "test",
 }
 _MADE_SHARE = 0.1
+_ONLY_A_PLACE = re.compile(r"(?i)(img|image|photo|pic|dsc|frame|shot)?[ _-]?0*[0-9a-e]?\.\w+")
 
 
 def canonical_split(name: str) -> str:
@@ -81,16 +81,16 @@ def with_made_splits(stories: Sequence[Story]) -> list[Story]:
         if not story.album:
             own = [(f"photo {file_name(p.id)}", p) for p in story.photos] or [(group, None)]
         firsts[group] = min([firsts.get(group, own[0]), *own], key=itemgetter(0))
-    uses, splits = Counter(name for name, _ in firsts.values()), {}
-    for group, (name, photo) in firsts.items():
-        if photo and uses[name] > 1:
-            # Where each folder begins with its own 1.jpg, the name would put them all in one split.
-            name = stamp.digest if (stamp := stamp_of(photo.path)) else f"photo {photo.id}"
-        draw = draw_of(name)
-        splits[group] = (
-            "test" if draw < _MADE_SHARE else "val" if draw < 2 * _MADE_SHARE else "train"
-        )
+    splits = {group: _drawn_split(*first) for group, first in firsts.items()}
     return [replace(s, split=splits[group]) for s, group in zip(stories, groups, strict=True)]
+
+
+def _drawn_split(name: str, photo: Photo | None) -> str:
+    if photo and _ONLY_A_PLACE.fullmatch(file_name(photo.id)):
+        # Each folder may have its own 1.jpg, and that name would put them all in one split.
+        name = stamp.digest if (stamp := stamp_of(photo.path)) else f"photo {photo.id}"
+    draw = draw_of(name)
+    return "test" if draw < _MADE_SHARE else "val" if draw < 2 * _MADE_SHARE else "train"
 
 
 def in_other_splits(stories: Sequence[Story]) -> list[Story]:

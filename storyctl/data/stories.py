@@ -22,7 +22,7 @@ from storyctl.data.cells import (
     unpacked,
     whole_number,
 )
-from storyctl.data.choices import flag, flag_lines, missing_column
+from storyctl.data.choices import FOLDER, flag, flag_lines, missing_column
 from storyctl.data.columns import Columns, Role, names_a_text, names_whole_stories, text_fault
 from storyctl.data.photos import is_photo_name, sequence_id
 from storyctl.data.splits import canonical_split
@@ -92,8 +92,10 @@ class Rows:
     ) -> None:
         self.records, self.columns, self.role = records, columns, role
         self.remarks: list[str] = []
-        self.ids = self._merged(columns.id, records.ids(columns.id))
-        albums = self._merged(columns.album, records.ids(columns.album), always=records.is_sheet)
+        self.photos = self._photos()
+        ids, albums = (self.folders(k) or records.ids(k) for k in (columns.id, columns.album))
+        self.ids = self._merged(columns.id, ids)
+        albums = self._merged(columns.album, albums, always=records.is_sheet)
         spelt = {name.casefold(): name for name in sorted(set(filter(None, albums)), reverse=True)}
         self.albums = [name and spelt[name.casefold()] for name in albums]
         self.writers = self._within_stories(
@@ -105,9 +107,15 @@ class Rows:
         # Where only the held-out rows are marked, a blank is not the split above it.
         splits = self._merged(columns.split, splits) if "train" in splits else splits
         self.splits = [name or split for name in self._within_stories(splits)]
-        self.photos = self._photos()
         self.names = [name or self._name(row) for row, name in enumerate(self.ids)]
         self.tellings = self._tellings()
+
+    def folders(self, key: str | None) -> list[str]:
+        """The folder of each row's first photo, if that is what the key stands for."""
+        if key != FOLDER or key in self.records.keys:
+            return []
+        names = (own[0].id if own and "://" not in own[0].id else "" for own in self.photos)
+        return [name.rpartition("/")[0] or "." for name in names]
 
     def _merged(self, key: str | None, cells: list[Any], *, always: bool = False) -> list[Any]:
         """The cells with each blank one repeating the one above, if the column groups rows so."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from storyctl.config import Config
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
 from storyctl.data.own_photos import sequences_from
-from storyctl.data.run_splits import as_split_for, stories_for
+from storyctl.data.run_splits import as_split_for, open_unasked, stories_for
 from storyctl.data.splits import canonical_split
 from storyctl.errors import StoryctlError, counted
 from storyctl.files.atomic import check_outputs
@@ -53,7 +53,8 @@ def dataset_inputs(config: Config, split: str | None, run: Run | None) -> Inputs
         reader, columns = reader or run.manifest.data.reader, columns or run.manifest.data.columns
     is_set = "shared_albums" in options.model_fields_set
     shared = options.shared_albums if is_set or not run else run.manifest.data.shared_albums
-    dataset = open_dataset(
+    is_earlier = run and run.manifest.data.has_ranked_splits and path == run.dataset_path()
+    dataset = (open_unasked if is_earlier else open_dataset)(
         path or resolve("data"), reader_name=reader, columns=columns, shared_albums=shared
     )
     dataset.photos()
@@ -61,7 +62,7 @@ def dataset_inputs(config: Config, split: str | None, run: Run | None) -> Inputs
         dataset = as_split_for(run, dataset)
     split = canonical_split(split) if split else _default_split(dataset, run)
     record: dict[str, Any] = {"split": split, "data": str(dataset.path.absolute())}
-    record |= {"columns": columns} if columns else {}
+    record |= {"columns": {**columns, **dataset.columns}} if dataset.columns else {}
     stories = stories_for(run, dataset, split) if run else dataset.split(split)
     if left_out := dataset.splits[split] - len(stories):
         record["left_out_as_seen"] = left_out

@@ -197,8 +197,8 @@ def _refuse_stray_ratings(name: str, values: list[float], records: list[_Record]
         raise StoryctlError(
             f"{next(rows).fields.place}: {name!r} is {codes[0]:g}, and the other ratings go from "
             f"{min(rest):g} to {max(rest):g}. It has {counted(len(codes), 'such value')}.",
-            hint=f"State the scale, as in --set data.scale={min(rest):g},{max(rest):g}. "
-            "Values outside it then count as no rating.",
+            hint=f"State the scale. With --set data.scale={min(rest):g},{max(rest):g} such a value "
+            f"is no rating, and with --set data.scale={min(values):g},{max(values):g} it is one.",
         )
 
 
@@ -218,7 +218,9 @@ def _far_end(values: list[float]) -> set[float]:
             span, others = max(high - low, 4), sum(low <= value <= high for value in values)
             # Of two distant groups, the codes are those further from zero.
             is_far = gap > 5 * span and abs(end[-1]) > abs(rest[0])
-            is_far |= gap >= span and others >= max(20, 2 * (len(values) - others))
+            # On a short scale that many have used, one step that nobody took is a gap.
+            least = 2 if -10 <= low < high <= 10 else span
+            is_far |= gap >= least and others >= max(20, 2 * (len(values) - others))
             if max(end) < 0 <= low and high > 3 and count == 1:
                 # A scale that runs below zero has no gap there, or runs as far below as above.
                 is_far = (gap > 1 or high > 10) and end[0] != -high
@@ -278,6 +280,7 @@ def rating_columns(
         # The caller names an unknown aspect, beside the known ones.
         return wanted if len(wanted) >= len(set(named)) else list(numbers)
     chosen = [name for name in numbers if not _BOOKKEEPING.fullmatch(_words(name))]
+    spans = [f"{name!r} ({min(numbers[name]):g} to {max(numbers[name]):g})" for name in chosen]
     # A code for no answer says nothing of a column's scale.
     numbers = {name: _without_strays(numbers[name]) for name in chosen}
     if passed := [repr(name) for name in columns if name not in chosen + worded]:
@@ -289,7 +292,7 @@ def rating_columns(
                 hint="Name each column of ratings with --aspect.",
             )
     if chosen:
-        note(f"{path}: the ratings are in {', '.join(map(repr, chosen))}.")
+        note(f"{path}: the ratings are in {', '.join(spans)}.")
     return chosen + worded
 
 

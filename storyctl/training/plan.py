@@ -11,8 +11,16 @@ from typing import Any
 
 from storyctl import __version__, registry
 from storyctl.config import TRAINING_SECTIONS, Config
+from storyctl.data.columns import UnclearTableError
 from storyctl.data.dataset import DataOptions, Dataset, open_dataset
-from storyctl.data.run_splits import Seen, SplitChoice, Splits, earlier_splits, plan_splits
+from storyctl.data.run_splits import (
+    Seen,
+    SplitChoice,
+    Splits,
+    earlier_splits,
+    open_unasked,
+    plan_splits,
+)
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.features.loader import FeatureLoader, candidate_stores, complete_store, stores_as_set
 from storyctl.generation.generator import describer_settings
@@ -54,12 +62,9 @@ def plan_training(config: Config, finds_run: Callable[[TrainPlan], bool]) -> Tra
         stores_for(config, method, parent or begun),
         config.options("data", DataOptions),
     )
-    dataset = open_dataset(
-        reading.path or _default_data(stores),
-        reader_name=reading.reader,
-        columns=reading.columns,
-        shared_albums=reading.shared_albums,
-    )
+    runs = filter(None, [begun]) if options.run else Run.all_in(RUNS_FOLDER)[0]
+    has_earlier_runs = any(run.manifest.data.has_ranked_splits for run in runs)
+    dataset, question = _dataset(reading.path or _default_data(stores), reading, has_earlier_runs)
     dataset.photos()
     choice = SplitChoice(
         options.split,
@@ -69,11 +74,10 @@ def plan_training(config: Config, finds_run: Callable[[TrainPlan], bool]) -> Tra
         max_sentences=options.max_sentences,
     )
     settle = partial(_settled, config, method, stores, parent or begun)
-    runs = filter(None, [begun]) if options.run else Run.all_in(RUNS_FOLDER)[0]
-    if any(run.manifest.data.has_ranked_splits for run in runs):
+    if has_earlier_runs:
         today = None
         with quietly(), suppress(StoryctlError):
-            today = _ids(plan_splits(dataset, reading, choice, parent))
+            today = None if question else _ids(plan_splits(dataset, reading, choice, parent))
         for splits in earlier_splits(dataset, reading, choice):
             is_found = False
             with quietly(), suppress(StoryctlError):
@@ -83,7 +87,23 @@ def plan_training(config: Config, finds_run: Callable[[TrainPlan], bool]) -> Tra
                     "This run is from an earlier release, and keeps the splits that it began with."
                 )
                 return settle(splits)
+    if question:
+        raise question
     return settle(plan_splits(dataset, reading, choice, parent))
+
+
+def _dataset(
+    path: Path, reading: DataOptions, has_earlier_runs: bool
+) -> tuple[Dataset, UnclearTableError | None]:
+    """The dataset, with any question about it that only an earlier release's run may pass over."""
+    how: dict[str, Any] = {"reader_name": reading.reader, "shared_albums": reading.shared_albums}
+    try:
+        return open_dataset(path, columns=reading.columns, **how), None
+    except UnclearTableError as question:
+        with quietly(), suppress(StoryctlError):
+            if has_earlier_runs:
+                return open_unasked(path, columns=reading.columns, **how), question
+        raise
 
 
 def _ids(splits: Splits) -> list[list[str]]:

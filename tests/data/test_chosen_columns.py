@@ -122,7 +122,9 @@ def test_a_table_of_several_systems_is_scored_one_at_a_time_and_compared_whole(r
     assert (plain.name, best.name, best.scores["rouge-l"]) == ("Plain", "Up-Down", 100)
 
 
-@pytest.mark.parametrize("header", ["story_id,text,n", "album,text,n", "story_id,text,mood"])
+@pytest.mark.parametrize(
+    "header", ["story_id,text,n", "album,text,n", "story_id,text,mood", "album,text,mood"]
+)
 def test_references_that_may_be_sentences_are_not_scored_as_stories(storyctl, write, header):
     parts = [(n, k, s) for n, t in TEXTS.items() for k, s in enumerate(re.split(r"(?<=\.) ", t))]
     rows = [f"{n},{text},{k if header.endswith('n') else 'calm'}" for n, k, text in parts]
@@ -131,6 +133,12 @@ def test_references_that_may_be_sentences_are_not_scored_as_stories(storyctl, wr
     assert is_perfect(storyctl("score", *files, "--set", f"data.{joined[0]}", *FLAGS))
     assert apart == ["columns.references.position=none"]
     assert not is_perfect(storyctl("score", *files, "--set", f"data.{apart[0]}", *FLAGS))
+
+
+def test_an_albums_several_whole_stories_need_no_question(storyctl, write):
+    rows = [f"{n},{told}" for n, text in TEXTS.items() for told in (text, f"{OTHER} It ended.")]
+    files = write("p.json", TEXTS), "--references", write("r.csv", "\n".join(["album,text", *rows]))
+    assert is_perfect(storyctl("score", *files, *FLAGS))
 
 
 def test_a_workbooks_escaped_characters_are_not_words(run):

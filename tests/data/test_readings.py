@@ -66,6 +66,7 @@ CLEAR = {
     "capitals": (("album", "order"), lambda t, p: (t.upper() if p else t, p)),
     "two-writers": (("album", "order", "writer"), lambda t, p: (t, p, "AB"[p % 2])),
     "id-in-album": (("album", "story_id"), lambda t, p: (t, "first")),
+    "measures": (("story_id", "order", "Clip Score"), lambda t, p: (t, p, len(t) % 3)),
     "chance-repeats": (("album", "order", "width"), lambda t, p: (t, p, 640 + p % 2)),
 }
 UNCLEAR = {
@@ -80,6 +81,7 @@ UNCLEAR = {
     "within-an-album": (("album", "Trip", "order"), lambda t, p: (1, t, 3 * TRIPS.index(t) + p)),
     "no-order": (("album",), lambda t, p: (t,)),
     "only-order": (("order",), lambda t, p: (p,)),
+    "only-unknown-order": (("Nr",), lambda t, p: (p + 1,)),
     "id-is-order": (("album", "id"), lambda t, p: (t, p)),
     "id-in-unknown": (("Occasion", "story_id"), lambda t, p: (t, 1)),
     "id-in-unknown-ordered": (("Occasion", "story_id", "order"), lambda t, p: (t, 1, p)),
@@ -96,6 +98,61 @@ def test_a_table_with_two_readings_shows_each_and_its_flags_settle_it(shape):
     error = refusal(path := table(*UNCLEAR[shape]))
     assert "4 stories" in error.hint and '"At harbour we saw thing 0. At harbour' in error.hint
     assert sorted(TOLD.values()) in [content(path, **columns) for columns in offers(error)]
+
+
+@pytest.mark.parametrize("values", [(7, 3, 12, 5), (1, 2, 1, 2), ("We had fun.", "Oh!", "a", "b")])
+def test_an_unknown_column_is_asked_about_whatever_its_values_and_their_order(values):
+    rows = [
+        (value, *TOLD[trip][n]) for n in range(3) for value, trip in zip(values, TRIPS, strict=True)
+    ]
+    path = save_csv(DATA / "t.csv", [("Tour", "photo", "text"), *rows])
+    assert {"album": "Tour", "position": "row"} in offers(refusal(path))
+    assert len(content(path, album="Tour", position="row")) == len(set(values))
+
+
+@pytest.mark.parametrize("header", [("Width", "original height"), ("licence", "likes_count")])
+def test_measures_and_the_numbers_of_a_photos_captions_group_nothing(header):
+    rows = [(f"{n}.jpg", k, n % 3, n // 4, f"A cat {k}.") for n in range(12) for k in range(3)]
+    path = save_csv(DATA / "t.csv", [("image_name", "comment_number", *header, "comment"), *rows])
+    assert len(content(path)) == 36
+
+
+@pytest.mark.parametrize("separator", ["/", "\\"])
+def test_the_photos_folders_may_be_albums(separator):
+    rows = [(f"{t}{separator}{n}.jpg", TOLD[t][n][1]) for t in TRIPS for n in range(3)]
+    error = refusal(path := save_csv(DATA / "t.csv", [("photo", "text"), *rows]))
+    joined, apart, loose = offers(error)
+    assert "the photos' folder may join rows" in error.message
+    stories = open_dataset(path, columns=joined).stories
+    assert [(s.album, s.sentences) for s in stories] == [
+        (trip, tuple(text for _, text in TOLD[trip])) for trip in TRIPS
+    ]
+    assert len({(s.album, s.split) for s in open_dataset(path, columns=apart).stories}) == 4
+    assert len(content(path, **loose)) == 12
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "img",
+        "old new",
+        "train val test",
+        "https://a.invalid/1 https://a.invalid/2 https://a.invalid/3",
+    ],
+)
+def test_folders_that_are_no_albums_are_not_asked_about(folders):
+    rows = [
+        (f"{name}/{k}{n}.jpg", "A cat.") for k, name in enumerate(folders.split()) for n in "123"
+    ]
+    assert len(content(save_csv(DATA / "t.csv", [("photo", "text"), *rows]))) == len(rows)
+
+
+def test_a_column_of_splits_under_an_unknown_name_is_not_mixed_into_made_ones():
+    rows = [(f"{n}.jpg", "A cat.", "Training" if n < 280 else "TEST") for n in range(300)]
+    path = save_csv(DATA / "t.csv", [("photo", "text", "Subset"), *rows])
+    assert offers(refusal(path)) == [{"split": "Subset"}, {"split": "none"}]
+    assert open_dataset(path, columns={"split": "Subset"}).splits == {"train": 280, "test": 20}
+    assert open_dataset(path, columns={"split": "none"}).has_made_splits
 
 
 def test_rows_can_be_kept_apart_as_captions_in_their_albums():
@@ -261,7 +318,7 @@ CHATS = {
 }
 
 
-@pytest.mark.parametrize(("shape", "name"), product(CHATS, ["t.json", "t.parquet"]))
+@pytest.mark.parametrize(("shape", "name"), list(product(CHATS, ["t.json", "t.parquet"])))
 def test_a_chat_stands_for_its_assistants_last_turn(shape, name):
     records = [CHATS[shape](*told) for told in TOLD["alps"]]
     name = "t.jsonl" if (shape, name) == ("photo-in-turn", "t.parquet") else name
@@ -289,6 +346,14 @@ def test_each_photo_may_have_its_text_in_a_file_beside_it(beside, caplog):
         for split, n in product(("train", "val"), (1, 2))
     ]
     assert "left out 1 of 5" in caplog.text
+
+
+def test_texts_beside_photos_in_many_folders_open_as_they_are_or_by_folder():
+    for trip, number in product(TRIPS, (1, 2)):
+        save(DATA / trip / f"{number}.jpg", pixels(number))
+        save(DATA / trip / f"{number}.txt", f"Day {number}.")
+    assert len(content(DATA)) == len(content(DATA, album="folder")) == 8
+    assert len(content(DATA, album="folder", position="row")) == 4
 
 
 def test_a_detectors_labels_beside_the_photos_are_not_their_texts():

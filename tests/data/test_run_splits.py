@@ -184,6 +184,7 @@ def test_folders_whose_photos_have_the_same_names_are_split_by_content(tmp_path)
     every = splits(range(60), "here")
     assert set(every.values()) == {"train", "val", "test"}
     assert splits(range(20, 40), "moved").items() <= every.items()
+    assert all(splits([n], "alone").items() <= every.items() for n in range(60))
 
 
 def test_made_splits_without_training_data_say_so(tmp_path):

@@ -120,3 +120,24 @@ def test_compare_finds_each_runs_stories_about_a_split(workspace, storyctl):
     assert [s["scores"] for s in found["systems"]] == [s["scores"] for s in by_file["systems"]]
     storyctl("train", "--run", "runs/a", *SHORT, "--set", "mle.rate=0.1", "--steps", 2)
     assert "from before it was trained further" in storyctl(*compare).stderr
+
+
+def test_an_earlier_releases_run_is_not_asked_about_the_table_that_it_read(storyctl, told):
+    write_table(range(12))
+    rows = [
+        f"hike {n // 2},p{n}.png,We saw a hill.,{'val' if n > 7 else 'train'}" for n in range(12)
+    ]
+    Path("data/table.csv").write_text("\n".join(["album,photo,text,split", *rows]))
+    apart = "--set", "data.columns.position=none"
+    storyctl("extract", *apart)
+    run = Path(storyctl("train", *apart, *SHORT, "--json").json["run"])
+    assert "reading is meant" in storyctl("train", *SHORT).stderr
+    # Such a release took each row for a caption unasked, and recorded no albums.
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["data"] |= {"columns": {}, "has_ranked_splits": True}
+    (run / "run.json").write_text(json.dumps(manifest))
+    (run / "seen.json").unlink()
+    assert told(run, "val") == {f"p{n}.png" for n in range(8, 12)}
+    found = storyctl("train", *SHORT, "--json").json
+    assert (found["run"], found["was_finished"]) == (str(run), True)
+    assert "reading is meant" in storyctl("train", *SHORT, "--seed", 1).stderr

@@ -48,10 +48,10 @@ class JsonLinesReader(Reader):
             return Photo(name, finder.find(folder / name))
 
         stories = parse_story_lines(read_json_lines(file), file, photo=photo, may_be_untold=True)
-        photos = {photo for story in stories for photo in story.photos}
+        photos = [photo for story in stories for photo in story.photos]
         if any(p.description or (p.path and os.path.lexists(p.path)) for p in photos):
             return stories
-        found = find_photos(sorted(photo.id for photo in photos), folder)
+        found = find_photos(sorted({photo.id for photo in photos}), folder)
         return [
             replace(s, photos=tuple(replace(p, path=found.get(p.id, p.path)) for p in s.photos))
             for s in stories

@@ -33,9 +33,13 @@ class VistReader(Reader):
                 )
         stories: dict[str, Story] = {}
         finder = PhotoFinder(path if path.is_dir() or not by_split else file.parent)
+        # Parsing the training file is the peak of memory, so nothing else is held by then.
+        read = {
+            split: published.vist_stories(published.records_in(file, "annotations"), split, finder)
+            for split, file in sorted(by_split.items(), key=lambda pair: pair[0] != "train")
+        }
         for split, file in by_split.items():
-            read = published.vist_stories(published.records_in(file, "annotations"), split, finder)
-            for story in read:
+            for story in read[split]:
                 if (earlier := stories.setdefault(story.id, story)) is not story:
                     raise StoryctlError(
                         f"{file}: story {story.id} is also in the {earlier.split} split.",

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import lru_cache
 from operator import itemgetter
 from string import digits
 
@@ -29,6 +30,7 @@ _MADE_SHARE = 0.1
 _ONLY_A_PLACE = re.compile(r"(?i)(img|image|photo|pic|dsc|frame|shot)?[ _-]?0*[0-9a-e]?\.\w+")
 
 
+@lru_cache(maxsize=64)
 def canonical_split(name: str) -> str:
     """The usual name of a split, in lower case: `dev` and `Validation` both give `val`."""
     name = unicodedata.normalize("NFKC", name).strip().lower().removesuffix(".")

@@ -166,10 +166,6 @@ def open_dataset(
     stories = [story if story.split else replace(story, split="train") for story in read]
     if not stories:
         raise StoryctlError(f"{path} holds no stories.", hint="Check the path.")
-    # A published dataset, which has a protocol, is compared on its splits as they are.
-    is_checked = shared_albums == "first" or (shared_albums == "stop" and not reader.protocol)
-    if is_checked and not has_made_splits and (shared := in_other_splits(stories)):
-        stories = _without_shared(stories, shared, path, shared_albums)
     dataset = Dataset(
         path=path,
         protocol=reader.protocol,
@@ -178,12 +174,19 @@ def open_dataset(
         columns=columns,
         has_made_splits=has_made_splits,
     )
+    dataset = without_shared_albums(dataset, shared_albums)
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.splits.items())
-    note(f"Data: {path}, read as {name}; {counted(len(stories), 'story')} ({sizes}).")
+    note(f"Data: {path}, read as {name}; {counted(len(dataset.stories), 'story')} ({sizes}).")
     return dataset
 
 
-def _without_shared(stories: list[Story], shared: list[Story], path: Path, how: str) -> list[Story]:
+def without_shared_albums(dataset: Dataset, how: str) -> Dataset:
+    """The dataset as `data.shared_albums` leaves it."""
+    path, stories = dataset.path, dataset.stories
+    # A published dataset, which has a protocol, is compared on its splits as they are.
+    is_checked = how == "first" or (how == "stop" and not dataset.protocol)
+    if not is_checked or dataset.has_made_splits or not (shared := in_other_splits(stories)):
+        return dataset
     albums = dict.fromkeys(map(hold_out_album_of, shared))
     splits = dict.fromkeys(s.split or "" for s in stories if hold_out_album_of(s) in albums)
     found = f"{counted(len(albums), 'album')} in more than one of the splits {', '.join(splits)}"
@@ -196,7 +199,7 @@ def _without_shared(stories: list[Story], shared: list[Story], path: Path, how: 
         )
     note(f"{path} has {found}, so the later ones lose {counted(len(shared), 'story')}.")
     left_out = set(map(id, shared))
-    return [story for story in stories if id(story) not in left_out]
+    return replace(dataset, stories=[story for story in stories if id(story) not in left_out])
 
 
 def dataset_at(path: Path, columns: Mapping[Any, str] | None = None) -> Dataset | None:

@@ -125,10 +125,12 @@ def _dataset(path: Path, settings: "Config") -> list[Check]:
     from storyctl.data.dataset import DataOptions, open_dataset
 
     data = settings.options("data", DataOptions)
+    # What would stop other commands fails one check here, and hides none of the others.
+    shared = "keep" if data.shared_albums == "stop" else data.shared_albums
     dataset = open_dataset(
-        path, reader_name=data.reader, columns=data.columns, shared_albums=data.shared_albums
+        path, reader_name=data.reader, columns=data.columns, shared_albums=shared
     )
-    return dataset_checks(dataset)
+    return dataset_checks(dataset, data.shared_albums)
 
 
 def examine(

@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import combinations
 
 from storyctl.commands.doctor import Check
-from storyctl.data.dataset import Dataset
+from storyctl.data.dataset import Dataset, without_shared_albums
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.photos import faults_of
 from storyctl.files.stamps import stamp_of
@@ -20,16 +20,16 @@ _Marks = Callable[[Story], Iterable[tuple[Hashable, str]]]
 """What identifies some parts of a story, each with the name to show for it."""
 
 
-def dataset_checks(dataset: Dataset) -> list[Check]:
+def dataset_checks(dataset: Dataset, shared_albums: str) -> list[Check]:
     return [
-        Check("data", "train, sample", partial(_counts, dataset)),
+        Check("data", "train, sample", partial(_counts, dataset, shared_albums)),
         Check("photos", "every story", partial(_photos, dataset), required=False),
         Check("overlap", "fair scores", partial(_overlap, dataset), required=False),
     ]
 
 
-def _counts(dataset: Dataset) -> str:
-    lines = []
+def _counts(dataset: Dataset, shared_albums: str) -> str:
+    dataset, lines = without_shared_albums(dataset, shared_albums), []
     for split in dataset.splits:
         stories = dataset.split(split)
         counts = {

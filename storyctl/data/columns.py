@@ -48,7 +48,7 @@ SYSTEMS = _names("system sys systemname systemid model modelname method")
 # What a model was asked is never taken for the text, and nor are the owner's notes.
 _PROMPTS = _names("prompt question instruction input query system arguments about tone")
 # Many rows share such a figure or label, and are no album for that.
-_MEASURE = re.compile(r".*(width|height|size|length|count|score|rating|stars|licen[cs]e|language)")
+_MEASURE = re.compile("(width|height|size|length|(?<!ac)count|score|rating|stars|licen[cs]e)$")
 # Texts have tiers. Two names of one tier are ambiguous, and a later tier is only a fallback.
 _PREDICTIONS = (
     _names(
@@ -162,7 +162,8 @@ def find_columns(records: Records, role: Role, named: Mapping[str, str] | None =
         id_key = next((key for key in spare if not names_a_text(key)), None)
     writer = found.first("writer", _WRITERS)
     known = (*photos, id_key, split, position, writer, "filepath", "descriptions")
-    spare = [key for key in spare if key not in known and not _is_understood(plain_name(key))]
+    spare = [path for key in spare if key not in known for path in found.paths_in(key)]
+    spare = [key for key in spare if not _is_understood(plain_name(key))]
     if role == "dataset" and not (split or "split" in found.chosen):
         found.refuse_splits_in(spare)
     # A chat or a list of sentences is whole, wherever its photo lies.
@@ -277,10 +278,15 @@ class _Finder:
         listed = name_some([repr(key) for key in self.sample], most=8)
         raise self._fault("text", f"none of {listed} names the text")
 
+    def paths_in(self, key: str) -> list[str]:
+        """The column, or the fields of the records that it holds."""
+        cell = self._records.column(key, 1)[0]
+        return [f"{key}.{inner}" for inner in cell] if isinstance(cell, dict) else [key]
+
     def refuse_splits_in(self, keys: Sequence[str]) -> None:
         """Splits that were made in spite of such a column would mix the user's own."""
         for key in keys:
-            if split_called(map(str, self.sample[key])):
+            if split_called(map(str, self._records.column(key, _ROWS_SAMPLED))):
                 names = set(map(str, self._records.column(key)))
                 if len({split_called([name.strip()]) for name in names} - {None}) > 1:
                     raise self._fault("split", f"{key!r} may name the splits", (key, "none"))
@@ -370,7 +376,7 @@ def _may_be_splits(cells: list[Any]) -> bool:
 
 
 def _is_understood(name: str) -> bool:
-    return name in _PROMPTS or bool(_MEASURE.fullmatch(name))
+    return name in _PROMPTS or bool(_MEASURE.search(name))
 
 
 def _is_word(value: Any) -> bool:

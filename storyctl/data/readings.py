@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise, permutations
 from textwrap import shorten
 
-from storyctl.data.cells import Records, as_id, filled_down, plain_name, whole_number
+from storyctl.data.cells import Records, filled_down, is_blank, plain_name, whole_number
 from storyctl.data.choices import FOLDER, flag
 from storyctl.data.columns import (
     Role,
@@ -26,7 +26,7 @@ _WHOLE_TEXTS = re.compile(
     "ref|sample|seed|run|beam|rank|cand|version|epoch|caption|story|writer|worker|annot|author|rat"
 )
 # A label that more stories share on average is a class or a source, and no album.
-_LARGEST_ALBUM = 100
+_LARGEST_ALBUM = 1000
 # Two folders of photos are more often two sources than the only two albums.
 _LEAST_FOLDERS = 3
 _MOST_COLUMNS = 3
@@ -52,6 +52,8 @@ def read_rows(records: Records, role: Role, named: Mapping[str, str]) -> tuple[R
             except StoryctlError as error:
                 faults.append(f"  {_flags(whole, role)}\n      It fails: {error}")
                 break
+            if whole.get("position", "none") != "none" and len(groups) == len(rows.names):
+                break
             if further is None:
                 offers.setdefault(_summary(other.stories(groups)), _flags(whole, role))
                 break
@@ -59,7 +61,8 @@ def read_rows(records: Records, role: Role, named: Mapping[str, str]) -> tuple[R
         rows.groups()
     lines = [f"  {flags}\n      {summary}" for summary, flags in offers.items()]
     # Where one reading is left, the other may be meant and have a slip in it.
-    lines += faults[:1] if list(offers.values()) == [_flags({"position": "none"}, role)] else []
+    apart = _flags({"position": "none"}, role)
+    lines += faults[:1] if len(offers) == 1 and apart in lines[0] else []
     unclear = UnclearTableError(doubt[0], hint="\n".join(["Say which reading is meant:", *lines]))
     if "position" in (last := doubt[1][-1]) or "none" in last.values():
         unclear.as_it_stands = last
@@ -100,6 +103,10 @@ def _doubt_of_rows(rows: Rows) -> _Doubt | None:
             owners.append(columns.album)
         if has_places or owners or (rows.role == "dataset" and not columns.album):
             labels = _labels(rows, range(count))
+        if owners or (labels and not _changes_at_once(rows, labels[0])):
+            # What numbers the rows of the likeliest album is their order.
+            orders = _counters(rows, _filled(rows, str([*owners, *labels][0])))
+            labels = [key for key in labels if key not in orders]
         owners += [*labels, None] if has_places and not (owners or labels) else labels
     if (own := columns.id or columns.album) and not owners and _may_be_sentences(rows, own):
         owners.append(own)
@@ -117,8 +124,7 @@ def _doubt_of_rows(rows: Rows) -> _Doubt | None:
         readings += [{"album": album, "id": story} for album, story in permutations(labels, 2)]
         readings += [{"album": key, "position": "none"} for key in labels]
     if not (own or columns.position):
-        changing = (key for key in labels if len(set(_filled(rows, key)[:2])) > 1)
-        readings += [{"id": "none", "position": key} for key in changing]
+        readings += [{"id": "none", "position": k} for k in labels if _changes_at_once(rows, k)]
     listed = _listed([key or str(columns.position) for key in owners])
     problem = f"{rows.records.name}: {listed} may join rows into stories, or each row may be whole."
     return problem, [*readings, {"position": "none"}]
@@ -169,10 +175,10 @@ def _labels(rows: Rows, among: Sequence[int]) -> list[str]:
     found, shown = [], [rows.photos[row] or row for row in among]
     for key in rows.columns.spare:
         cells = _filled(rows, key)
-        values = [cells[row] or "" for row in among]
-        count = len({without_splits(value) for value in set(values)})
+        values = [cells[row] for row in among]
+        count = len({without_splits(value.lower()) for value in set(values)})
         least = max(_LEAST_FOLDERS if key == FOLDER else 2, len(set(shown)) / _LARGEST_ALBUM)
-        if count < least or not all(values) or not _has_several(values, shown):
+        if count < least or not _has_several(values, shown):
             continue
         is_in_runs = len(list(groupby(values))) == len(set(values))
         # A photo's several captions may be numbered.
@@ -186,9 +192,15 @@ def _has_several(values: Sequence[object], shown: Sequence[object]) -> bool:
     return 2 * len(set(zip(values, shown, strict=True))) >= 3 * len(set(values))
 
 
-def _filled(rows: Rows, key: str) -> list[str | None]:
-    """A column as names, in which a blank cell repeats the one above it."""
-    return rows.folders(key) or filled_down(map(as_id, rows.records.column(key)))
+def _filled(rows: Rows, key: str) -> list[str]:
+    """A column as names. Blank cells repeat the one above, or at the top stand for their rows."""
+    cells = rows.folders(key) or rows.records.column(key)
+    names = [None if is_blank(c) or isinstance(c, list | dict) else str(c).strip() for c in cells]
+    return filled_down(names) if names[0] else [n or f"\0{row}" for row, n in enumerate(names)]
+
+
+def _changes_at_once(rows: Rows, key: str) -> bool:
+    return len(set(_filled(rows, key)[:2])) > 1
 
 
 def _counters(rows: Rows, owners: Sequence[object]) -> list[str]:

@@ -82,6 +82,8 @@ UNCLEAR = {
     "no-order": (("album",), lambda t, p: (t,)),
     "only-order": (("order",), lambda t, p: (p,)),
     "only-unknown-order": (("Nr",), lambda t, p: (p + 1,)),
+    "fractions": (("Day",), lambda t, p: (len(t) / 4,)),
+    "account": (("Account",), lambda t, p: (t,)),
     "id-is-order": (("album", "id"), lambda t, p: (t, p)),
     "id-in-unknown": (("Occasion", "story_id"), lambda t, p: (t, 1)),
     "id-in-unknown-ordered": (("Occasion", "story_id", "order"), lambda t, p: (t, 1, p)),
@@ -153,6 +155,27 @@ def test_a_column_of_splits_under_an_unknown_name_is_not_mixed_into_made_ones():
     assert offers(refusal(path)) == [{"split": "Subset"}, {"split": "none"}]
     assert open_dataset(path, columns={"split": "Subset"}).splits == {"train": 280, "test": 20}
     assert open_dataset(path, columns={"split": "none"}).has_made_splits
+
+
+def test_an_unknown_order_is_offered_as_one_and_not_as_an_album():
+    error = refusal(table(("Occasion", "Step"), lambda t, p: (t, p)))
+    assert offers(error) == [
+        {"album": "Occasion", "position": "Step"},
+        {"album": "Occasion", "position": "none"},
+        {"album": "none", "position": "none"},
+    ]
+
+
+def test_an_album_may_be_inside_a_record_or_unnamed_at_the_top_and_sparse_notes_are_none():
+    def rows(extra):
+        pairs = enumerate((trip, *told) for trip in TRIPS for told in TOLD[trip])
+        records = [{"photo": photo, "text": text} | extra(n, t) for n, (t, photo, text) in pairs]
+        return saved(DATA / "t.json", records)
+
+    nested = rows(lambda n, trip: {"meta": {"trip": trip}})
+    assert content(nested, **offers(refusal(nested))[0]) == sorted(TOLD.values())
+    assert "'trip'" in refusal(rows(lambda n, trip: {"trip": trip if n > 2 else ""})).message
+    assert len(content(rows(lambda n, trip: {"remark": "blurred" if n in (2, 7) else ""}))) == 12
 
 
 def test_rows_can_be_kept_apart_as_captions_in_their_albums():

@@ -31,7 +31,7 @@ from storyctl.errors import counted, first_line
 from storyctl.files.hub import hub_file, is_local, optional_hub_file, revision_of
 from storyctl.workspace import resolve
 from storyctl_plugins.encoders.network import Network, half_on_cuda
-from storyctl_plugins.encoders.resnet import RESNETS, load_resnet
+from storyctl_plugins.encoders.resnet import RESNETS, Strides, load_resnet
 from storyctl_plugins.encoders.timm_network import load_timm
 from storyctl_plugins.encoders.transformers_network import load_transformers
 
@@ -47,12 +47,14 @@ class BackboneOptions(Options):
     """The options of the `backbone` encoder.
 
     `resize` squeezes the whole photo into the network's square, or crops its centre. With
-    `autocast`, CUDA computes in float16, which is the type that features are stored in.
+    `autocast`, CUDA computes in float16, which is the type that features are stored in. `strides`
+    says which of the two kinds of ResNet a file of `weights` is for.
     """
 
     backbone: str = Field("resnet152", min_length=1)
     weights: str | None = None
     revision: str | None = None
+    strides: Strides | None = None
     resize: Literal["whole", "crop"] = "whole"
     size: int | None = Field(None, ge=32, le=4096)
     batch_size: int | None = Field(None, ge=1)
@@ -171,6 +173,13 @@ class BackboneEncoder(Encoder):
 
 def _load_network(options: BackboneOptions) -> Network:
     name, weights, revision = options.backbone, options.weights, options.revision
+    if options.strides == "caffe":
+        if name not in RESNETS or not weights:
+            raise StoryctlError(
+                "encoder.strides=caffe is for a ResNet whose weights were converted from Caffe.",
+                hint="Add --backbone resnet152 --weights FILE, or leave the setting out.",
+            )
+        return load_resnet(name, weights, revision, "caffe")
     if _is_folder(name) or ("/" in name and not is_local(name)):
         return _load_model(name, weights, revision)
     if name not in RESNETS and is_local(name):
@@ -179,7 +188,7 @@ def _load_network(options: BackboneOptions) -> Network:
             hint="For a weights file, name the architecture too: --backbone NAME --weights FILE.",
         )
     config, revision = _config_beside(weights, revision) if weights else ({}, revision)
-    return _load_architecture(name, weights, revision, config)
+    return _load_architecture(name, weights, revision, config, options.strides)
 
 
 def _load_model(name: str, weights: str | None, revision: str | None) -> Network:
@@ -202,13 +211,17 @@ def _load_model(name: str, weights: str | None, revision: str | None) -> Network
 
 
 def _load_architecture(
-    name: str, weights: str | None, revision: str | None, config: dict[str, Any]
+    name: str,
+    weights: str | None,
+    revision: str | None,
+    config: dict[str, Any],
+    strides: Strides | None = "torchvision",
 ) -> Network:
     stated = config.get("pretrained_cfg") or {}
     mean, std = stated.get("mean", Network.mean), stated.get("std", Network.std)
     is_stock = (tuple(mean), tuple(std)) == (Network.mean, Network.std)
     if name in RESNETS and is_stock and not config.get("model_args"):
-        return load_resnet(name, weights, revision)
+        return load_resnet(name, weights, revision, strides)
     return load_timm(name, weights, revision, config)
 
 

@@ -1,23 +1,25 @@
 """torchvision's ResNets and their weights, rebuilt to make far fewer passes over memory."""
 
+import hashlib
 import socket
 import sys
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
-from torchvision.models import ResNet
+from torchvision.models.resnet import Bottleneck, ResNet
 
 from storyctl.api import StoryctlError, name_some, note
 from storyctl.errors import first_line
-from storyctl.files.hub import before_downloading
+from storyctl.files.hub import before_downloading, is_local
 from storyctl.models.fast.linear import uses_onednn
+from storyctl.workspace import resolve
 from storyctl_plugins.encoders.network import (
     Network,
     Weights,
@@ -30,11 +32,19 @@ RESNETS = frozenset(name for name in torchvision.models.resnet.__all__ if name.i
 _HUB_WEIGHTS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
 _DOWNLOAD_SILENCE_SECONDS = 30
 
+Strides = Literal["torchvision", "caffe"]
 
-def load_resnet(name: str, weights_name: str | None, revision: str | None) -> Network:
+
+def load_resnet(
+    name: str, weights_name: str | None, revision: str | None, strides: Strides | None
+) -> Network:
     source = weights_name or _HUB_WEIGHTS.get(name)
     weights = get_weights(source, revision) if source else _torchvision_weights(name)
     model = _with_weights(name, weights)
+    if strides == "caffe":
+        _restride_as_caffe(model)
+    elif strides is None and isinstance(model.layer1[0], Bottleneck):
+        _require_known_strides(name, weights_name)
     folded = FoldedResNet(model)
     return Network(
         module=folded,
@@ -44,7 +54,35 @@ def load_resnet(name: str, weights_name: str | None, revision: str | None) -> Ne
         digest=weights_digest(model.state_dict()),
         revision=weights.revision,
         pooling="mean",
+        arguments={"strides": strides} if strides == "caffe" else {},
     )
+
+
+def _restride_as_caffe(model: Any) -> None:
+    """Caffe's ResNets stride in each block's first convolution, and pool without padding."""
+    model.maxpool = nn.MaxPool2d(3, stride=2, ceil_mode=True)
+    for block in (module for module in model.modules() if isinstance(module, Bottleneck)):
+        block.conv1.stride, block.conv2.stride = block.conv2.stride, (1, 1)
+
+
+def _require_known_strides(name: str, weights: str | None) -> None:
+    """Both kinds of weights have the same names and shapes, so a bare file could be either."""
+    if not weights or not is_local(weights):
+        return
+    path = resolve(weights).expanduser()
+    # A folder is a library's. A store's or a run's copy is as it was when they were made.
+    if path.is_dir() or path.parts[-3:-1] == ("encoder", "weights"):
+        return
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    # torchvision names each of its files after the start of its hash.
+    releases = torchvision.models.get_model_weights(name)
+    if not any(digest.startswith(Path(r.url).stem.rpartition("-")[2]) for r in releases):
+        raise StoryctlError(
+            f"{weights} does not say which strides its {name} was trained with.",
+            hint="Add --set encoder.strides=torchvision for weights from torchvision or timm, or "
+            "--set encoder.strides=caffe for ones converted from Caffe, such as AREL's.",
+        )
 
 
 def _with_weights(name: str, weights: Weights) -> ResNet:
@@ -70,7 +108,6 @@ def _with_weights(name: str, weights: Weights) -> ResNet:
 
 
 def _torchvision_weights(name: str) -> Weights:
-    # The first ImageNet release, which the storytelling papers used.
     release = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"]
     if not Path(torch.hub.get_dir(), "checkpoints", release.url.rpartition("/")[2]).exists():
         before_downloading(f"torchvision's {release}")

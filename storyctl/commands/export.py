@@ -140,8 +140,8 @@ def _copy_for_sampling(source: "Run", weights: Path, folder: Path) -> None:
     copy.save_manifest()
     (copied := folder / weights.relative_to(source.path)).parent.mkdir()
     shutil.copyfile(weights, copied)
-    if source.seen_file.is_file():
-        shutil.copyfile(source.seen_file, copy.seen_file)
+    for kept in filter(Path.is_file, (source.seen_file, source.statistics_file)):
+        shutil.copyfile(kept, folder / kept.name)
     if source.tokenizer_folder.is_dir():
         shutil.copytree(source.tokenizer_folder, copy.tokenizer_folder)
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from storyctl.commands.flags import AsJson, Data, Setting, command
+from storyctl.commands.flags import AsJson, Data, Limit, Setting, command
 from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.output.console import plain, show, show_json
 from storyctl.processes import current_group
@@ -83,6 +83,7 @@ def extract(
         str | None,
         Setting("encoder.name", "NAME", "An encoder plugin, such as arel. Default: backbone"),
     ] = None,
+    limit: Limit = None,
     settings: "Config",
 ) -> Extraction:
     """Turn a dataset's photos into stored features. Repeat the command to resume it."""
@@ -92,7 +93,7 @@ def extract(
 def _extract(settings: "Config") -> Extraction:
     """Encode the photos that the store lacks. Bad photos are tried again every time."""
     from storyctl import registry
-    from storyctl.data.dataset import DataOptions, open_dataset
+    from storyctl.data.dataset import DataOptions, first_albums, open_dataset
     from storyctl.features.encoding import build_encoder
     from storyctl.files.atomic import check_outputs
     from storyctl.generation.describer import Describer
@@ -106,6 +107,7 @@ def _extract(settings: "Config") -> Extraction:
         columns=data.columns,
         shared_albums=data.shared_albums,
     )
+    dataset = replace(dataset, stories=first_albums(dataset.stories, data.limit))
     photos = dataset.photos()
     options = settings.section("encoder")
     name = str(options.pop("name", registry.default_name("encoder", "extract")))

@@ -151,6 +151,9 @@ def _named_by(function: Callable[..., None], given: Mapping[str, Any]) -> dict[s
 Data = Annotated[
     Path | None, Setting("data.path", "PATH", "A dataset's folder or file. Default: data")
 ]
+Limit = Annotated[
+    int | None, Setting("data.limit", "N", "A trial on the first N albums of each split.")
+]
 ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="TOML settings, laid over storyctl.toml."),

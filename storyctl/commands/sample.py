@@ -98,6 +98,7 @@ def sample(
     trust_remote_code: flags.TrustRemoteCode = False,
     data: flags.Data = None,
     split: Annotated[str | None, option("NAME", "Default: test, or else val")] = None,
+    limit: flags.Limit = None,
     features: flags.FeatureFolder = None,
     output: Annotated[Path | None, option("FILE", "Save predictions, to edit or score.")] = None,
     html: flags.Html = None,
@@ -168,9 +169,9 @@ def sample(
     from storyctl.generation.sampling import dataset_inputs, own_inputs, write_predictions
     from storyctl.storage.edited_predictions import edited_sentences, needs_no_model, read_reworded
 
-    if photos and ((data and not examples) or split or features):
+    if photos and ((data and not examples) or split or features or limit):
         raise StoryctlError(
-            "Photos cannot be named together with --data, --split or --features.",
+            "Photos cannot be named together with --data, --split, --limit or --features.",
             hint="Write about either your own photos or a dataset's split.",
         )
     if not photos and (pick is not None or order):

@@ -91,6 +91,7 @@ def train(
         Setting("train.warm_start", "RUN", "Start from this run's weights.", flag="--from"),
     ] = None,
     steps: flags.Steps = None,
+    limit: flags.Limit = None,
     seed: Annotated[int | None, Setting("train.seed", "N", "Default: 0")] = None,
     run: Annotated[
         Path | None, Setting("train.run", "DIR", "The run's folder. Default: one under runs/")

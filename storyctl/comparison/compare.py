@@ -8,7 +8,7 @@ from typing import Unpack
 
 from storyctl.comparison.controls import Entry, chosen_controls, control_entries
 from storyctl.comparison.page import illustrate_comparison
-from storyctl.comparison.plot import plot_format, save_plot
+from storyctl.comparison.plot import save_plot
 from storyctl.comparison.quoted import named_apart, quoted_results, read_quoted
 from storyctl.comparison.results import (
     Comparison,
@@ -31,6 +31,7 @@ from storyctl.comparison.systems import Systems, open_systems
 from storyctl.comparison.tables import Layout
 from storyctl.errors import StoryctlError, name_some
 from storyctl.files.atomic import check_outputs
+from storyctl.output.plots import plot_format
 from storyctl.output.tables import DECIMALS
 from storyctl.reporting import progress, warn
 from storyctl.scoring import defaults

@@ -1,57 +1,25 @@
 """The plot of each system's difference from the baseline, with its interval: a panel a score."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 from storyctl.comparison.results import SystemResult
 from storyctl.comparison.tables import Layout
-from storyctl.errors import StoryctlError
-from storyctl.files.atomic import atomic_path
+from storyctl.output.plots import save_figure
 from storyctl.reporting import note, warn
 from storyctl.text.preparation import tidy
 
-# Without a date, the same comparison gives the same file.
-_METADATA: dict[str, dict[str, None]] = {
-    "pdf": {"CreationDate": None},
-    "svg": {"Date": None},
-    "png": {},
-}
-_STYLE = {
-    "font.size": 8,
-    "text.parse_math": False,
-    # Publishers refuse the Type 3 fonts that are the default.
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "storyctl",
-}
 _PANELS_A_ROW = 4
 _SYSTEM, _CONTROL = "#1f5fbf", "#666666"
 
 
-def plot_format(path: Path) -> str:
-    if (suffix := path.suffix.lower().removeprefix(".")) not in _METADATA:
-        raise StoryctlError(
-            f"Cannot tell a plot's format from the name {path}.",
-            hint="End it in .pdf, .svg or .png.",
-        )
-    return suffix
-
-
 def save_plot(path: Path, layout: Layout) -> None:
-    from matplotlib import style
-
     rows = [s for _, group in layout.groups() for s in group if _has_gap(s, *layout.names)]
     if not rows:
         warn(f"No row can be set against the baseline, so {path} was not drawn.")
         return
-    kind = plot_format(path)
-    # The default style shuts out a matplotlibrc whose `text.usetex` would run names as TeX.
-    with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        with atomic_path(path) as file:
-            figure(layout, rows).savefig(file, format=kind, dpi=300, metadata=_METADATA[kind])
-    if any("missing from font" in str(warning.message) for warning in caught):
-        warn("The plot's font lacks some characters of the names. Rename a system with NAME=FILE.")
+    renaming = "Rename a system with NAME=FILE."
+    save_figure(lambda: figure(layout, rows), path, dpi=300, renaming=renaming)
     note(f"Saved the plot of differences to {path}.")
 
 

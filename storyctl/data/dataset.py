@@ -1,14 +1,14 @@
 """The contract of a reader, and opening a dataset with whichever reader recognises it."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from storyctl import registry
 from storyctl.data.choices import DATASET_PARTS, TableOptions
@@ -35,10 +35,12 @@ class DataOptions(TableOptions):
 
     `reader` is detected from the path unless it is named. `shared_albums` says what becomes of an
     album that is in several splits: it stops the command, stays in the first, or is kept in all.
+    `limit` is the albums of each split that `extract`, `train` and `sample` read in a trial.
     """
 
     path: Path | None = None
     reader: str | None = None
+    limit: int | None = Field(None, ge=1)
     bad_photos: Literal["skip", "stop"] = "skip"
     shared_albums: SharedAlbums = "stop"
 
@@ -116,6 +118,20 @@ class Dataset:
                 f"{self.path} has no {name} split.", hint=f"It has: {', '.join(self.splits)}."
             )
         return [story for story in self.stories if story.split == name]
+
+
+def first_albums(stories: list[Story], limit: int | None) -> list[Story]:
+    """The stories of each split's first `limit` albums, or all of them without a limit."""
+    if limit is None:
+        return stories
+    places: dict[str | None, dict[str, int]] = defaultdict(dict)
+    kept = []
+    for story in stories:
+        albums = places[story.split]
+        if albums.setdefault(hold_out_album_of(story), len(albums)) < limit:
+            kept.append(story)
+    note(f"A trial, with a limit of {counted(limit, 'album')}: {counted(len(kept), 'story')}.")
+    return kept
 
 
 def open_dataset(

@@ -216,6 +216,7 @@ def _planned(
         reader=reading.reader,
         columns={**reading.columns, **dataset.columns},
         shared_albums=reading.shared_albums,
+        limit=reading.limit,
         train_split=train,
         validation_split=val,
         held_out=held_out,

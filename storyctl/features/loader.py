@@ -14,6 +14,7 @@ import torch
 from storyctl import registry
 from storyctl.config import Config, Source, as_typed, nested
 from storyctl.errors import StoryctlError, counted, name_some
+from storyctl.features.standardiser import Standardiser
 from storyctl.files.photos import faults_of
 from storyctl.files.stamps import Stamp, stamp_of
 from storyctl.models.batch import Batch, distinct_photos
@@ -29,6 +30,7 @@ class FeatureLoader:
     """An index of where each photo's features are, which reads them a batch at a time."""
 
     def __init__(self) -> None:
+        self.standardiser = Standardiser({})
         self._places: dict[Photo, tuple[FeatureStore, Location]] = {}
         self._unencoded: set[Photo] = set()
 
@@ -75,7 +77,7 @@ class FeatureLoader:
             for store, chosen in slots.items()
         ]
         if len(parts) == 1:
-            return Batch.of(stories, parts[0], device)
+            return self.standardiser(Batch.of(stories, parts[0], device))
         order = np.concatenate(list(slots.values())).argsort()
         merged = {
             name: Features(
@@ -84,7 +86,7 @@ class FeatureLoader:
             )
             for name in streams
         }
-        return Batch.of(stories, merged, device)
+        return self.standardiser(Batch.of(stories, merged, device))
 
 
 def candidate_stores(named: Path | None, run: Run | None) -> list[FeatureStore]:
@@ -201,6 +203,7 @@ def loader_for(
 ) -> Iterator[tuple[FeatureLoader, dict[Photo, str]]]:
     """Stored features where there are some, and the run's own encoder for the rest."""
     loader = FeatureLoader()
+    loader.standardiser = Standardiser.of_run(run)
     bad: dict[Photo, str] = {}
     for store in stores:
         absent = loader.add(store, photos)

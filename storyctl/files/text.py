@@ -166,7 +166,8 @@ def cannot_read(path: Path, error: OSError) -> StoryctlError:
     return StoryctlError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.")
 
 
-_JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# Those of cgroup v2 and v1.
+_JOB_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @contextmanager
@@ -178,11 +179,18 @@ def within_memory(path: object) -> Iterator[None]:
         raise _too_little(path) from None
 
 
+def job_limits() -> list[int]:
+    """The caps, in bytes, that a container puts on this process's memory."""
+    caps = []
+    for file in _JOB_LIMITS:
+        with suppress(OSError, ValueError):
+            caps.append(int(Path(file).read_text()))
+    return caps
+
+
 def require_memory(path: object, least: int) -> None:
     """Refuse at once what needs more bytes than the cap. A container would kill the process."""
-    caps = []
-    with suppress(OSError, ValueError):
-        caps.append(int(_JOB_LIMIT.read_text()))
+    caps = job_limits()
     if sys.platform != "win32":
         import resource
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storyctl.config import Config
-from storyctl.data.dataset import DataOptions, Dataset, open_dataset
+from storyctl.data.dataset import DataOptions, Dataset, first_albums, open_dataset
 from storyctl.data.own_photos import sequences_from
 from storyctl.data.run_splits import as_split_for, open_unasked, stories_for
 from storyctl.data.splits import canonical_split
@@ -66,6 +66,8 @@ def dataset_inputs(config: Config, split: str | None, run: Run | None) -> Inputs
     stories = stories_for(run, dataset, split) if run else dataset.split(split)
     if left_out := dataset.splits[split] - len(stories):
         record["left_out_as_seen"] = left_out
+    record |= {"limit": options.limit} if options.limit else {}
+    stories = first_albums(stories, options.limit)
     return Inputs(stories, record, dataset.protocol, options.bad_photos == "stop")
 
 

@@ -38,10 +38,11 @@ class Checkpoint(Manifest):
 def save_checkpoint(
     path: Path,
     checkpoint: Checkpoint,
-    weights: nn.Module,
+    weights: nn.Module | Mapping[str, Tensor],
     optimizer: torch.optim.Optimizer | None = None,
 ) -> None:
-    tensors = {f"weights.{name}": tensor for name, tensor in weights.state_dict().items()}
+    named = weights.state_dict() if isinstance(weights, nn.Module) else weights
+    tensors = {f"weights.{name}": tensor for name, tensor in named.items()}
     for index, moments in (optimizer.state_dict()["state"] if optimizer else {}).items():
         tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
     header = {_HEADER_KEY: json.dumps(checkpoint.document())}

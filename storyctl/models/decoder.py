@@ -99,6 +99,10 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Its method's settings under `fusion`, `mle`, `rl`, `reward`, `search`. Users' beat them."""
 
+    tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Settings that work better than its paper's. Every other default beats them, and those of a
+    stage are for its usual objective. `train.defaults=paper` leaves them out."""
+
     takes_regions: ClassVar[bool] = False
     """True if it uses `DecoderContext.fusion`. It then reads that fusion's streams."""
 

@@ -1,15 +1,13 @@
-"""A run's `log.jsonl`, with one event a line after a first that names the format, and its plot."""
+"""A run's `log.jsonl`, with one event a line after a first that names the format."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from math import ceil
 from pathlib import Path
 from typing import Any
 
 from storyctl.errors import counted
-from storyctl.files.atomic import atomic_path, cannot_write
+from storyctl.files.atomic import cannot_write
 from storyctl.processes import main_only
 from storyctl.reporting import warn
 
@@ -19,12 +17,6 @@ _TAIL_BYTES = 16384
 
 Event = dict[str, Any]
 Listener = Callable[[Event], None]
-
-_COLUMNS = 4
-_STYLES: dict[str, dict[str, Any]] = {
-    "training": {"color": "tab:blue", "alpha": 0.6},
-    "validation": {"color": "tab:red", "marker": "o"},
-}
 
 
 class RunLog:
@@ -97,27 +89,3 @@ def _parsed(line: bytes) -> Event:
     except ValueError:
         return {}
     return entry if isinstance(entry, dict) else {}
-
-
-def plot_curves(events: list[Event], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    panels: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
-    for event in events:
-        for name, value in measures_of(event).items():
-            panels[f"{event['stage']}: {name}"][event["event"]][event["step"]] = value
-    if not panels:
-        return
-    columns = min(_COLUMNS, len(panels))
-    rows = ceil(len(panels) / columns)
-    figure = Figure(figsize=(3.6 * columns, 2.8 * rows), layout="tight")
-    for number, (title, curves) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(rows, columns, number, xlabel="step")
-        axes.set_title(title, parse_math=False)
-        for kind, points in curves.items():
-            axes.plot(
-                list(points), list(points.values()), label=kind, markersize=3, **_STYLES[kind]
-            )
-        axes.legend(fontsize="small")
-    with atomic_path(path) as temporary:
-        figure.savefig(temporary, format="png")

@@ -35,6 +35,7 @@ class DataRecord(BaseModel):
 
     `path` is absolute. `from_run` leads there from the run's folder, if one workspace holds both.
     With `has_ranked_splits`, any splits that are made for it follow the rule of earlier releases.
+    `limit` is the albums of each split that a trial read.
     """
 
     path: str
@@ -44,6 +45,7 @@ class DataRecord(BaseModel):
     shared_albums: str = "stop"
     train_split: str
     validation_split: str
+    limit: int | None = None
     held_out: list[str] = Field(default_factory=list)
     has_ranked_splits: bool = False
     paragraph_sentences: int = 1
@@ -57,7 +59,10 @@ class DataRecord(BaseModel):
 
 
 class StageRecord(BaseModel):
-    """How a stage went. `ending` is None until it is over."""
+    """How a stage went. `ending` is None until it is over.
+
+    `shuffled_gap` is how far the kept weights' validation loss rises with the wrong photos.
+    """
 
     name: str
     ending: Ending | None = None
@@ -65,6 +70,7 @@ class StageRecord(BaseModel):
     measure: str | None = None
     best_step: int | None = None
     best_value: float | None = None
+    shuffled_gap: float | None = None
 
 
 class Inputs(BaseModel):
@@ -92,7 +98,8 @@ class RunManifest(Manifest):
     `settings` is all that decides the weights. Runs that differ only in seed share `system`.
     `fusion` holds its `name` and its options, and `describer` the settings of that section.
     `rewards` holds what each reward chose once it ran, such as its tagger or its model. An export
-    has no `invocation`, nor has a run of the first release.
+    has no `invocation`, nor has a run of the first release. With `has_earlier_defaults`, the run's
+    system was begun by a release whose only defaults were the papers'.
     """
 
     FORMAT: ClassVar[str] = "storyctl-run"
@@ -114,8 +121,14 @@ class RunManifest(Manifest):
     describer: dict[str, Any] = Field(default_factory=dict)
     inputs: Inputs = Field(default_factory=Inputs)
     invocation: Invocation | None = None
+    has_earlier_defaults: bool = False
     wandb_id: str | None = None
     finished: bool = False
+
+    @property
+    def is_standardised(self) -> bool:
+        """Whether the decoder reads its features through the run's statistics."""
+        return bool(self.settings.get("train", {}).get("standardise"))
 
 
 class TrainingFolder:
@@ -136,6 +149,7 @@ class Run(TrainingFolder):
         self.manifest = manifest
         self.tokenizer_folder = path / "tokenizer"
         self.rewards_folder = path / "rewards"
+        self.statistics_file = path / "statistics.safetensors"
         self.seen_file = path / "seen.json"
         self.curves_file = path / "curves.png"
         self.predictions_file = path / PREDICTIONS_FILE
@@ -285,7 +299,7 @@ def upgraded(document: Any, folder: Path) -> Any:
             for option in ("passes", "ratio_clip", "kl_weight"):
                 settings["rl"].pop(option, None)
                 (new.get("invocation") or {}).get("settings", {}).pop(f"rl.{option}", None)
-        data["has_ranked_splits"] = True
+        data["has_ranked_splits"] = new["has_earlier_defaults"] = True
         new["inputs"] = new.get("inputs") or {}
         if not data.get("from_run"):
             # If this run is a copy, its original is in a workspace that holds the data.
@@ -398,6 +412,7 @@ def settings_of(run: Run) -> dict[str, Any]:
             "stories": stored.get("data"),
             "photos": inputs.photos,
             "notes": inputs.notes,
+            "limit": manifest.data.limit,
             "split": manifest.data.train_split,
             "validation_split": manifest.data.validation_split,
         },

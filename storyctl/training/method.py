@@ -5,6 +5,7 @@ None of it needs the data, so `doctor` and `experiment` can check a method befor
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from storyctl import registry
@@ -13,6 +14,7 @@ from storyctl.errors import StoryctlError, name_some
 from storyctl.models.decoder import Decoder
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.models.loading import DecoderChoice, stored_options
+from storyctl.models.vocabulary import VocabularyOptions
 from storyctl.options import Options, parse_options
 from storyctl.reporting import note, warn
 from storyctl.rewards import WeightedReward, choose_rewards
@@ -22,7 +24,7 @@ from storyctl.training.objective import Objective
 from storyctl.training.settings import STAGE_OPTIONS, StageOptions, TrainOptions
 
 _FEW_STORIES = 1000
-_RL_EPOCHS_ON_FEW_STORIES = 3
+_RL_EPOCHS_ON_FEW_STORIES = {"tuned": 1, "paper": 3}
 _RATE_ON_FEW_STORIES = 2e-3
 
 
@@ -40,7 +42,7 @@ class ObjectiveChoice:
 
     @property
     def is_usual(self) -> bool:
-        return self.name == registry.default_name("objective", self.cls.stage)
+        return self.name == _usual_objective(self.cls.stage)
 
     @property
     def reward_specs(self) -> Sequence[str]:
@@ -84,6 +86,14 @@ class Method:
         return f"decoder {self.decoder.name}{fusion}, {stages}"
 
     @property
+    def standardises(self) -> bool:
+        """Whether features are standardised. A warm start reads them as its weights learnt to."""
+        if self.parent:
+            return self.parent.manifest.is_standardised
+        chosen = self.options.standardise
+        return self.options.defaults == "tuned" if chosen is None else chosen
+
+    @property
     def limits(self) -> dict[str, int | None]:
         """The settings that may be raised to continue a run."""
         return {"steps": self.options.steps} | {
@@ -121,6 +131,7 @@ class Method:
 
 
 def default_settings(
+    config: Config,
     decoder: type[Decoder[Any]],
     parent: Run | None,
     rewards: Sequence[WeightedReward] = (),
@@ -131,7 +142,11 @@ def default_settings(
 
     Below them all lie the defaults of each `Options` class.
     """
+    tuned = dict(decoder.tuned) if _is_tuned(config) else {}
+    if objective and objective is not _objective_class(_usual_objective(objective.stage)):
+        tuned.pop(objective.stage, None)
     layers: list[Mapping[str, Any]] = [
+        tuned,
         few_stories or {},
         *(reward.reward.defaults for reward in reversed(rewards)),
         decoder.defaults,
@@ -151,7 +166,7 @@ def choose_method(config: Config, parent: Run | None = None) -> Method:
         stage = _objective_class(options.objective).stage
         config = config.overlaid({stage: {"objective": options.objective}})
     decoder = _choose_decoder(config, parent)
-    defaults = default_settings(decoder.cls, parent)
+    defaults = default_settings(config, decoder.cls, parent)
     settings = config.over({name: defaults.section(name) for name in ("reward", "metric")})
     _check_reward_settings(config)
     specs = _choose_objective("rl", config, decoder, parent).reward_specs
@@ -189,14 +204,18 @@ def fitted_to(method: Method, config: Config, stories: int) -> Method:
         few["mle"] = {"rate": _RATE_ON_FEW_STORIES}
     if method.limits["steps"] is None and method.limits.get("rl.steps") is None:
         # RL finds nothing more after some epochs, and its steps are dear.
-        few["rl"] = {"epochs": _RL_EPOCHS_ON_FEW_STORIES}
+        few["rl"] = {"epochs": _RL_EPOCHS_ON_FEW_STORIES[method.options.defaults]}
     config = config.overlaid({name: {"objective": s.name} for name, s in method.stages.items()})
     stages = {
         name: _choose_objective(name, config, method.decoder, method.parent, method.rewards, few)
         for name in method.stages
     }
-    if "mle" in stages and stages["mle"].options != method.stages["mle"].options:
-        note(f"These are few stories: mle.rate is {_RATE_ON_FEW_STORIES}. Expect poor text.")
+    if method.parent is None and isinstance(method.decoder.options, VocabularyOptions):
+        warn(
+            f"These are few stories ({stories:,}) to learn a language from, so expect poor text. "
+            "A pretrained decoder would serve better: train with --decoder narrator, or write "
+            "with `storyctl sample --model default`, which needs no training."
+        )
     return replace(method, stages=stages)
 
 
@@ -230,7 +249,7 @@ def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
             f"{parent.path} trained the decoder {parent.manifest.decoder}, not {name}.",
             hint="Leave out --decoder, or --from.",
         )
-    defaults = default_settings(registry.load("decoder", name), parent)
+    defaults = default_settings(config, registry.load("decoder", name), parent)
     fusion = defaults.section("fusion") | config.section("fusion")
     if parent and fusion["name"] != (trained := defaults.section("fusion")["name"]):
         raise StoryctlError(
@@ -238,6 +257,14 @@ def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
             hint="Leave out --fusion, or --from.",
         )
     return DecoderChoice(name, defaults.section("decoder") | overrides, fusion)
+
+
+def _is_tuned(config: Config) -> bool:
+    return config.options("train", TrainOptions).defaults == "tuned"
+
+
+def _usual_objective(stage: str) -> str:
+    return registry.default_name("objective", stage)
 
 
 def _objective_class(name: str) -> type[Objective]:
@@ -253,8 +280,9 @@ def _choose_objective(
     few_stories: Mapping[str, Any] | None = None,
 ) -> ObjectiveChoice:
     overrides = config.section(stage)
-    usual = default_settings(decoder.cls, parent, rewards).section(stage).get("objective")
-    name = str(overrides.pop("objective", usual or registry.default_name("objective", stage)))
+    defaults_for = partial(default_settings, config, decoder.cls, parent, rewards)
+    usual = defaults_for().section(stage).get("objective") or _usual_objective(stage)
+    name = str(overrides.pop("objective", usual))
     cls = _objective_class(name)
     if cls.stage != stage or not issubclass(cls.Options, STAGE_OPTIONS[stage]):
         raise StoryctlError(
@@ -264,7 +292,7 @@ def _choose_objective(
         )
     known = cls.Options.model_fields
     foreign = {k: owner for k in overrides if k not in known and (owner := _owner_of(stage, k))}
-    defaults = default_settings(decoder.cls, parent, rewards, cls, few_stories).section(stage)
+    defaults = defaults_for(cls, few_stories).section(stage)
     # Other plugins' defaults may be for options that only the usual objective has.
     values = {k: v for k, v in defaults.items() if k in known}
     values |= {k: v for k, v in overrides.items() if k not in foreign}
@@ -323,9 +351,10 @@ def _tell_of_unused_sections(method: Method, config: Config) -> None:
     if all(stage.options.select in ("loss", "reward") for stage in stages):
         tell_of_unused(config, ["metric"], "no metric selects the weights")
     if method.decoder.own_input():
-        tell_of_unused(config, ["encoder", "train.features"], "this decoder reads no features")
+        of_features = ["encoder", "train.features", "train.standardise"]
+        tell_of_unused(config, of_features, "this decoder reads no features")
     if method.parent:
-        made_once = ["decoder.min_count", "decoder.init_range"]
+        made_once = ["decoder.min_count", "decoder.init_range", "train.standardise"]
         tell_of_unused(config, made_once, "a warm start keeps its vocabulary and weights")
 
 

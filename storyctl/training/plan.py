@@ -12,7 +12,7 @@ from typing import Any
 from storyctl import __version__, registry
 from storyctl.config import TRAINING_SECTIONS, Config
 from storyctl.data.columns import UnclearTableError
-from storyctl.data.dataset import DataOptions, Dataset, open_dataset
+from storyctl.data.dataset import DataOptions, Dataset, first_albums, open_dataset
 from storyctl.data.run_splits import (
     Seen,
     SplitChoice,
@@ -65,6 +65,7 @@ def plan_training(config: Config, finds_run: Callable[[TrainPlan], bool]) -> Tra
     runs = filter(None, [begun]) if options.run else Run.all_in(RUNS_FOLDER)[0]
     has_earlier_runs = any(run.manifest.data.has_ranked_splits for run in runs)
     dataset, question = _dataset(reading.path or _default_data(stores), reading, has_earlier_runs)
+    dataset = replace(dataset, stories=first_albums(dataset.stories, reading.limit))
     dataset.photos()
     choice = SplitChoice(
         options.split,
@@ -163,7 +164,8 @@ def _settled(
         settings={
             "data": digest([_texts(training, encoder), _texts(with_photos, encoder)]),
             "features": encoder.fingerprint,
-            "train": {"precision": options.precision, "from": parent and parent.weights_digest()},
+            "train": {"precision": options.precision, "from": parent and parent.weights_digest()}
+            | ({"standardise": True} if store and method.standardises else {}),
             **method.settings(),
         },
         search=method.search.model_dump(mode="json"),

@@ -5,21 +5,60 @@ can be added, moved or dropped without losing any run.
 """
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from storyctl.config import flattened
+from storyctl.config import Config, flattened
 from storyctl.errors import StoryctlError, name_some
-from storyctl.reporting import note, warn
+from storyctl.reporting import note, quietly, warn
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.runs import RUNS_FOLDER, Inputs, Run, RunManifest, StageRecord
-from storyctl.training.plan import TrainPlan, digest
+from storyctl.training.method import decoder_name
+from storyctl.training.plan import TrainPlan, digest, plan_training
+from storyctl.training.settings import TrainOptions
 from storyctl.workspace import resolve
 
 _PHOTOS, _NOTES = "the photos", "the stories' notes or tones"
 # These only decide how much memory the same work takes, so a run that ran out may change them.
 _FOR_MEMORY = frozenset({"mle.accumulate", "rl.accumulate", "search.batch_size"})
 _OUR_NAME = re.compile(r".+-[0-9a-f]{8}")
+
+
+def plan_for(config: Config) -> TrainPlan:
+    """The plan that a command means. A system that an earlier release began keeps its defaults."""
+    paper = config.over({"train": {"defaults": "paper"}})
+    if not _means_earlier_system(paper):
+        return plan_training(config, finds_run)
+    if "defaults" not in config.section("train"):
+        note(
+            "An earlier release began this system, so it keeps that release's defaults. For "
+            "today's, which work better, add --set train.defaults=tuned and any new --run."
+        )
+    plan = plan_training(paper, finds_run)
+    plan.manifest.has_earlier_defaults = True
+    return plan
+
+
+def _means_earlier_system(paper: Config) -> bool:
+    """Whether these settings find a run with earlier defaults, or are another seed of one."""
+    options = paper.options("train", TrainOptions)
+    if options.defaults != "paper":
+        return False
+    if options.run and Run.exists(options.run):
+        return Run.open(options.run).manifest.has_earlier_defaults
+    name = decoder_name(paper, Run.open(options.warm_start) if options.warm_start else None)
+    runs = [run for run in Run.all_in(RUNS_FOLDER)[0] if run.manifest.has_earlier_defaults]
+    # Only the defaults of decoders that read features have changed.
+    if runs := [r for r in runs if r.manifest.decoder == name and r.manifest.encoder.streams]:
+        with quietly(), suppress(StoryctlError):
+            plan = plan_training(paper, finds_run)
+            found = None if options.run else _find_run(plan)
+            seeds = (run for run in runs if run.manifest.seed != options.seed)
+            return bool(found and found.manifest.has_earlier_defaults) or any(
+                not _is_other_system(run, plan) and not _conflicts(run, plan) for run in seeds
+            )
+    return False
 
 
 def run_for(plan: TrainPlan) -> Run:
@@ -38,8 +77,8 @@ def _folder_for(plan: TrainPlan) -> Path:
         return found.path
     wanted = plan.manifest
     for run in Run.all_in(RUNS_FOLDER)[0]:
-        if not _differences(run, plan).keys() - _FOR_MEMORY and (found := _conflicts(run, plan)):
-            note(f"This is a new run, for a change in {name_some(found)} since {run.path}.")
+        if not _differences(run, plan).keys() - _FOR_MEMORY and (edits := _conflicts(run, plan)):
+            note(f"This is a new run, for a change in {name_some(edits)} since {run.path}.")
             break
     mark = digest([_changed_settings(plan), wanted.seed, wanted.inputs.model_dump()])
     return resolve(RUNS_FOLDER) / f"{plan.name}-{mark[:8]}"
@@ -76,11 +115,8 @@ def _system_id(plan: TrainPlan, path: Path) -> str:
     # Warm starts from several seeds of one system are themselves one system.
     origin = plan.parent and plan.parent.manifest.system
 
-    def is_other(run: Run) -> bool:
-        return bool(_differences(run, plan).keys() - _FOR_MEMORY - {"train.seed", "train.from"})
-
     for run in sorted(runs, key=lambda run: run.path != path):
-        if is_other(run) or _conflicts(run, plan) or not _ends_alike(run, wanted):
+        if _is_other_system(run, plan) or _conflicts(run, plan) or not _ends_alike(run, wanted):
             continue
         has_same_start = "train.from" not in _differences(run, plan)
         if has_same_start or ((parent := run.parent()) and parent.manifest.system == origin):
@@ -89,9 +125,13 @@ def _system_id(plan: TrainPlan, path: Path) -> str:
     limits, search = wanted.limits, plan.search.model_dump(mode="json", exclude_defaults=True)
     system = f"{plan.name}-{digest([settings, limits, search, wanted.inputs.model_dump()])[:6]}"
     # A plugin's default may have changed since another system took this name.
-    if any(run.manifest.system == system and is_other(run) for run in runs):
+    if any(run.manifest.system == system and _is_other_system(run, plan) for run in runs):
         return f"{plan.name}-{digest([system, plan.settings()])[:6]}"
     return system
+
+
+def _is_other_system(run: Run, plan: TrainPlan) -> bool:
+    return bool(_differences(run, plan).keys() - _FOR_MEMORY - {"train.seed", "train.from"})
 
 
 def refuse_other_settings(run: Run, plan: TrainPlan) -> None:

@@ -12,13 +12,18 @@ StageName = Literal["mle", "rl"]
 
 
 class TrainOptions(Options):
-    """The `train` settings. `objective` takes the place of the usual one in its own stage."""
+    """The `train` settings. `objective` takes the place of the usual one in its own stage.
+
+    The `paper` defaults leave out the decoder's tuned settings, and do not `standardise` features.
+    """
 
     run: Path | None = None
     warm_start: Path | None = None
     features: Path | None = None
     stages: Annotated[tuple[StageName, ...], LISTED] | None = Field(None, min_length=1)
     objective: str | None = None
+    defaults: Literal["tuned", "paper"] = "tuned"
+    standardise: bool | None = None
     split: str = "train"
     validation_split: str = "val"
     max_sentences: int = Field(6, ge=1)

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from storyctl import registry
 from storyctl.config import Config
 from storyctl.data.run_splits import HELD_OUT_SPLIT, Seen, seen_by
 from storyctl.errors import StoryctlError
+from storyctl.features.standardiser import Standardiser
 from storyctl.files.atomic import check_outputs, json_text, lock_folder, write_text
 from storyctl.files.stamps import Stamp, stamp_of
 from storyctl.files.text import parse_json, read_text
@@ -27,30 +27,33 @@ from storyctl.models.batch import Batch
 from storyctl.models.checkpoints import load_checkpoint
 from storyctl.models.decoder import Decoder
 from storyctl.models.learned_reward import LearnedReward
+from storyctl.output.plots import plot_curves
 from storyctl.processes import current_group, main_only
 from storyctl.records import Photo, Story
 from storyctl.reporting import collecting_tallies, note, warn
 from storyctl.rewards import RewardContext
+from storyctl.search.settings import SearchOptions
 from storyctl.storage.predictions import Predictions
-from storyctl.storage.run_log import Listener, RunLog, plot_curves
+from storyctl.storage.run_log import Listener, RunLog
 from storyctl.storage.runs import PREDICTIONS_FILE, RUNS_FOLDER, Run, StageRecord, run_behind
 from storyctl.training.loop import Stage, StageLoop, make_accelerator
 from storyctl.training.objective import Objective, ObjectiveContext
-from storyctl.training.plan import TrainPlan, plan_training
+from storyctl.training.plan import TrainPlan
 from storyctl.training.resume import (
     carried_over,
-    finds_run,
     finished_stages,
     is_finished,
+    plan_for,
     refuse_other_settings,
     run_for,
 )
 from storyctl.training.settings import TrainOptions
-from storyctl.training.validation import validator
+from storyctl.training.validation import at_most, shuffled_gap, validator
 from storyctl.workspace import resolve
 
 _STORIES_AT_ONCE = 64
 _STORIES_FOR_ENTROPY = 128
+_STORIES_FOR_STATISTICS = 4096
 _STORIES_FOR_RANDOM_WEIGHTS = 128
 
 
@@ -75,7 +78,7 @@ def run_training(config: Config) -> Training:
     if options.run:
         _refuse_foreign_folder(options.run)
     check_outputs(inputs=(), folders=[options.run or resolve(RUNS_FOLDER)])
-    plan = plan_training(config, finds_run)
+    plan = plan_for(config)
     run, group = run_for(plan), current_group()
     _refuse_foreign_folder(run.path)
     note(f"Run: {run.path} ({plan.description}, seed {options.seed}).")
@@ -144,6 +147,9 @@ def train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
             stage = replace(stage, validate=validator(tested, objective, write))
             with collecting_tallies():
                 records[number] = StageLoop(stage, run, accelerator, plan.options, listener).run()
+            if records[number].steps:
+                with accelerator.autocast():
+                    records[number].shuffled_gap = shuffled_gap(tested, stage, objective)
             accelerator.free_memory()
             run.save_manifest()
             if number + 1 < len(records):
@@ -151,7 +157,7 @@ def train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
                 so_far = _validation_stories(tested, generator)
                 main_only(so_far.write)(run.stage_predictions_file(record.name))
     if current_group().is_main:
-        plot_curves(RunLog(run.log_file).events(), run.curves_file)
+        plot_curves({run.path.name: [RunLog(run.log_file).events()]}, run.curves_file)
     return _validation_stories(_without_learnt(plan, seen), generator)
 
 
@@ -165,9 +171,9 @@ def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any]) -> tuple[Sta
         training, validation = objective.split(plan.training, plan.validation_with_photos)
     if name == "rl" and choice.options.select != "loss":
         # The loss and the entropy are only watched here, and some stories are enough for that.
-        validation = _at_most(validation, _STORIES_FOR_ENTROPY)
+        validation = at_most(validation, _STORIES_FOR_ENTROPY)
     if name == "mle" and not plan.parent and all(w.requires_grad for w in decoder.parameters()):
-        first = _at_most(validation, _STORIES_FOR_RANDOM_WEIGHTS)
+        first = at_most(validation, _STORIES_FOR_RANDOM_WEIGHTS)
     device = next(decoder.parameters()).device
     stage = Stage(
         name=name,
@@ -179,10 +185,6 @@ def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any]) -> tuple[Sta
         load=lambda stories: plan.loader.batch(stories, decoder.streams, device),
     )
     return stage, objective
-
-
-def _at_most(stories: Sequence[Story], most: int) -> Sequence[Story]:
-    return stories[:: ceil(len(stories) / most)]
 
 
 def _record_seen(plan: TrainPlan, run: Run) -> Seen:
@@ -205,16 +207,21 @@ def _without_learnt(plan: TrainPlan, seen: Seen) -> TrainPlan:
     return replace(plan, validation=unseen)
 
 
-def _write(plan: TrainPlan, generator: RunGenerator) -> WrittenStories:
-    """Have the decoder, as it stands, write about the validation stories."""
-    bad = {photo for story in plan.validation for photo in story.photos if photo not in plan.loader}
-    return write_stories(generator, plan.validation, plan.search, bad)
+def _write(
+    plan: TrainPlan, generator: RunGenerator, stories: Sequence[Story], search: SearchOptions
+) -> WrittenStories:
+    """Have the decoder, as it stands, write about these stories' photos."""
+    bad = {photo for story in stories for photo in story.photos if photo not in plan.loader}
+    return write_stories(generator, stories, search, bad)
 
 
 def _validation_stories(plan: TrainPlan, generator: RunGenerator) -> Predictions:
     note(f"Writing the validation stories ({plan.search.description}).")
-    origin = {"split": plan.manifest.data.validation_split, "data": plan.manifest.data.path}
-    return _write(plan, generator).predictions(origin, protocol=plan.dataset.protocol)
+    data = plan.manifest.data
+    origin: dict[str, Any] = {"split": data.validation_split, "data": data.path}
+    origin |= {"limit": data.limit} if data.limit else {}
+    written = _write(plan, generator, plan.validation, plan.search)
+    return written.predictions(origin, protocol=plan.dataset.protocol)
 
 
 def _tracking(plan: TrainPlan, run: Run) -> AbstractContextManager[Listener | None]:
@@ -229,7 +236,7 @@ def _refuse_foreign_folder(path: Path) -> None:
     if not path.exists() or Run.exists(path):
         return
     # A run that was killed as it began has only these.
-    ours = ("tokenizer", "encoder")
+    ours = ("tokenizer", "encoder", "statistics.safetensors")
     if not path.is_dir() or any(f.name[0] != "." and f.name not in ours for f in path.iterdir()):
         raise StoryctlError(
             f"{path} is already there, and it is not a run.", hint="Name a new folder with --run."
@@ -240,6 +247,7 @@ def _refuse_foreign_folder(path: Path) -> None:
 def _begin(run: Run, plan: TrainPlan, decoder: Decoder[Any]) -> None:
     run.tokenizer_folder.mkdir(exist_ok=True)
     decoder.tokenizer.save(run.tokenizer_folder)
+    plan.loader.standardiser.save(run)
     if plan.store:
         plan.store.encoder.share_files(plan.store.path, run.path)
 
@@ -263,19 +271,24 @@ def _starting_decoder(plan: TrainPlan, run: Run, earlier: Run | None) -> Decoder
         note(f"Fusion: {choice.fusion.name} over {' and '.join(decoder.streams)}.")
     elif encoder.reads_descriptions and "visual" in decoder.streams:
         note("The descriptions' language features stand in for visual ones.")
+    if source:
+        plan.loader.standardiser = Standardiser.of_run(source)
+    elif plan.manifest.is_standardised:
+        some = at_most(plan.training, _STORIES_FOR_STATISTICS)
+        plan.loader.standardiser = Standardiser.fit(_batches(plan, some, decoder))
     if plan.parent:
         step = load_checkpoint(plan.parent.best_checkpoint(), decoder).step
         note(f"Warm start: the vocabulary of {plan.parent.path}, and its weights at step {step:,}.")
     else:
-        decoder.fit_features(_shuffled_batches(plan, decoder))
+        order = np.random.default_rng(plan.options.seed).permutation(len(plan.training))
+        decoder.fit_features(_batches(plan, [plan.training[n] for n in order], decoder))
     return decoder
 
 
-def _shuffled_batches(plan: TrainPlan, decoder: Decoder[Any]) -> Iterator[Batch]:
-    order = np.random.default_rng(plan.options.seed).permutation(len(plan.training))
-    for start in range(0, len(order), _STORIES_AT_ONCE):
-        stories = [plan.training[index] for index in order[start : start + _STORIES_AT_ONCE]]
-        yield plan.loader.batch(stories, decoder.streams, torch.device("cpu"))
+def _batches(plan: TrainPlan, stories: Sequence[Story], decoder: Decoder[Any]) -> Iterator[Batch]:
+    for start in range(0, len(stories), _STORIES_AT_ONCE):
+        some = stories[start : start + _STORIES_AT_ONCE]
+        yield plan.loader.batch(some, decoder.streams, torch.device("cpu"))
 
 
 def _check_before_any_stage(plan: TrainPlan, run: Run, decoder: Decoder[Any]) -> None:

@@ -1,63 +1,114 @@
-"""What a validation measures, and the signs that RL is earning its reward with bad text."""
+"""What a validation measures: the rewards, the use of the photos, and the signs of collapse."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
+from math import ceil
+from random import Random
+
+import torch
 
 from storyctl.errors import StoryctlError
 from storyctl.generation.writing import WrittenStories
+from storyctl.models.batch import distinct_photos
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.processes import current_group
 from storyctl.records import Story
-from storyctl.reporting import quietly
+from storyctl.reporting import note, quietly, warn
 from storyctl.rewards import Examples
-from storyctl.training.loop import Validate, Validation, Values
+from storyctl.search.settings import SearchOptions
+from storyctl.training.loop import DataOrder, Stage, Validate, Validation, Values
 from storyctl.training.objective import Means, MeanStat, Objective
 from storyctl.training.plan import TrainPlan
 from storyctl.training.rollouts import weighted_sum
+from storyctl.training.settings import RlOptions
 
 _STORIES_TO_LOG = 3
 _DANGLING = frozenset({"a", "an", "and", "at", "his", "my", "of", "our", "the", "their", "with"})
 _STOPS = frozenset(".!?,;")
 _RISE_IN_SHARE = 0.25
+_SAMPLED = "sampled-"
+_STORIES_TO_SAMPLE = 32
+_STORIES_TO_SHUFFLE = 256
+_LEAST_SHUFFLED_GAP = 0.02
+
+Write = Callable[[Sequence[Story], SearchOptions], WrittenStories]
 
 
-def validator(
-    plan: TrainPlan, objective: Objective, write: Callable[[], WrittenStories]
-) -> Validate:
-    """The function that completes each validation of a stage. `write` gives its stories.
+def validator(plan: TrainPlan, objective: Objective, write: Write) -> Validate:
+    """The function that completes each validation of a stage.
 
-    MLE writes them only if a metric selects the weights. RL also rewards them, and watches for
+    MLE writes stories only if a metric selects the weights. RL also rewards them, and watches for
     collapse.
     """
     options = objective.options
 
+    def searched() -> list[Story]:
+        return write(plan.validation, plan.search).stories
+
     def validate_mle(losses: Values, first: Values) -> Validation:
         if options.select == "loss":
             return Validation(losses)
-        return Validation({**losses, options.select: _score(plan, options.select, write().stories)})
+        return Validation({**losses, options.select: _score(plan, options.select, searched())})
 
     if objective.stage == "mle":
         return validate_mle
     humans = Examples(plan.validation)
-    length = text_stats([story.sentences for story in plan.validation_with_photos])["length"]
+    total, size = text_stats([story.sentences for story in plan.validation_with_photos])["length"]
+    human_length = total / size
 
     def validate_rl(losses: Values, first: Values) -> Validation:
-        written = write().stories
+        written = searched()
         values = {**losses, **_rewards_and_text_stats(plan, written, humans)}
         if options.select not in ("loss", "reward"):
             values[options.select] = _score(plan, options.select, written)
         stories = [story.text for story in written[:_STORIES_TO_LOG]]
         if not options.guard:
             return Validation(values, stories)
+        values |= _stats_of_samples(plan, options, write, human_length)
         signs = signs_of_collapse(
             first or values,
             values,
-            human_length=length.total / length.size,
+            human_length=human_length,
             learns_likelihood=objective.learns_likelihood,
         )
         return Validation(values, stories, signs)
 
     return validate_rl
+
+
+def at_most(stories: Sequence[Story], most: int) -> Sequence[Story]:
+    return stories[:: ceil(len(stories) / most)]
+
+
+@torch.no_grad()
+def shuffled_gap(plan: TrainPlan, stage: Stage, objective: Objective) -> float | None:
+    """Report how much higher the loss of the human sentences is under the wrong photos.
+
+    The loss itself does not show whether a model uses its input: most of it is the language's.
+    """
+    stories = at_most(plan.validation_with_photos, _STORIES_TO_SHUFFLE)
+    photos = list(distinct_photos(stories))
+    if len(photos) < 2:
+        return None
+    Random(0).shuffle(photos)
+    other = dict(zip(photos, photos[1:] + photos[:1], strict=True))
+    size = ceil(DataOrder(stage.training, stage.options, 0).batch_size / stage.options.accumulate)
+    decoder, means = objective.decoder.eval(), Means()
+    for own in current_group().share_batches(stories, size):
+        sentences = objective.encode(own)
+        swapped = [replace(s, photos=tuple(other[photo] for photo in s.photos)) for s in own]
+        right, wrong = (decoder.log_probs(stage.load(part), sentences) for part in (own, swapped))
+        means.add({"gap": MeanStat(float((right - wrong).sum()), len(right))})
+    gap = means.pooled().values()["gap"]
+    if gap >= _LEAST_SHUFFLED_GAP:
+        note(f"On shuffled photos, the validation loss is {gap:.3f} higher.")
+    else:
+        warn(
+            f"The model does no worse on shuffled photos (its validation loss changes by "
+            f"{gap:+.3f}), so it hardly uses its input. Train for longer, or on more stories."
+        )
+    return gap
 
 
 def text_stats(stories: Sequence[Sequence[str]]) -> dict[str, MeanStat]:
@@ -86,14 +137,17 @@ def signs_of_collapse(
     learns_likelihood: bool,
 ) -> list[str]:
     """How the validation values `now` have gone wrong since those of step 0."""
-    shortest, longest = sorted([first["length"], human_length])
-    is_wrong = {
-        "length": not shortest / 2 <= now["length"] <= longest * 2,
+    is_wrong = {}
+    # A run that an earlier release began has no samples at step 0.
+    for kind in (kind for kind in ("", _SAMPLED) if f"{kind}length" in first):
+        shortest, longest = sorted([first[f"{kind}length"], human_length])
+        is_wrong[f"{kind}length"] = not shortest / 2 <= now[f"{kind}length"] <= longest * 2
+        for share in (f"{kind}repeats", f"{kind}bad-endings"):
+            is_wrong[share] = now[share] > first[share] + _RISE_IN_SHARE
+    is_wrong |= {
         # Not every objective measures the entropy.
         "entropy": "entropy" in now
         and not first["entropy"] / 10 <= now["entropy"] <= first["entropy"] * 2 + 1,
-        "repeats": now["repeats"] > first["repeats"] + _RISE_IN_SHARE,
-        "bad-endings": now["bad-endings"] > first["bad-endings"] + _RISE_IN_SHARE,
         # A reward alone may move far from the human sentences and still write well.
         "loss": learns_likelihood and now["loss"] > first["loss"] * 1.5 + 0.5,
     }
@@ -102,6 +156,25 @@ def signs_of_collapse(
         for name, wrong in is_wrong.items()
         if wrong
     ]
+
+
+def _stats_of_samples(
+    plan: TrainPlan, options: RlOptions, write: Write, human_length: float
+) -> dict[str, float]:
+    """The text's stats without the search's rules, which hide repeats and endless sentences."""
+    room = ceil(4 * human_length)
+    search = SearchOptions(
+        method="sample",
+        temperature=options.temperature,
+        min_length=0,
+        soft_length=room,
+        max_length=room,
+        batch_size=plan.search.batch_size,
+    )
+    with quietly():
+        sampled = write(at_most(plan.validation_with_photos, _STORIES_TO_SAMPLE), search).stories
+    stats = text_stats([story.sentences for story in sampled])
+    return {f"{_SAMPLED}{name}": total / max(size, 1) for name, (total, size) in stats.items()}
 
 
 def _rewards_and_text_stats(

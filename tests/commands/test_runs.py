@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from storyctl.output.plots import curves
+
 FROZEN = Path(__file__).parents[1] / "frozen" / "v1"
 SHORT = ["--set", "search.max_length=8", "--set", "rl.max_length=8", "--steps", 1]
 
@@ -44,15 +46,36 @@ def test_an_empty_workspace_has_no_runs(storyctl):
     assert storyctl("runs", "list", "absent").status == storyctl("runs", "show", "a").status == 1
 
 
-def test_the_three_commands_do_not_import_torch(frozen):
+def test_the_commands_do_not_import_torch(frozen):
     code = (
         "import sys; from storyctl.commands.main import run\n"
-        "for line in ('list', 'show arel', 'diff arel hsrl'):\n"
+        "for line in ('list', 'show arel', 'diff arel hsrl', 'plot hsrl --output a.svg'):\n"
         "    assert not run(['runs', *line.split()])\n"
         "assert 'torch' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_plot_names_each_system_once_with_its_seeds(frozen, storyctl, real_curves):
+    shutil.copytree("runs/hsrl", "runs/hsrl-seed1")
+    assert storyctl("runs", "plot", "hsrl", "hsrl-seed1", "arel", "--output", "a.svg").status == 0
+    drawn = Path("a.svg").read_text()
+    assert all(text in drawn for text in ("runs/hsrl (2 seeds)", "runs/arel", "rl: loss"))
+    assert "End it in" in storyctl("runs", "plot", "arel", "--output", "a.doc").stderr
+    Path("runs/arel/log.jsonl").unlink()
+    assert "logged nothing" in storyctl("runs", "plot", "arel", "--output", "b.png").stderr
+
+
+def test_seeds_are_drawn_as_their_mean_within_their_range():
+    def log(*losses):
+        event = {"event": "validation", "stage": "mle"}
+        return [event | {"step": step, "loss": loss} for step, loss in enumerate(losses)]
+
+    [axes] = curves({"a": [log(4, 1), log(6, 2), log(8, 6)], "b": [log(3, 3)]}).axes
+    assert [list(line.get_ydata()) for line in axes.lines] == [[6, 3], [3, 3]]
+    band = axes.collections[0].get_paths()[0].vertices.tolist()
+    assert set(map(tuple, band)) == {(0, 4), (0, 8), (1, 1), (1, 6)}
 
 
 def test_a_diff_has_the_settings_that_differ_and_no_others(workspace, storyctl):
@@ -100,4 +123,5 @@ def test_a_run_of_an_early_release_gets_a_command_too(frozen, storyctl, run):
     Path("storyctl.toml").unlink()
     stages = json.loads(Path("runs", run, "run.json").read_text())["stages"]
     again = run_shown_command(storyctl, run)
-    assert (again["run"], again["stages"]) == (f"runs/{run}", stages)
+    assert again["run"] == f"runs/{run}"
+    assert again["stages"] == [stage | {"shuffled_gap": None} for stage in stages]

@@ -90,6 +90,35 @@ def test_settings_that_diverge_are_left_out(workspace, storyctl, monkeypatch):
     assert [row["name"] for row in table["systems"]] == ["model (mle.rate=0.01)", "fixed story"]
 
 
+def test_a_search_setting_is_swept_without_training_again(workspace, storyctl):
+    def search_of(*path):
+        return json.loads(Path(*path).read_text())["source"]["search"]
+
+    sweep = '[sweep]\nmle.rate = [0.01, 0.02]\nsearch.min_length = [1, 7]\nrank_by = "cider"'
+    Path("r.toml").write_text(SHARED + sweep)
+    command = ["experiment", "r.toml", "--steps", 2, "--json"]
+    outcome = storyctl(*command)
+    [table] = outcome.json["tables"]
+    assert {run.name for run in Path("runs").iterdir()} == {"r-model-rate0.01", "r-model-rate0.02"}
+    assert outcome.stderr.count("Stage mle: ") == 2 and len(table["systems"]) == 4
+    assert "cider" in table["systems"][0]["scores"]
+    for least in (1, 7):
+        found = search_of(f"runs/r-model-rate0.01/preds-val-min_length{least}.json")
+        assert found["min_length"] == least
+
+    best = storyctl(*command, "--split", "test").json["tables"][0]["ranking"]["systems"][0]
+    tested = search_of(best["runs"][0], "preds-test.json")
+    assert tested["min_length"] == best["settings"]["search.min_length"]
+
+
+def test_a_run_that_was_trained_for_one_search_of_a_sweep_is_still_used(workspace, storyctl):
+    Path("r.toml").write_text('[sweep]\nsearch.beam = [1, 2]\n[[tables]]\nmetrics = ["cider"]')
+    for beam in (1, 2):
+        storyctl(*f"train --run runs/r-model-beam{beam} --steps 1 --set search.beam={beam}".split())
+    outcome = storyctl("experiment", "r.toml", "--steps", 1)
+    assert outcome.status == 0 and "Stage mle" not in outcome.stderr
+
+
 def test_a_system_starts_from_each_of_its_parents_settings(tmp_path):
     (path := tmp_path / "r.toml").write_text(
         '[sweep]\ndecoder.model = ["a/b", "a_b", "A_b"]\n'

@@ -52,6 +52,7 @@ def test_features_keep_their_values_and_masks(storyctl):
     Path("spy.py").write_text(SPY)
     [store] = Path("features").glob("bottom-up-*")
     flags = f"--decoder spy --features {store} --steps 0 --set decoder.hidden=4"
+    flags += " --set train.standardise=false"
     assert storyctl("--plugin", "spy.py", "train", *flags.split()).status == 0
     seen = np.load("seen.npz")
     rows = [seen["ids"].tolist().index(name) for name in ("red.png", "blue.png")]

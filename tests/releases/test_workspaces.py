@@ -94,6 +94,16 @@ def test_another_seed_joins_the_system_of_an_earlier_releases_run(printed, relea
     assert read(run, "run.json")["system"] == read(case["run"], "run.json")["system"]
 
 
+@pytest.mark.parametrize("release", RECORDS)
+def test_todays_defaults_are_for_new_runs_and_for_those_who_ask(storyctl, printed, release):
+    case = next(iter(RECORDS[release]["finished"].values()))
+    assert "keeps that release's defaults" in storyctl(*case["command"].split()).stderr
+    for flags in ("--set train.defaults=tuned", "--run afresh"):
+        new = read(printed(f"{case['command']} {flags}")["run"], "run.json")
+        assert new["settings"]["train"]["standardise"]
+        assert new["system"] != read(case["run"], "run.json")["system"]
+
+
 @cases("stopped")
 def test_a_run_stopped_in_rl_goes_on_as_it_did_in_its_release(storyctl, printed, case):
     outcome = storyctl(*case["command"].split(), "--json")

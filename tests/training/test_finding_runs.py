@@ -134,4 +134,5 @@ def test_each_layer_of_defaults_beats_those_below_it(storyctl):
     assert options("rl", rl=learned).baseline == "critic"
     assert options("rl", rl=learned, decoder={"name": "hsrl"}).baseline == "greedy"
     assert options("rl", rl=learned | {"objective": "grpo"}).baseline == "mean"
-    assert [options("rl", rl=learned | more).epochs for more in ({}, {"steps": 9})] == [3, 100]
+    assert [options("rl", rl=learned | more).epochs for more in ({}, {"steps": 9})] == [1, 100]
+    assert options("rl", rl=learned, train={"defaults": "paper"}).epochs == 3

@@ -176,7 +176,7 @@ def test_a_replaced_photo_makes_another_run(workspace, storyctl):
 
 
 def test_an_early_releases_run_warns_that_it_cannot_tell_which_photo_it_had(workspace, storyctl):
-    storyctl(*TRAIN, "--steps", 0)
+    storyctl(*TRAIN, "--steps", 0, "--set", "train.defaults=paper")
     stored = json.loads(Path("runs/a/run.json").read_text())
     Path("runs/a/run.json").write_text(json.dumps(stored | {"version": 1, "inputs": None}))
     assert "Several files" not in storyctl(*TRAIN, "--steps", 0).stderr

@@ -7,6 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from storyctl.training.validation import signs_of_collapse, text_stats
+from storyctl_plugins.decoders.manager_worker import ManagerWorker
 from support.toys import log_events
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -141,6 +142,24 @@ def test_far_too_high_a_rate_is_called_out_and_step_zero_is_kept(trained, storyc
     assert "Collapse: " in outcome.stderr and "lower rl.rate" in outcome.stderr
     before, after = (json.loads(Path(run, "preds.json").read_text()) for run in (trained, "wild"))
     assert before["stories"] == after["stories"]
+
+
+def test_a_collapse_that_the_search_hides_is_seen_in_the_samples(trained, storyctl, monkeypatch):
+    step = ManagerWorker.step
+
+    def never_ending_once_trained(self, state, tokens):
+        logits, state = step(self, state, tokens)
+        # The log begins with the validation of step 0.
+        logits[:, self.tokenizer.end] -= 100 * Path("run/log.jsonl").exists()
+        return logits, state
+
+    monkeypatch.setattr(ManagerWorker, "step", never_ending_once_trained)
+    settings = ["search.max_length=8", "search.block_ngrams=2", "rl.max_length=8", "rl.keep=last"]
+    flags = ["--reward", "bleu", "--steps", 1, *(f"--set={setting}" for setting in settings)]
+    outcome = storyctl("train", "--from", trained, "--run", "run", *flags, "--json")
+    signs = [sign.split()[0] for sign in log_events("run", "validation")[-1]["collapse"]]
+    assert "sampled-length" in signs and "length" not in signs
+    assert outcome.json["stages"][0]["best_step"] == 0
 
 
 def test_the_health_of_a_text_is_counted():

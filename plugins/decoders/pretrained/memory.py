@@ -1,15 +1,14 @@
 """Estimates of the memory that a pretrained model needs, so that too little is a clear error."""
 
-from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
 from storyctl.api import StoryctlError, best_device
+from storyctl.files.text import job_limits
 
 _HEADROOM = 1.2
-_JOB_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # A trained weight has a gradient and up to three of Adam's moments, all in float32.
 _OPTIMISER_BYTES = 16
 # The logits, their log-softmax and its gradient are alive together, in float32.
@@ -71,11 +70,8 @@ def free_memory() -> int:
     """The bytes that this process may still take, on CUDA if it is used. MPS shares the CPU's."""
     if best_device().type == "cuda":
         return torch.cuda.mem_get_info()[0]
-    free: int = psutil.virtual_memory().available
-    limit = _JOB_LIMIT.read_text().strip() if _JOB_LIMIT.is_file() else ""
-    if limit.isdecimal():
-        return min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+    used = psutil.Process().memory_info().rss
+    return int(min([psutil.virtual_memory().available, *(cap - used for cap in job_limits())]))
 
 
 def _gb(size: float) -> str:

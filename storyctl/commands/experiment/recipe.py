@@ -46,6 +46,16 @@ class System:
     def label(self) -> str:
         return label(self.family, self.swept)
 
+    @property
+    def searches(self) -> dict[str, Any]:
+        """Its swept search settings. Systems that differ only in these share a run."""
+        return {key: value for key, value in self.swept.items() if key.startswith("search.")}
+
+    @property
+    def run_name(self) -> str:
+        trained = {key: value for key, value in self.swept.items() if key not in self.searches}
+        return folder_name(self.family, trained)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -64,8 +74,10 @@ class Recipe:
     def shared_settings(self, workspace: Config) -> Config:
         return workspace.overlaid(self.shared, Source.FILE)
 
-    def settings_of(self, system: str, workspace: Config) -> Config:
-        return self.shared_settings(workspace).overlaid(self.systems[system].settings, Source.FILE)
+    def settings_of(self, system: str, workspace: Config, without: Collection[str] = ()) -> Config:
+        own = Config(self.systems[system].settings).dotted()
+        kept = nested({key: value for key, value in own.items() if key not in without})
+        return self.shared_settings(workspace).overlaid(kept, Source.FILE)
 
     def members(self, names: Sequence[str]) -> list[str]:
         """The systems that these names stand for, or all if there are none."""

@@ -1,14 +1,13 @@
 """Running a recipe: training its systems, ranking a sweep, and comparing their stories."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from storyctl import registry
-from storyctl.commands.experiment.recipe import Recipe
+from storyctl.commands.experiment.recipe import Recipe, folder_name
 from storyctl.comparison.compare import Comparison, compare
 from storyctl.comparison.controls import chosen_controls
 from storyctl.config import Config, Source
@@ -61,9 +60,9 @@ class Ranker:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, table = recipe, recipe.tables[0]
         listed = [name for name in table.metrics if name not in ("default", "diagnostics")]
-        self._metric = recipe.rank_by or next(iter(listed), _USUAL_SCORE)
+        self.metric = recipe.rank_by or next(iter(listed), _USUAL_SCORE)
         with quietly():
-            chosen, *others = choose_metrics([self._metric], {}, defaults=(_USUAL_SCORE,))
+            chosen, *others = choose_metrics([self.metric], {}, defaults=(_USUAL_SCORE,))
         self._direction = chosen.plugin[0] == "reward" or chosen.metric.higher_is_better
         if others or self._direction is None:
             raise self._unfit()
@@ -77,7 +76,7 @@ class Ranker:
         split: str | None,
     ) -> Ranking:
         """`files` has each system's validation stories. `split` is another that the tables use."""
-        ranked, by = [], self._metric
+        ranked, by = [], self.metric
         with progress("Ranking", len(files)) as task, quietly():
             for name, paths in files.items():
                 system, scores = (
@@ -114,20 +113,20 @@ class Ranker:
 
     def _score(self, path: Path, options: Mapping[str, Any]) -> tuple[str, float]:
         protocol = self._recipe.tables[0].protocol
-        result = score(path, protocol=protocol, metrics=[self._metric], options=options)
+        result = score(path, protocol=protocol, metrics=[self.metric], options=options)
         # Of a metric's several scores, the last is the one that papers report, as BLEU-4 is.
-        name = self._metric if self._metric in result.scores else list(result.scores or [""])[-1]
+        name = self.metric if self.metric in result.scores else list(result.scores or [""])[-1]
         if (value := result.scores.get(name)) is None:
             reasons = [*result.failures.values(), *result.undefined.values()]
             raise StoryctlError(
-                " ".join([f"{path} has no score for {self._metric}.", *reasons]),
+                " ".join([f"{path} has no score for {self.metric}.", *reasons]),
                 hint="Set another rank_by under [sweep], and repeat the command.",
             )
         return name, value
 
     def _unfit(self) -> StoryctlError:
         return StoryctlError(
-            f"A sweep cannot be ranked by {self._metric}: it is not one score with a better end.",
+            f"A sweep cannot be ranked by {self.metric}: it is not one score with a better end.",
             hint='Write, for example, rank_by = "cider" under [sweep].',
         )
 
@@ -146,14 +145,21 @@ def experiment(
     A sweep is ranked on validation. Any other split sees only the best settings of each system.
     """
     shared = with_flags(recipe.shared_settings(workspace))
-    configs = {
-        n: with_flags(recipe.settings_of(n, workspace)) for n in recipe.with_parents(systems)
-    }
+
+    def settings_of(name: str, without: Collection[str] = ()) -> Config:
+        return with_flags(recipe.settings_of(name, workspace, without))
+
+    configs = {name: settings_of(name) for name in recipe.with_parents(systems)}
     _check(recipe, configs)
     ranker = Ranker(recipe) if any(recipe.systems[name].swept for name in configs) else None
     seeds = seeds or recipe.seeds or [shared.options("train", TrainOptions).seed]
-    write = _validation_stories if ranker else partial(_write, split=split)
-    files = _train_all(recipe, configs, seeds, write)
+
+    def write(name: str, run: Path) -> Path:
+        if ranker:
+            return _validation_stories(configs[name], run, recipe.systems[name].searches)
+        return _write(configs[name], run, split)
+
+    files = _train_all(recipe, list(configs), settings_of, seeds, write)
     runs = [Run.open(paths[0].parent) for paths in files.values()]
     options = shared.over({"metric": _fitted_models(runs)}).section("metric")
     group, ranking = current_group(), None
@@ -168,15 +174,17 @@ def experiment(
         files = {n: [_write(configs[n], file.parent, split) for file in files[n]] for n in best}
     for table in recipe.tables if group.is_main else ():
         names = [name for name in recipe.members(table.systems) if name in files]
+        metrics = table.metrics
         if ranker and not split:
             names.sort(key=list(files).index)
+            metrics = (*(metrics or ["default"]), ranker.metric)
         if rows := {recipe.systems[name].label: files[name] for name in names}:
             # A sweep's best system may have nothing but a control to be compared with.
             is_alone = bool(ranker) and sum(map(len, rows.values())) == 1
             result = compare(
                 rows,
                 protocol=table.protocol,
-                metrics=table.metrics,
+                metrics=metrics,
                 controls=table.controls or ["fixed"] * is_alone,
                 options=options,
             )
@@ -206,27 +214,29 @@ def _check(recipe: Recipe, configs: Mapping[str, Config]) -> None:
 
 def _train_all(
     recipe: Recipe,
-    configs: Mapping[str, Config],
+    names: Sequence[str],
+    settings_of: Callable[[str, Collection[str]], Config],
     seeds: Sequence[int],
-    write: Callable[[Config, Path], Path],
+    write: Callable[[str, Path], Path],
 ) -> _Files:
     """Settings of a sweep that diverge are left out, with the systems that start from them."""
-    files: _Files = {name: [] for name in configs}
+    files: _Files = {name: [] for name in names}
     for seed in dict.fromkeys(seeds):
-        for number, (name, config) in enumerate(configs.items(), start=1):
+        for number, name in enumerate(names, start=1):
             system, path = recipe.systems[name], _run_path(recipe, name, seed)
             if system.parent and system.parent not in files:
                 files.pop(name, None)
             if name not in files or any(file.parent == path for file in files[name]):
                 continue
-            note(f"System {system.label} ({number} of {len(configs)}).")
+            note(f"System {system.label} ({number} of {len(names)}).")
+            config = settings_of(name, () if _has_own_run(recipe, name, seed) else system.searches)
             places = {
                 "train.run": path,
                 "train.warm_start": system.parent and _run_path(recipe, system.parent, seed),
                 "train.seed": _seed_of(recipe, name, seed),
             }
             try:
-                files[name].append(write(config, run_training(config.with_flags(places)).run))
+                files[name].append(write(name, run_training(config.with_flags(places)).run))
             except DivergedError as error:
                 del files[name]
                 if all(recipe.systems[other].family != system.family for other in files):
@@ -242,24 +252,33 @@ def _seed_of(recipe: Recipe, system: str, seed: int) -> int:
 
 
 def _run_path(recipe: Recipe, system: str, seed: int) -> Path:
-    seed = _seed_of(recipe, system, seed)
-    return RUNS_FOLDER / (f"{recipe.name}-{system}" + (f"-seed{seed}" if seed else ""))
+    name = system if _has_own_run(recipe, system, seed) else recipe.systems[system].run_name
+    return _folder(recipe, name, _seed_of(recipe, system, seed))
 
 
-def _validation_stories(config: Config, path: Path) -> Path:
-    """Those that training wrote, unless the settings choose among samples, as `sample` does."""
+def _folder(recipe: Recipe, name: str, seed: int) -> Path:
+    return RUNS_FOLDER / (f"{recipe.name}-{name}" + (f"-seed{seed}" if seed else ""))
+
+
+def _has_own_run(recipe: Recipe, system: str, seed: int) -> bool:
+    """Earlier releases trained a run for each search of a sweep."""
+    return Run.exists(_folder(recipe, system, _seed_of(recipe, system, seed)))
+
+
+def _validation_stories(config: Config, path: Path, searches: Mapping[str, Any]) -> Path:
+    """Those that training wrote, unless the search is swept or chooses among samples."""
     run = Run.open(path)
-    if SELECTION_KEYS & config.section("search").keys():
-        return _write(config, path, run.manifest.data.validation_split)
+    if searches or SELECTION_KEYS & config.section("search").keys():
+        return _write(config, path, run.manifest.data.validation_split, folder_name("", searches))
     return run.predictions_file
 
 
-def _write(config: Config, run: Path, split: str | None) -> Path:
+def _write(config: Config, run: Path, split: str | None, mark: str = "") -> Path:
     features = config.options("train", TrainOptions).features
     opened = Run.open(run)
     inputs = dataset_inputs(config, split, opened)
     predictions = write_predictions(config, inputs, opened, stores=features or True)
-    path = run / f"preds-{predictions.source['split']}.json"
+    path = run / f"preds-{predictions.source['split']}{mark}.json"
     if current_group().is_main:
         predictions.write(path)
     return path

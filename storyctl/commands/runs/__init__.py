@@ -1,4 +1,4 @@
-"""The `runs` commands, which list, show and compare runs without importing torch."""
+"""The `runs` commands, which list, show, compare and plot runs without importing torch."""
 
 from collections.abc import Sequence
 from operator import itemgetter
@@ -9,11 +9,13 @@ import typer
 
 from storyctl.commands.flags import AsJson
 from storyctl.commands.train import stage_line
-from storyctl.errors import StoryctlError
+from storyctl.errors import StoryctlError, name_some
 from storyctl.output.console import show_json, show_line
 from storyctl.reporting import note, warn
 
-runs = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, show and diff runs.")
+runs = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="List, show, diff and plot runs."
+)
 
 _RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or its name.")]
 
@@ -78,6 +80,34 @@ def diff_runs(first: _RunPath, second: _RunPath, as_json: AsJson = False) -> Non
         _show_columns([("Setting", str(one.path), str(other.path)), *rows])
     else:
         show_line(f"{one.path} and {other.path} have the same settings.")
+
+
+@runs.command("plot")
+def plot_runs(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Runs' folders, or their names.")
+    ],
+    output: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .svg or .pdf file.")],
+) -> None:
+    """Plot several runs' curves together. The seeds of one system make a band."""
+    from storyctl.files.atomic import check_outputs
+    from storyctl.output.plots import plot_curves, plot_format
+    from storyctl.storage.run_log import Event, RunLog
+    from storyctl.storage.runs import Run
+
+    plot_format(output)
+    check_outputs(inputs=(), files=[output])
+    systems: dict[str, dict[str, list[Event]]] = {}
+    for run in {run.path.resolve(): run for run in map(Run.open, paths)}.values():
+        if not (events := RunLog(run.log_file).events()):
+            raise StoryctlError(f"{run.path} has logged nothing to plot.", hint="Leave it out.")
+        systems.setdefault(run.manifest.system, {})[str(run.path)] = events
+    logs = {
+        min(seeds) + (f" ({len(seeds)} seeds)" if len(seeds) > 1 else ""): list(seeds.values())
+        for seeds in systems.values()
+    }
+    plot_curves(logs, output)
+    note(f"Saved the curves of {name_some(logs)} to {output}.")
 
 
 def _row(run: dict[str, Any]) -> tuple[str, ...]:

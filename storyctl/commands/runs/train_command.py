@@ -21,6 +21,8 @@ def command_of(run: Run) -> str:
     """A shell command that needs no settings file."""
     invocation = run.manifest.invocation or _from_stored_settings(run)
     settings = dict(invocation.settings)
+    if run.manifest.has_earlier_defaults:
+        settings["train.defaults"] = "paper"
     if "train.run" in settings:
         # The folder may have been renamed.
         settings["train.run"] = str(run.path)
@@ -79,10 +81,12 @@ def _from_stored_settings(run: Run) -> Invocation:
         **{f"describer.{key}": value for key, value in manifest.describer.items()},
         "data.path": str(run.dataset_path() or data.path),
         "data.reader": data.reader,
+        "data.limit": data.limit,
         "train.split": data.train_split,
         "train.validation_split": None if data.held_out else data.validation_split,
         "train.stages": [stage.name for stage in manifest.stages],
         "train.precision": stored["train"]["precision"],
+        "train.standardise": manifest.is_standardised if manifest.encoder.streams else None,
         "train.features": str(store_path(manifest.encoder)) if manifest.encoder.streams else None,
         "train.warm_start": stored["train"]["from"] and _parent(run),
         "train.seed": manifest.seed,

@@ -1,4 +1,6 @@
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -130,3 +132,18 @@ def test_attention_by_head_equals_the_fused_one_with_padded_patches():
         fused = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=0.3)
         ours, _ = fast._attention_by_head(None, query, key, value, mask, 0.3)
         torch.testing.assert_close(ours, fused.transpose(1, 2))
+
+
+@pytest.mark.parametrize("limits", [("4000000000", None), (None, "4000000000"), ("max", None)])
+def test_a_containers_limit_is_read_under_either_cgroup(tmp_path, monkeypatch, limits):
+    from storyctl.files import text as caps
+    from storyctl_plugins.decoders.pretrained.memory import free_memory
+
+    files = [tmp_path / Path(file).name for file in caps._JOB_LIMITS]
+    for file, limit in zip(files, limits, strict=True):
+        if limit:
+            file.write_text(f"{limit}\n")
+    monkeypatch.setattr(caps, "_JOB_LIMITS", files)
+    monkeypatch.setenv("STORYCTL_DEVICE", "cpu")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**12))
+    assert (free_memory() < 4e9) == ("max" not in limits)

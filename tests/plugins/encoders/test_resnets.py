@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -127,11 +128,59 @@ def test_the_default_is_resnet152_and_it_takes_a_local_file(album, storyctl, sto
     # As torchvision publishes it: with a classifier, and without batch counts.
     state = {key: value for key, value in model.state_dict().items() if value.is_floating_point()}
     torch.save(state | {"fc.bias": torch.zeros(1000)}, "imagenet.pth")
-    outcome = storyctl("extract", "--weights", "imagenet.pth", "--set", "encoder.size=64", "--json")
+    settings = ["--set", "encoder.size=64", "--set", "encoder.strides=torchvision", "--json"]
+    outcome = storyctl("extract", "--weights", "imagenet.pth", *settings)
     assert "resnet152 with imagenet.pth" in outcome.stderr
     expected = eager(model, [Photo(name, Path("data", name)) for name in album], size=64)
     found = stored(outcome.json["store"], album).values[:, 0]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def resnet50(tmp_path_factory):
+    model = random_resnet("resnet50")
+    save_file(model.state_dict(), path := tmp_path_factory.mktemp("w") / "resnet50.safetensors")
+    return model, {"backbone": "resnet50", "weights": str(path), "size": 70}
+
+
+def caffe_features(model, pixels):
+    """ResNet as Caffe has it, in plain functions of the same weights."""
+    conv = nn.functional.conv2d
+    x = nn.functional.max_pool2d(model.bn1(model.conv1(pixels)).relu(), 3, 2, ceil_mode=True)
+    for number, layer in enumerate([model.layer1, model.layer2, model.layer3, model.layer4]):
+        for place, block in enumerate(layer):
+            y = block.bn1(conv(x, block.conv1.weight, stride=2 if number and not place else 1))
+            y = block.bn2(conv(y.relu(), block.conv2.weight, padding=1))
+            x = (block.bn3(block.conv3(y.relu())) + (x if place else block.downsample(x))).relu()
+    return x.mean(dim=(2, 3))
+
+
+def test_caffes_weights_run_with_caffes_strides(resnet50, photos):
+    model, options = resnet50
+    expected = eager(lambda pixels: caffe_features(model, pixels), photos[:2], size=70)
+    found = encoded(photos[:2], strides="caffe", **options)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+    assert not np.allclose(found, eager(model, photos[:2], size=70), atol=1e-2)
+    assert fingerprint(strides="caffe", **options) != fingerprint(strides="torchvision", **options)
+    with pytest.raises(StoryctlError, match="converted from Caffe"):
+        fingerprint(backbone="resnet50", strides="caffe")
+
+
+def test_a_bare_file_must_say_its_strides_unless_it_is_known(resnet50, tmp_path, monkeypatch):
+    options = resnet50[1]
+    with pytest.raises(StoryctlError, match="does not say which strides"):
+        fingerprint(**options)
+    encoder = build_encoder("backbone", options | {"strides": "torchvision"})
+    record = EncoderRecord.of("backbone", encoder)
+    record.copy_files(encoder, tmp_path)
+    # As an earlier release's store has it.
+    del record.options["strides"]
+    assert fingerprint(**record.options_in(tmp_path)) == record.fingerprint
+
+    digest = hashlib.sha256(Path(options["weights"]).read_bytes()).hexdigest()
+    release = torchvision.models.ResNet50_Weights.IMAGENET1K_V2.value
+    monkeypatch.setattr(release, "url", f"resnet50-{digest[:8]}.pth")
+    assert fingerprint(**options) == record.fingerprint
 
 
 def test_an_unreachable_download_says_how_to_fetch_the_weights(album, storyctl, monkeypatch):

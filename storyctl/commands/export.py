@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +13,7 @@ from storyctl.commands.flags import AsJson, TrustRemoteCode, command
 from storyctl.errors import StoryctlError
 from storyctl.output.console import plain, show, show_json
 from storyctl.reporting import progress, warn
+from storyctl.workspace import resolve
 
 if TYPE_CHECKING:
     from storyctl.models.decoder import Exported
@@ -94,7 +96,7 @@ def export(
         raise StoryctlError(f"{output} already exists.", hint="Name a new or empty folder.")
     check_outputs(inputs=(), folders=[output])
 
-    from storyctl.models.checkpoints import read_weights
+    from storyctl.models.checkpoints import read_checkpoint, read_weights, save_checkpoint
     from storyctl.models.decoder import Exportable
     from storyctl.models.loading import choice_of_run
 
@@ -109,9 +111,12 @@ def export(
     tensors, exported = read_weights(weights), None
     remove_leftovers(output.absolute())
     with atomic_path(output.absolute()) as folder, progress("Exporting"):
-        _copy_for_sampling(source, weights, folder)
+        folder.mkdir()
         if issubclass(choice.cls, Exportable):
             exported = choice.cls.export(choice.options, tensors, folder, merge=merge)
+        _copy_for_sampling(source, folder, (exported and exported.options) or {})
+        kept = (exported and exported.weights) or tensors
+        save_checkpoint(folder / weights.relative_to(source.path), read_checkpoint(weights), kept)
         write_text(folder / "README.md", _model_card(source, output.absolute().name, exported))
         files = [file for file in folder.rglob("*") if file.is_file()]
         for file in files:
@@ -122,24 +127,29 @@ def export(
     return Export(output.absolute(), kind, size)
 
 
-def _copy_for_sampling(source: "Run", weights: Path, folder: Path) -> None:
-    """What `sample` and `train --from` read, with copies of local weights and no local path."""
-    from storyctl.storage.encoder import copy_weights
-    from storyctl.storage.runs import CARRIED_FOLDER, Run, RunManifest
+def _copy_for_sampling(source: "Run", folder: Path, changes: Mapping[str, Any]) -> None:
+    """The run without its checkpoints, with copies of local weights and no local path.
 
-    manifest = source.manifest.model_dump(mode="json") | {"invocation": None, "wandb_id": None}
+    `changes` are to its decoder's options.
+    """
+    from storyctl.storage.encoder import copy_weights
+    from storyctl.storage.runs import Run, RunManifest
+
+    manifest = source.manifest.model_dump(mode="json")
+    manifest |= {"invocation": None, "wandb_id": None}
     manifest["data"] |= {"path": Path(manifest["data"]["path"]).name, "from_run": None}
     for file in source.manifest.encoder.files.values():
         copy_weights(source.path / file, folder / file, shutil.copyfile)
     for section in ("decoder_options", "describer"):
         for option, value in manifest[section].items():
-            if _is_local_path(value) and (path := Path(value).expanduser()).exists():
-                manifest[section][option] = f"{CARRIED_FOLDER}/{section}/{option}/{path.name}"
+            may_be_path = _is_local_path(value) or (option == "model" and value)
+            if section == "decoder_options" and option in changes:
+                manifest[section][option] = changes[option]
+            elif may_be_path and (path := resolve(value).expanduser()).exists():
+                manifest[section][option] = f"./local/{section}/{option}/{path.name}"
                 copy_weights(path, folder / manifest[section][option], shutil.copyfile)
     copy = Run(folder, RunManifest.model_validate(_without_folders(manifest)))
     copy.save_manifest()
-    (copied := folder / weights.relative_to(source.path)).parent.mkdir()
-    shutil.copyfile(weights, copied)
     for kept in filter(Path.is_file, (source.seen_file, source.statistics_file)):
         shutil.copyfile(kept, folder / kept.name)
     if source.tokenizer_folder.is_dir():

@@ -227,15 +227,18 @@ class RowDecoder(Decoder[RowState[Rows, Shared]]):
 
 @dataclass(frozen=True, kw_only=True)
 class Exported:
-    """What the model card says of an export.
+    """What a decoder exported, as the model card and the exported run need to know it.
 
     `kind` finishes "This folder holds …". `usage` is Python that uses the folder at `path`, and
-    `metadata` goes in the card's header, as the Hugging Face hub reads it.
+    `metadata` goes in the card's header, as the Hugging Face hub reads it. Where the run should
+    load its base model from what was written, `options` change its own, and `weights` replace its.
     """
 
     kind: str
     usage: str
     metadata: Mapping[str, Any]
+    options: Mapping[str, Any] | None = None
+    weights: Mapping[str, Tensor] | None = None
 
 
 class Exportable(ABC):

@@ -23,7 +23,6 @@ from storyctl.workspace import resolve, unresolve, workspace_folder
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
-CARRIED_FOLDER = "local"
 """Where an export holds its copies of the local files that its options name."""
 _MANIFEST = "run.json"
 
@@ -176,7 +175,8 @@ class Run(TrainingFolder):
         manifest = RunManifest.parse(document, path / _MANIFEST)
         for options in (manifest.decoder_options, manifest.describer):
             for name, value in options.items():
-                if str(value).startswith(f"{CARRIED_FOLDER}/") and (path / value).exists():
+                # An export names the models that it holds from its own folder.
+                if str(value).startswith("./") and (path / value).exists():
                     options[name] = str((path / value).absolute())
         return cls(path, manifest)
 

@@ -78,6 +78,26 @@ def test_a_fine_tuned_local_model_works_elsewhere_untiled_and_readable(
     assert pixels.do_image_splitting is False and pixels.size["longest_edge"] == 32
     loaded = transformers.AutoModelForImageTextToText.from_pretrained(moved)
     assert any("lora_" in name for name in loaded.state_dict()) == (not merge)
+    assert len(list(moved.rglob("model*.safetensors"))) == 1
+    more = storyctl("train", "--from", moved, *small.split())
+    assert more.status == 0, more.stderr
+
+
+def test_a_merged_run_applies_its_adapter_once(storyctl, tmp_path, tiny_vlm, own_cache):
+    import torch
+
+    from storyctl.models.loading import choice_of_run, load_decoder
+    from storyctl.storage.runs import Run
+
+    write_workspace(tmp_path)
+    (tmp_path / "storyctl.toml").unlink()
+    small = "--steps 2 --set mle.rate=0.1 --set search.max_length=2 --set search.min_length=1"
+    storyctl("train", "--decoder=vlm", "--model", tiny_vlm, "--run=runs/a", *small.split())
+    assert storyctl("export", "a", "--output", "out", "--merge").status == 0
+    runs = [Run.open(tmp_path / name) for name in ("runs/a", "out")]
+    models = [load_decoder(run, choice_of_run(run, {})).model for run in runs]
+    trained, merged = (model(model.embed([[5, 6, 7]])) for model in models)
+    torch.testing.assert_close(merged, trained, atol=1e-4, rtol=1e-4)
 
 
 def test_a_repeat_removes_what_a_killed_export_left(trained, storyctl, workspace):

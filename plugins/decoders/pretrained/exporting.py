@@ -5,16 +5,19 @@ import logging
 import shutil
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from storyctl.api import Exported, StoryctlError
+from storyctl.api import Exported, ModelSource, StoryctlError
 from storyctl.files.atomic import write_json
 from storyctl.files.hub import PROCESSOR_FILES, TOKENIZER_FILES
+from storyctl.storage.encoder import copy_weights
 from storyctl_plugins.decoders.pretrained.model_choice import (
     PretrainedOptions,
     config_of,
@@ -23,6 +26,8 @@ from storyctl_plugins.decoders.pretrained.model_choice import (
     model_class,
     source_of,
 )
+
+_BASE = "base"
 
 
 def export_lora(
@@ -53,20 +58,38 @@ def export_lora(
         kind = model_class(config, trusted=trust).__name__
     _save_processor(processor, tiling or {}, folder)
     (_save_merged if merge else _save_adapter)(options, weights, folder)
-    if not (merge or source.revision):
-        # No hub has this base model. Beside it, transformers loads the adapter wherever they lie.
-        for file in [*source.weight_files(), *source.folder.glob("*.json")]:
-            if not (folder / file.name).exists() and "processor" not in file.name:
-                shutil.copyfile(file, folder / file.name)
     base = source.identity if source.revision else source.folder.name
     hub = {"base_model": source.name} if source.revision else {}
-    return Exported(
+    exported = Exported(
         kind=f"{base} with a LoRA adapter merged in" if merge else f"a PEFT adapter for {base}",
         usage=f"from transformers import {kind}, {reader.__name__}\n\n"
         f"model = {kind}.from_pretrained(path)\n"
         f"processor = {reader.__name__}.from_pretrained(path)\n{usage}",
         metadata={"library_name": "transformers" if merge else "peft", **hub},
     )
+    if source.revision:
+        return exported
+    # No hub has this base model, so the folder must hold it, and holds it once.
+    if not merge:
+        _copy_base(source, folder)
+        return replace(exported, options={"model": f"./{_BASE}"})
+    # The merged model is the run's new base, under an adapter that adds nothing.
+    idle = {name: 0 * weight if ".lora_B." in name else weight for name, weight in weights.items()}
+    changes = {"model": "./", "revision": None, "quantise": "none"}
+    return replace(exported, options=changes, weights=idle)
+
+
+def _copy_base(source: ModelSource, folder: Path) -> None:
+    """transformers finds it by an index beside the adapter, and storyctl in a folder of its own."""
+    copy_weights(source.folder, folder / _BASE, shutil.copyfile)
+    for file in [*source.folder.glob("*config.json"), *source.folder.glob("*.py")]:
+        if not (folder / file.name).exists() and "processor" not in file.name:
+            shutil.copyfile(file, folder / file.name)
+    places = {}
+    for file in source.weight_files():
+        with safe_open(file, "pt") as tensors:
+            places |= dict.fromkeys(tensors.keys(), f"{_BASE}/{file.name}")
+    write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": places})
 
 
 def _save_processor(processor: Any, tiling: Mapping[str, bool], folder: Path) -> None:

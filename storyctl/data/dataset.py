@@ -41,7 +41,7 @@ class DataOptions(TableOptions):
     path: Path | None = None
     reader: str | None = None
     limit: int | None = Field(None, ge=1)
-    bad_photos: Literal["skip", "stop"] = "skip"
+    bad_photos: Literal["skip", "stop", "empty"] = "skip"
     shared_albums: SharedAlbums = "stop"
 
     @field_validator("columns")

@@ -28,13 +28,13 @@ from storyctl.workspace import resolve, workspace_folder
 class Inputs(NamedTuple):
     """The photo sequences to write about. `origin` says where they are from.
 
-    With `is_strict`, a bad photo stops the job.
+    `bad_photos` is as in the `data` settings.
     """
 
     stories: list[Story]
     origin: dict[str, Any]
     protocol: str | None = None
-    is_strict: bool = True
+    bad_photos: str = "stop"
 
 
 def own_inputs(paths: Sequence[Path], *, pick: int | None, order: str | None) -> Inputs:
@@ -68,7 +68,7 @@ def dataset_inputs(config: Config, split: str | None, run: Run | None) -> Inputs
         record["left_out_as_seen"] = left_out
     record |= {"limit": options.limit} if options.limit else {}
     stories = first_albums(stories, options.limit)
-    return Inputs(stories, record, dataset.protocol, options.bad_photos == "stop")
+    return Inputs(stories, record, dataset.protocol, options.bad_photos)
 
 
 def write_predictions(
@@ -100,7 +100,7 @@ def write_predictions(
     storyteller = Storyteller(generator, config, accept_refusals=accept_refusals)
     with keeping(journal), collecting_tallies():
         written = storyteller.write(
-            inputs.stories, is_strict=inputs.is_strict, once=True, attention=attention, **telling
+            inputs.stories, bad_photos=inputs.bad_photos, once=True, attention=attention, **telling
         )
     predictions = written.predictions(inputs.origin, protocol=inputs.protocol)
     if predictions.has_own_photos:

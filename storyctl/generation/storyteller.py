@@ -1,7 +1,7 @@
 """`Storyteller`: a generator with its describer, ready to write about any number of albums."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from storyctl.config import Config
 from storyctl.data.dataset import DataOptions, open_dataset
 from storyctl.data.own_photos import Corrections, sequences_from, with_corrections
-from storyctl.errors import StoryctlError, counted
+from storyctl.errors import StoryctlError, counted, name_some
 from storyctl.files.photos import faults_of
 from storyctl.generation.describer import Describer
 from storyctl.generation.generator import Generator, describer_over
@@ -87,15 +87,15 @@ class Storyteller:
         tone: str | None = None,
         search: Mapping[str, Any] | None = None,
         corrected: bool = False,
-        is_strict: bool = True,
+        bad_photos: str = "stop",
         once: bool = False,
         attention: Path | None = None,
     ) -> WrittenStories:
         """Write a story about the photos of each input.
 
-        `corrected` says that the user gave descriptions. `is_strict` refuses any bad photo. With
-        `once`, the describer's memory is freed before the generator is loaded. `attention` is a
-        folder for pictures of the regions that each sentence attended to.
+        `corrected` says that the user gave descriptions. `bad_photos` is as in the `data`
+        settings. With `once`, the describer's memory is freed before the generator is loaded.
+        `attention` is a folder for pictures of the regions that each sentence attended to.
         """
         generator, reranker = self._generator, None
         # Whatever may be refused comes before the photos are read, or a model is downloaded.
@@ -115,16 +115,18 @@ class Storyteller:
             generator.examples = self._examples(inputs)
         bad: dict[Photo, str] = {}
         if generator.reads_descriptions:
-            inputs, bad = self._describer.describe(inputs, refuse=is_strict)
+            inputs, bad = self._describer.describe(inputs, refuse=bad_photos == "stop")
             if once:
                 self._describer.unload()
         photos = list(dict.fromkeys(photo for story in inputs for photo in story.photos))
         with generator.reading([photo for photo in photos if photo not in bad]) as unread:
             bad |= unread
-            if bad and (is_strict or len(bad) == len(photos)):
+            if bad and (bad_photos == "stop" or len(bad) == len(photos)):
                 raise unusable_photos(bad)
             for photo, reason in bad.items():
                 warn(f"Bad photo: {photo.path or photo.id} ({reason}).")
+            if bad_photos != "empty" and not self._accepts_refusals:
+                _require_a_good_photo(inputs, bad)
             load_generator(generator)
             if "method" in generator.honours:
                 note(f"Search: {options.description}.")
@@ -192,6 +194,14 @@ class Storyteller:
         if bad := faults_of([photo for story in chosen for photo in story.photos]):
             raise unusable_photos(bad)
         return chosen
+
+
+def _require_a_good_photo(stories: Sequence[Story], bad: Container[Photo]) -> None:
+    if names := [story.id for story in stories if all(photo in bad for photo in story.photos)]:
+        raise StoryctlError(
+            f"There is no good photo for {counted(len(names), 'story')}: {name_some(names)}.",
+            hint="Restore the photos, or leave such stories empty: --set data.bad_photos=empty.",
+        )
 
 
 def _choose_examples(count: int, data: DataOptions, inputs: Sequence[Story]) -> list[Story]:

@@ -23,7 +23,6 @@ from storyctl.workspace import resolve, unresolve, workspace_folder
 
 RUNS_FOLDER = Path("runs")
 PREDICTIONS_FILE = "preds.json"
-"""Where an export holds its copies of the local files that its options name."""
 _MANIFEST = "run.json"
 
 Ending = Literal["steps", "epochs", "patience", "collapse"]

@@ -75,7 +75,11 @@ def test_a_bad_photo_never_shrinks_a_split(trained, storyctl):
         {"id": "all", "photos": ["gone.png", "lost.png"], "sentences": ["a", "b"]},
     ]
     Path("data/other.jsonl").write_text("\n".join(map(json.dumps, records)))
-    outcome = storyctl("sample", "--data", "data/other.jsonl", "--json")
+    flags = ["sample", "--data", "data/other.jsonl", "--json", "--output=out.json"]
+    refused = storyctl(*flags)
+    assert refused.status == 1 and "no good photo for 1 story: all." in refused.stderr
+    assert not refused.stdout and not Path("out.json").exists()
+    outcome = storyctl(*flags, "--set=data.bad_photos=empty")
     stories = {story["id"]: story for story in outcome.json["stories"]}
     assert stories["all"]["sentences"] == ["", ""] and told(stories["some"])[::2] == ["red", "blue"]
     assert outcome.json["source"]["stand_ins"] == {

@@ -1,8 +1,9 @@
 """Reading a judge's answers. One that does not plainly give a verdict is never guessed at."""
 
-import json
 import re
 from collections.abc import Iterable
+
+from storyctl.text.markup import json_in, without_reasoning
 
 _SCALE = re.compile(r"\bon a scale (?:of|from) 1 ?(?:to|-) ?5\b,?", re.IGNORECASE)
 _RATING = re.compile(
@@ -38,7 +39,7 @@ _OTHER_CHOICE = re.compile(
 
 def rating_in(answer: str) -> float | None:
     """An answer's rating from 1 to 5: the one in its JSON, its overall one, or its only one."""
-    if (fields := _json_in(answer)) is not None:
+    if (fields := _fields(answer)) is not None:
         rating = str(fields.get("rating"))
         return float(rating) if re.fullmatch(r"[1-5](?:\.0)?", rating) else None
     lines = [line for line in _lines(_SCALE.sub("", answer)) if re.search(r"\d", line)]
@@ -50,7 +51,7 @@ def rating_in(answer: str) -> float | None:
 
 def preference_in(answer: str) -> float | None:
     """1 if an answer prefers the first story, 0 if the second, a half for a tie, or else None."""
-    if (fields := _json_in(answer)) is not None:
+    if (fields := _fields(answer)) is not None:
         return _FIRST_STORYS_SHARE.get(str(fields.get("better", fields.get("answer"))).lower())
     lines = _lines(answer)
     overall = [found[1] for part in _overall(lines) if (found := _CHOICE.match(part))]
@@ -76,22 +77,13 @@ def _agreed(verdicts: Iterable[float]) -> float | None:
     return found.pop() if len(found) == 1 else None
 
 
-def _json_in(answer: str) -> dict[str, object] | None:
-    text = answer if answer.lstrip().startswith("{") else _after_reasoning(answer)
-    try:
-        fields = json.loads(text[text.index("{") : text.rindex("}") + 1], strict=False)
-    except (ValueError, RecursionError):
-        return None
-    return {name.lower(): value for name, value in fields.items()}
-
-
-def _after_reasoning(answer: str) -> str:
-    """Reasoning that never ends leaves nothing."""
-    return answer.rpartition("</think>")[2].partition("<think>")[0]
+def _fields(answer: str) -> dict[str, object] | None:
+    found = json_in(answer)
+    return {k.lower(): value for k, value in found.items()} if isinstance(found, dict) else None
 
 
 def _lines(answer: str) -> list[str]:
     """The lines after any reasoning, without Markdown."""
-    lines = re.sub(r"```\w*|[*_#`]", "", _after_reasoning(answer)).splitlines()
+    lines = re.sub(r"```\w*|[*_#`]", "", without_reasoning(answer)).splitlines()
     # A verdict is short, and the patterns' time grows faster than a line does.
     return [" ".join(line.split())[:300] for line in lines if line.strip()]

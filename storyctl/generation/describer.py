@@ -128,7 +128,7 @@ class Describer:
                 generator, requests, search, store, task="Describing photos", answering=captions
             )
         # A served model is known for sure only once it has answered.
-        self.record = record | generator.record()
+        self.record = {**record, **generator.record()}
         note_tokens(found)
         named = {str(p.path or p.id): answer for p, answer in zip(photos, found, strict=True)}
         flag = "--set describer.accept_refusals=true"

@@ -1,7 +1,9 @@
 """Removes what models wrap around a story: reasoning, special tokens, titles and Markdown."""
 
+import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 # Signatures record it, so raise it whenever a rule here changes.
 CLEANING_VERSION = 2
@@ -81,6 +83,26 @@ def without_markup(sentences: Sequence[str]) -> tuple[str, ...]:
         sentence if words == sentence.split() else " ".join(words)
         for sentence, words in zip(sentences, cleaned, strict=True)
     )
+
+
+def without_reasoning(reply: str) -> str:
+    """A model's reply without its reasoning. Reasoning that never ends leaves nothing."""
+    return _without_reasoning([reply])[0]
+
+
+def opens_reasoning(prompt: str) -> bool:
+    """Whether a chat template has begun the model's reasoning for it."""
+    return bool(re.search(rf"(?i)(?:{_THOUGHT_STARTS})\s*\Z", prompt))
+
+
+def json_in(reply: str) -> Any:
+    """The one JSON object or list in a reply, which may have words or a fence around it."""
+    text = reply if reply.lstrip().startswith("{") else without_reasoning(reply)
+    opening, closing = "{}" if "{" in text else "[]"
+    try:
+        return json.loads(text[text.index(opening) : text.rindex(closing) + 1], strict=False)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _may_have_markup(text: str) -> bool:

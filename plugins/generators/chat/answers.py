@@ -1,13 +1,12 @@
 """What a chat model is asked to answer with, and reading what it says."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from storyctl.api import Generation, tidy
 from storyctl.generation.generator import AnswerFormat
-from storyctl.text.markup import without_markup
+from storyctl.text.markup import json_in, without_markup, without_reasoning
 from storyctl.text.sentences import split_sentences
 
 REFUSED = "the model refused"
@@ -31,13 +30,6 @@ _REFUSAL = re.compile(
     r"|(?:see|view|describe) (?:the |this |these |any )?(?:image|photo|picture|people|person))",
     re.IGNORECASE,
 )
-# Each family of models has marks of its own around its reasoning.
-_THOUGHT = r"(?:think|thought|reason|analysis|reflection|channel)"
-_REASONING_ENDS = re.compile(
-    rf"[<\[\u25c1]\|?(?:/|end_)[\w:]*{_THOUGHT}\w*\|?[>\]\u25b7]|<channel\|>|<\|channel\|>final",
-    re.IGNORECASE,
-)
-_REASONING_STARTS = re.compile(rf"[<\[\u25c1]\|?[\w:]*{_THOUGHT}\w*\|?[>\]\u25b7]", re.IGNORECASE)
 _LETTER = re.compile(r"[^\W\d_]")
 _ANY_MARK = re.compile(r"<[^<>\s]{1,40}>")
 # Words to the user before the answer: "Sure!", "Okay, here's the next sentence:" and the like.
@@ -94,7 +86,7 @@ class Expected:
             if not self.answer_format:
                 return None
             parts = {
-                name: part if "enum" in part else text | part
+                name: part if "enum" in part else {**text, **part}
                 for name, part in self.answer_format.properties.items()
             }
         elif self.count == 1:
@@ -112,15 +104,18 @@ class Expected:
             keys = " and ".join(f'"{name}" ({part["description"]})' for name, part in parts)
             return f"Put the answer in a JSON object with {keys}."
         if self.count == 1:
-            return 'Put it in a JSON object, under "sentence".'
-        return f'Put the {self.count} in a JSON object, as the list "sentences", without numbers.'
+            return 'Answer in JSON, with a single whole sentence under "sentence".'
+        return (
+            'Answer with a JSON object whose "sentences" is a list of '
+            f"{self.count} complete sentences."
+        )
 
     def read(self, reply: Reply) -> Generation:
         """The answer in a reply, or the reason why it has none."""
         if reply.fault:
             return Generation((), fault=reply.fault, is_transient=reply.is_transient)
         is_json = reply.text.lstrip().startswith("{")
-        text = reply.text if is_json and _json_in(reply.text) else _answer_in(reply.text)
+        text = reply.text if is_json and json_in(reply.text) else _answer_in(reply.text)
         if is_refusal(text):
             return _fault(REFUSED)
         if reply.is_cut_off and (reply.is_strict or not plain(text)):
@@ -152,11 +147,12 @@ class Expected:
         wanted = "the one sentence" if self.count == 1 else f"the {self.count} sentences"
         unread = _fault(f"the answer was not {wanted} that it should be")
         if re.search(r'\{|\[\s*"', text):
-            value = _json_in(text)
+            value = json_in(text)
             if isinstance(value, dict):
                 value = value.get("sentences", [value.get("sentence")])
             is_sound = isinstance(value, list) and all(isinstance(part, str) for part in value)
-            return self._of_strings(value) if is_sound and len(value) == self.count else unread
+            is_sound = is_sound and len(value) == self.count and _in_their_places(value)
+            return self._of_strings(value) if is_sound else unread
         if sum(bool(piece.strip()) for piece in _ANY_MARK.split(text)) > 1:
             return unread
         found = one_for_each(text, self.count) if self.is_a_list else sentences_of(text)
@@ -187,24 +183,16 @@ def _fault(reason: str) -> Generation:
     return Generation((), fault=reason)
 
 
-def _json_in(text: str) -> Any:
-    """The one JSON object or list in a text, which may have words or a fence around it."""
-    starts, end = re.search(r"[{\[]", text), max(text.rfind("}"), text.rfind("]")) + 1
-    try:
-        return json.loads(text[starts.start() : end], strict=False) if starts else None
-    except (ValueError, RecursionError):
-        return None
+def _in_their_places(strings: list[str]) -> bool:
+    """A lead-in that is listed as a sentence would put each later one under the wrong photo."""
+    numbers = [(m := _NUMBER.match(text)) and int(m[1] or m[3]) for text in strings]
+    is_shifted = len(strings) > 1 and any(n and n != at for at, n in enumerate(numbers, start=1))
+    return not (is_shifted or any(text.rstrip().endswith(":") for text in strings))
 
 
 def _answer_in(text: str) -> str:
-    """A reply without its reasoning and opening words. Reasoning that never ends leaves nothing."""
-    text = _REASONING_STARTS.split(_REASONING_ENDS.split(text)[-1])[0]
-    return _OPENING.sub("", text, count=1)
-
-
-def opens_reasoning(prompt: str) -> bool:
-    """Whether a chat template has begun the model's reasoning for it."""
-    return bool(_REASONING_STARTS.search(_REASONING_ENDS.split(prompt[-24:])[-1]))
+    """A reply without its reasoning and opening words."""
+    return _OPENING.sub("", without_reasoning(text), count=1)
 
 
 def plain(answer: str) -> str:

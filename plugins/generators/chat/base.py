@@ -37,6 +37,12 @@ _PROMPTS = {
     "described paragraph": "A photo shows this:\n{descriptions}\n"
     "Write one paragraph of {count} sentences about it.",
 }
+# JSON has no numbered lines, and a small model would copy an opening line into its list.
+_JSON_PROMPTS = _PROMPTS | {
+    "album": "Tell the story of these {count} photos. Write one sentence for each photo, in order.",
+    "describe": "{descriptions}\nThose are descriptions of {count} photos. Tell their story in "
+    "your own words, as someone who was there. Write one sentence for each photo, in order.",
+}
 _PLACEHOLDER = re.compile(r"\{(count|number|descriptions)\}")
 
 
@@ -79,14 +85,15 @@ class Prompts:
         system = [Message("system", (self._options.system,))] if self._options.system else []
         return system + [message for story in examples for message in self._example(story)]
 
-    def message(self, request: Request, turn: int) -> Message:
+    def message(self, request: Request, turn: int, *, for_json: bool = False) -> Message:
         """What the user says in one turn. The owner's note comes once, in the first."""
         photos = request.photos
         options, is_paragraph = self._options, len(photos) == 1
         usual: str = "next" if turn else self._mode
         if is_paragraph:
             usual = "described paragraph" if self._mode == "describe" else "paragraph"
-        template = (turn and options.next_prompt) or options.prompt or _PROMPTS[usual]
+        usual = (_JSON_PROMPTS if for_json else _PROMPTS)[usual]
+        template = (turn and options.next_prompt) or options.prompt or usual
         if self._mode == "describe" and "{descriptions}" not in template:
             template = f"{{descriptions}}\n{template}"
         descriptions = [tidy(photo.description or "") for photo in photos]
@@ -121,9 +128,13 @@ def _numbered(lines: Sequence[str]) -> str:
 
 
 class Call(NamedTuple):
-    """A chat to go on with, and what the model should answer."""
+    """A chat to go on with, and what the model should answer.
+
+    `in_json` replaces the last message where the answer is asked for in a JSON schema.
+    """
 
     messages: tuple[Message, ...]
+    in_json: Message
     expected: Expected
     seed: int
 
@@ -193,8 +204,10 @@ class _Chat:
         request, turn = self.request, len(self.answers)
         if request.question is None:
             self.messages.append(self.prompts.message(request, turn))
+            *photos, text = self.prompts.message(request, turn, for_json=True).parts
         else:
-            self.messages.append(Message("user", (*request.photos, request.question)))
+            photos, text = list(request.photos), request.question
+            self.messages.append(Message("user", (*photos, text)))
         count = request.sentences // self.turns
         expected = Expected(
             count=count,
@@ -204,7 +217,8 @@ class _Chat:
             answer_format=request.answer_format,
         )
         name = f"{self.search.seed}/{request.id}/{turn}".encode(errors="replace")
-        return Call((*self.opening, *self.messages), expected, seed=zlib.crc32(name) >> 1)
+        in_json = Message("user", (*photos, f"{text}\n{expected.instruction()}"))
+        return Call((*self.opening, *self.messages), in_json, expected, seed=zlib.crc32(name) >> 1)
 
     def hear(self, answer: Generation) -> None:
         self.answers.append(answer)

@@ -10,6 +10,7 @@ from torch import Tensor
 from storyctl.api import Photo, SearchOptions, StoryctlError, best_device, note
 from storyctl.files.hub import quiet_transformers
 from storyctl.files.photos import open_shrunk
+from storyctl.text.markup import opens_reasoning
 from storyctl_plugins.decoders.pretrained.model_choice import (
     DESCRIPTION_TOKENS,
     ModelOptions,
@@ -21,7 +22,7 @@ from storyctl_plugins.decoders.pretrained.model_choice import (
     source_of,
 )
 from storyctl_plugins.decoders.pretrained.processor import Processor, photo_tokens
-from storyctl_plugins.generators.chat.answers import Reply, opens_reasoning, sentences_of
+from storyctl_plugins.generators.chat.answers import Reply, sentences_of
 from storyctl_plugins.generators.chat.base import Call, ChatGenerator, Message, PromptOptions
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"

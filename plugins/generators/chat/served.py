@@ -33,7 +33,7 @@ from storyctl_plugins.generators.chat.server import UNREACHABLE, Server
 _MOST_FAILURES_AT_ONCE = 8
 _DECODING_THREADS = 8
 # Servers fill what a request leaves out from defaults of their own, so each gets its neutral value.
-_NEUTRAL = {
+_NEUTRAL: dict[str, Any] = {
     "temperature": 1,
     "top_p": 1,
     "top_k": 0,
@@ -64,7 +64,7 @@ class ServedOptions(PromptOptions):
     # These change no text, so they are neither stored nor a reason to pay for an answer again.
     key_variable: str | None = Field(None, exclude=True)
     concurrency: int = Field(8, ge=1, le=1024, exclude=True)
-    timeout: float = Field(120, gt=0, exclude=True)
+    timeout: float | None = Field(None, gt=0, exclude=True)
     retries: int = Field(4, ge=0, le=100, exclude=True)
     reasoning_tokens: int = Field(8192, ge=0, exclude=True)
 
@@ -154,7 +154,7 @@ class ServedGenerator(ChatGenerator):
     async def _reply(self, search: SearchOptions, journal: Journal, call: Call) -> Reply:
         plain, expected = self._plain_request(call, search), call.expected
         # A story's key holds what is asked, and not the form that the answer is asked for in.
-        key = [self.options.endpoint, plain]
+        key: list[Any] = [self.options.endpoint, plain]
         if expected.is_question or "response_format" in self.options.omit:
             key.append([expected.schema(), self.options.omit])
         if kept := self._kept(journal.get(key), call):
@@ -187,14 +187,12 @@ class ServedGenerator(ChatGenerator):
     async def _send(self, plain: Mapping[str, Any], call: Call, may_reason: bool) -> Reply:
         expected, options = call.expected, self.options
         room = expected.json_tokens + (options.reasoning_tokens if may_reason else 0)
-        body = _NEUTRAL | plain | {"max_tokens": call.max_tokens + room}
+        body = {**_NEUTRAL, **plain, "max_tokens": call.max_tokens + room}
         self._sampling = {name: body[name] for name in _NEUTRAL}
         if (schema := expected.schema()) and "response_format" not in options.omit:
             form = {"name": "answer", "strict": True, "schema": schema}
             body["response_format"] = {"type": "json_schema", "json_schema": form}
-            role, (*photos, text) = call.messages[-1]
-            last = Message(role, (*photos, f"{text}\n{expected.instruction()}"))
-            body["messages"] = [*plain["messages"][:-1], self._message(last)]
+            body["messages"] = [*plain["messages"][:-1], self._message(call.in_json)]
         # A setting that the user chose is never dropped. Greedy search is only the default.
         chosen = {name for name in _NEUTRAL if body[name] not in (_NEUTRAL[name], 0)}
         optional = {*_NEUTRAL, "seed", "max_tokens", "max_completion_tokens", "response_format"}

@@ -45,10 +45,16 @@ class Server:
     """
 
     def __init__(
-        self, endpoint: str, *, key_variable: str | None, timeout: float, retries: int, at_once: int
+        self,
+        endpoint: str,
+        *,
+        key_variable: str | None,
+        timeout: float | None,
+        retries: int,
+        at_once: int,
     ) -> None:
         self.endpoint, self._url = endpoint, _checked(endpoint)
-        self._timeout, self._retries, self._at_once = timeout, retries, at_once
+        self._retries, self._at_once = retries, at_once
         own = (_OPENAI, os.environ.get("OPENAI_BASE_URL", ""))
         self._is_openais = any(_same_server(self._url, address) for address in own)
         self._key_variable = key_variable or ("OPENAI_API_KEY" if self._is_openais else None)
@@ -58,6 +64,8 @@ class Server:
                 f"{self._key_variable} holds characters that no key has.", hint="Set it again."
             )
         self._is_near = _is_this_machine(str(self._url.hostname))
+        # A server on this machine may have only a CPU, and take its queue one at a time.
+        self._timeout = timeout or (1800 if self._is_near else 120)
         self._proxy = None if self._is_near else _proxy_for(self._url)
         self._dialect: OpenAiApi | Ollama = OpenAiApi()
         self._announced: set[str] = set()
@@ -134,7 +142,10 @@ class Server:
                 response = await self._client.post(path, body=sent, cast_to=httpx2.Response)
                 reply = self._dialect.reply(response.json(), fields)
             except openai.APITimeoutError:
-                return _failed(f"the server did not answer in {self._timeout:g} s")
+                return _failed(
+                    f"the server did not answer in {self._timeout:g} s (raise generator.timeout, "
+                    "or lower generator.concurrency)"
+                )
             except openai.APIConnectionError:
                 return _failed(UNREACHABLE)
             except openai.APIStatusError as error:
@@ -348,7 +359,8 @@ class _Connection(httpx2.AsyncClient):
         try:
             # The library's own time-outs start anew with each byte that comes.
             async with asyncio.timeout(self._seconds):
-                return await super().send(request, **options | {"stream": False})
+                options["stream"] = False
+                return await super().send(request, **options)
         except TimeoutError:
             raise httpx2.ReadTimeout("timed out", request=request) from None
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from storyctl_plugins.generators.chat.answers import Expected, Reply, opens_reasoning
+from storyctl.text.markup import opens_reasoning
+from storyctl_plugins.generators.chat.answers import Expected, Reply
 from support.mock_server import completion, photos_of, schema_of, text_of
 
 PHOTOS = ["data/red.png", "data/blue.png"]
@@ -29,6 +30,7 @@ def read(text, count=1, *, cut=False, strict=True, max_length=60):
         "No opening mark. Be brief.\n</think>\n\n{}",
         "<|channel>thought\nA kite. Keep it short.\n<channel|>{}",
         "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>{}",
+        "<scratchpad>a kite</scratchpad>{}",
         "[THINK]A kite. Yes.[/THINK]{}",
         "<seed:think>A kite. Yes.</seed:think>Sure! {}",
     ],
@@ -59,7 +61,7 @@ def test_a_sentence_that_only_looks_like_chatter_is_kept_whole(text):
         f"What a lovely photo! {LINE}",
         f"{LINE}\n\nWould you like another?",
         f"My suggestion\n{LINE}",
-        f"<scratchpad>a kite</scratchpad>{LINE}",
+        f"<musing>a kite</musing>{LINE}",
         "<think>A kite, so",
         '{"sentence": "The kite ro',
         '{"caption": "A kite."}',
@@ -82,6 +84,13 @@ def test_json_gives_each_photo_its_whole_text(layout):
     assert read(layout.format(answer), 3).fault
 
 
+@pytest.mark.parametrize(
+    "strings", [["Here are the photos:", "A kite flew."], ["Two photos.", "1. A kite flew."]]
+)
+def test_a_list_that_a_lead_in_has_shifted_is_a_fault(strings):
+    assert read(json.dumps({"sentences": strings}), 2).fault
+
+
 def test_a_string_that_the_schema_closed_loses_its_broken_end_or_is_cut_short():
     whole, broken = (
         read(json.dumps({"sentence": s}), max_length=4)
@@ -101,7 +110,8 @@ def test_every_mode_and_description_is_asked_for_in_a_schema(ask, server):
     parts = [schema_of(body)["properties"] for body in server.bodies]
     counts = [part["sentences"]["maxItems"] if "sentences" in part else 1 for part in parts]
     assert counts == [1, 1, 2, 1, 1, 2]
-    assert all("JSON" in text_of(body["messages"][-1]) for body in server.bodies)
+    asked = [text_of(body["messages"][-1]) for body in server.bodies]
+    assert all("JSON" in text and "numbered lines" not in text for text in asked)
 
 
 def test_an_answer_may_come_in_typed_parts(ask, server):

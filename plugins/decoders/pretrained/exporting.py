@@ -85,7 +85,7 @@ def _copy_base(source: ModelSource, folder: Path) -> None:
     for file in [*source.folder.glob("*config.json"), *source.folder.glob("*.py")]:
         if not (folder / file.name).exists() and "processor" not in file.name:
             shutil.copyfile(file, folder / file.name)
-    places = {}
+    places: dict[str, str] = {}
     for file in source.weight_files():
         with safe_open(file, "pt") as tensors:
             places |= dict.fromkeys(tensors.keys(), f"{_BASE}/{file.name}")

@@ -109,7 +109,8 @@ def test_a_judge_with_no_parsed_answer_gives_no_score(judge):
 
 
 def test_the_output_says_model_rated_and_names_the_choices(judge):
-    outcome = judge({"1": "We swam."}, as_json=False, mood="stern", batch_size=2)
+    enough = {str(album): "We swam." for album in range(30)}
+    outcome = judge(enough, as_json=False, mood="stern", batch_size=2)
     assert "Judge (model-rated)" in outcome.stdout and "Warning" not in outcome.stderr
     signature = judge({"1": "We swam."}, mood="stern", batch_size=2).json["signature"]
     for part in ("model-rated-by:scripted", "rubric:2", "photos:no", "mood:stern"):

@@ -2,14 +2,14 @@
 
 import json
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import date, time
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from storyctl.errors import StoryctlError
+from storyctl.errors import StoryctlError, name_some
 from storyctl.files.text import read_text, split_lines
 from storyctl.options import OptionsT, parse_options
 from storyctl.reporting import note
@@ -35,12 +35,16 @@ class Source(Enum):
 
 
 class Config:
-    """Sections of settings, each validated by the code that uses it, and the `files` read."""
+    """Sections of settings, each validated by the code that uses it, and the `files` read.
+
+    With `is_shared`, the command line serves several runs, as an experiment's does.
+    """
 
     def __init__(self, sections: Mapping[str, Any] | None = None) -> None:
         self._sections: dict[str, dict[str, Any]] = deepcopy(dict(sections or {}))
         self._sources: dict[str, Source] = {}
         self.files: list[Path] = []
+        self.is_shared = False
 
     def section(self, name: str) -> dict[str, Any]:
         return deepcopy(self._sections.get(name, {}))
@@ -55,6 +59,27 @@ class Config:
     def source_of(self, key: str) -> Source | None:
         """Where `section.key` was last given, or None if the user did not give it."""
         return self._sources.get(key)
+
+    def typed(self) -> list[str]:
+        """The keys of the settings that are on the command line."""
+        return [key for key, source in self._sources.items() if source is Source.COMMAND_LINE]
+
+    def refuse_unused(self, names: Iterable[str], reason: str, remedy: str | None = None) -> None:
+        """Refuse these settings or sections on the command line. A file serves many commands."""
+        prefixes = tuple(f"{name}." for name in names)
+        if not (keys := [key for key in self.typed() if f"{key}.".startswith(prefixes)]):
+            return
+        message = f"Nothing uses {name_some(keys)}, since {reason}."
+        if not self.is_shared:
+            leave = f"Leave {'it' if len(keys) == 1 else 'them'} out"
+            raise StoryctlError(message, hint=f"{leave}, or {remedy}." if remedy else f"{leave}.")
+        note(message)
+
+    def refuse_all_but(self, names: Sequence[str], command: str) -> None:
+        """Refuse what the command line has besides these settings or sections."""
+        prefixes = tuple(f"{name}." for name in names)
+        others = [key for key in self.typed() if not f"{key}.".startswith(prefixes)]
+        self.refuse_unused(others, f"`{command}` reads only these settings: {', '.join(names)}")
 
     def overlaid(
         self, sections: Mapping[str, Any], source: Source = Source.COMMAND_LINE

@@ -125,3 +125,25 @@ def test_each_value_remembers_where_it_came_from():
 def test_a_value_is_printed_as_set_reads_it(value):
     config = load_config(None, [f"encoder.size={as_typed(value)}"])
     assert config.section("encoder") == {"size": value}
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("extract", "mle.rate"),
+        ("extract", "describer.model"),
+        ("train", "generator.mode"),
+        ("train", "train.hold_out"),
+        ("train", "reward.bleu.order"),
+        ("sample", "mle.rate"),
+        ("sample", "describer.model"),
+        ("sample", "reward.bleu.order"),
+        ("fit coherence", "train.seed"),
+        ("score preds.json", "search.beam"),
+        ("score preds.json --metric bleu", "metric.cider.frequencies"),
+        ("compare preds.json --control shuffled", "decoder.hidden"),
+    ],
+)
+def test_a_setting_that_a_command_would_ignore_is_refused(trained, storyctl, line, key):
+    outcome = storyctl(*line.split(), "--set", f"{key}=0.5")
+    assert outcome.status == 1 and f"Error: Nothing uses {key}, since" in outcome.stderr

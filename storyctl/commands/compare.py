@@ -79,7 +79,7 @@ HtmlStories = Annotated[
 def _check(
     *, per_item: bool, differences: int | None, output_format: Format, as_json: bool
 ) -> None:
-    if output_format is Format.CSV and not as_json and per_item and differences:
+    if chosen_format(output_format, as_json=as_json) is Format.CSV and per_item and differences:
         raise StoryctlError(
             "CSV holds one table, and --per-item and --differences each make one.",
             hint="Ask for one at a time.",
@@ -109,7 +109,7 @@ def _show(
     raise_failures(result.failures)
 
 
-@command(_show, check=_check)
+@command(_show, reads=("data", "metric"), check=_check)
 def compare(
     systems: Files,
     *,
@@ -166,7 +166,7 @@ def compare(
         references=references,
         protocol=protocol,
         metrics=metrics,
-        options=settings.section("metric"),
+        options=settings,
         verbatim=verbatim,
         clean=clean,
         subset=subset,

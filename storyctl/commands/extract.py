@@ -63,7 +63,7 @@ def _show(result: Extraction, *, as_json: AsJson = False) -> None:
     )
 
 
-@command(_show, skip=RECIPE_PARTS)
+@command(_show, reads=("data", "encoder", "describer"), skip=RECIPE_PARTS)
 def extract(
     *,
     data: Data = None,
@@ -119,6 +119,8 @@ def _extract(settings: "Config") -> Extraction:
         dataset = replace(dataset, stories=stories)
         # Two stories may describe one photo differently.
         photos = list(dict.fromkeys(photo for story in stories for photo in story.photos))
+    else:
+        settings.refuse_unused(["describer"], f"the encoder {name} reads no descriptions")
     record = record_for_store(name, encoder)
     path = store_path(record)
     note(f"Features: {path} ({record.description}).")

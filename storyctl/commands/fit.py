@@ -14,6 +14,8 @@ from storyctl.workspace import resolve
 if TYPE_CHECKING:
     from storyctl.config import Config
 
+_OF_TRAINING = [f"train.{key}" for key in ("split", "validation_split", "steps", "precision")]
+
 
 def _show(done: dict[str, object], *, as_json: AsJson = False) -> None:
     if as_json:
@@ -25,7 +27,7 @@ def _show(done: dict[str, object], *, as_json: AsJson = False) -> None:
     show(plain(f"Score with --metric {reward} --set metric.{reward}.model={output}"))
 
 
-@command(_show)
+@command(_show, reads=("data", "reward", *_OF_TRAINING))
 def fit(
     reward: Annotated[str, typer.Argument(metavar="REWARD", help="Such as coherence.")],
     *,

@@ -53,14 +53,16 @@ def _keyword(name: str, annotation: object) -> Parameter:
 def command(
     show: Callable[..., None],
     *,
-    check: Callable[..., None] | None = None,
+    reads: Sequence[str] = (),
+    check: Callable[..., object] | None = None,
     skip: Collection[str] = (),
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Make a command of a function whose parameters are annotated as Typer's flags.
 
     Python callers gain `workspace`, and may give a text for a path and one value for a list. If the
     function takes `settings`, that is a `Config` of the settings files, `--set` and the flags that
-    are a `Setting`. `skip` names the parts of those files to leave out.
+    are a `Setting`. It `reads` these sections or keys, and others on the command line are refused.
+    `skip` names the parts of those files to leave out.
 
     On the command line, `show(result, ...)` prints the result, and `check(...)` runs before any
     work. Each is given the flags that it names. `show` declares those that only it needs.
@@ -85,6 +87,7 @@ def command(
                 from storyctl.data.choices import reading_tables_by
 
                 config = load_config(values.pop("config"), values.pop("set") or (), skip=skip)
+                config.refuse_all_but(reads, function.__name__)
                 with reading_tables_by(config):
                     return function(**values, settings=config.with_flags(_settings(given, flags)))
 
@@ -144,7 +147,7 @@ def _as_type(value: Any, kind: type) -> Any:
     return resolve(value) if kind is Path else os.fspath(value)
 
 
-def _named_by(function: Callable[..., None], given: Mapping[str, Any]) -> dict[str, Any]:
+def _named_by(function: Callable[..., object], given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: given[name] for name in inspect.signature(function).parameters if name in given}
 
 

@@ -9,7 +9,7 @@ import typer
 
 from storyctl.commands import flags
 from storyctl.commands.flags import Setting, command, option, setting_of
-from storyctl.commands.show import save_page
+from storyctl.commands.show import check_page, save_page
 from storyctl.errors import StoryctlError, counted
 from storyctl.output.console import show_json, show_stories
 from storyctl.processes import current_group
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from storyctl.storage.predictions import Predictions
 
 _SHOWN_BESIDE_A_FILE = 3
+_SETTINGS = ("data", "decoder", "generator", "describer", "search", "reward")
 
 
 def _show(result: "Predictions", *, output: Path | None, as_json: flags.AsJson = False) -> None:
@@ -37,7 +38,7 @@ def _show(result: "Predictions", *, output: Path | None, as_json: flags.AsJson =
         )
 
 
-@command(_show)
+@command(_show, check=check_page, reads=_SETTINGS)
 def sample(
     photos: Annotated[
         list[Path] | None,
@@ -161,7 +162,6 @@ def sample(
     settings: "Config",
 ) -> "Predictions":
     """Write stories with a pretrained model or a trained run. Either brings its own search."""
-    from storyctl.config import Source
     from storyctl.data.own_photos import with_corrections
     from storyctl.files.atomic import check_outputs
     from storyctl.files.text import listing_reads
@@ -201,8 +201,7 @@ def sample(
     check_outputs(inputs=read, files=[output], pages=[html], folders=[attention])
     check_outputs(inputs=[descriptions], pages=[html])
     saved = read_reworded(descriptions) if descriptions and photos else None
-    has_flags = any(settings.source_of(key) is Source.COMMAND_LINE for key in settings.dotted())
-    has_changes = has_flags or any([about, describe, pick, order, run, model, attention])
+    has_changes = any([settings.typed(), about, describe, pick, order, run, model, attention])
     if saved and not has_changes and needs_no_model(saved, inputs.stories):
         note(f"Only sentences are edited in {descriptions}, so it stands, as in `storyctl show`.")
         predictions = saved
@@ -257,6 +256,7 @@ def load(
     # The storyteller keeps its folder, even if the program later changes its own.
     with in_workspace(workspace or workspace_folder()):
         settings = load_config(config, set or ()).with_flags(given)
+        settings.refuse_all_but(_SETTINGS, "load")
         is_run = Run.exists(resolve(name)) or Path(name).parts[:1] == RUNS_FOLDER.parts
         is_run |= name != "default" and Run.exists(resolve(RUNS_FOLDER / name))
         is_served = "generator.endpoint" in given

@@ -39,7 +39,7 @@ def _show(
     raise_failures(result.failures)
 
 
-@command(_show)
+@command(_show, check=chosen_format, reads=("data", "metric"))
 def score(
     predictions: Annotated[
         Path,
@@ -75,7 +75,7 @@ def score(
         references=references,
         protocol=protocol,
         metrics=metrics,
-        options=settings.section("metric"),
+        options=settings,
         verbatim=verbatim,
         clean=clean,
         subset=subset,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from storyctl.commands.flags import Html, HtmlStories
+from storyctl.errors import StoryctlError
 from storyctl.output.console import show_stories
 from storyctl.reporting import warn
 from storyctl.scoring import defaults
@@ -25,11 +26,17 @@ def show(
     from storyctl.files.atomic import check_outputs
     from storyctl.storage.edited_predictions import read_edited
 
+    check_page(html, html_stories)
     edited = read_edited(predictions)
     check_outputs(inputs=[predictions], pages=[html])
     if html:
         save_page(html, edited, most=html_stories, saved_as=predictions)
     show_stories(edited.stories)
+
+
+def check_page(html: Path | None, html_stories: int) -> None:
+    if html_stories != defaults.HTML_STORIES and not html:
+        raise StoryctlError("--html-stories has no effect without a page.", hint="Add --html FILE.")
 
 
 def save_page(

@@ -106,7 +106,9 @@ def export(
         items=items,
         even_text=even_text,
     )
-    with reading_tables_by(load_config(config, assignments or ())):
+    settings = load_config(config, assignments or ())
+    settings.refuse_all_but(["data"], "study export")
+    with reading_tables_by(settings):
         made = export_study(material, plan, output=output, key_file=key, photo_url=photo_url)
     pages = [output / f"{rater}.html" for rater in made.raters]
     if as_json:
@@ -202,6 +204,7 @@ def agreement(
         clean=bool(clean),
     )
     settings = load_config(config, assignments or ())
+    settings.refuse_all_but(["data", "metric"], "study agreement")
     with reading_tables_by(settings):
         found = measure_agreement(
             ratings,
@@ -209,7 +212,7 @@ def agreement(
             sources,
             metrics=metrics,
             mixes=mixes or (),
-            options=settings.section("metric"),
+            options=settings,
             resamples=resamples,
             seed=seed,
         )

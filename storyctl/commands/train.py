@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from storyctl.storage.runs import StageRecord
     from storyctl.training.train import Training
 
+_SETTINGS = (
+    *("data", "encoder", "fusion", "decoder", "describer", "train"),
+    *("mle", "rl", "reward", "search", "metric"),
+)
 _ENDINGS = {
     "steps": "the step limit",
     "epochs": "the epoch limit",
@@ -51,7 +55,7 @@ def _show(result: "Training", *, as_json: flags.AsJson = False) -> None:
     show(plain(f"Score the validation stories with: storyctl score {result.predictions_file}"))
 
 
-@command(_show)
+@command(_show, reads=_SETTINGS)
 def train(
     *,
     data: flags.Data = None,

@@ -33,7 +33,7 @@ from storyctl.errors import StoryctlError, name_some
 from storyctl.files.atomic import check_outputs
 from storyctl.output.plots import plot_format
 from storyctl.output.tables import DECIMALS
-from storyctl.reporting import progress, warn
+from storyctl.reporting import progress
 from storyctl.scoring import defaults
 from storyctl.scoring.checks import Finding
 from storyctl.scoring.measurement import MetricChoice, MetricOptions
@@ -151,7 +151,7 @@ def _check_views(
     if plot:
         plot_format(Path(plot))
     if html_stories and not html:
-        warn("--html-stories has no effect without --html FILE.")
+        raise StoryctlError("--html-stories has no effect without a page.", hint="Add --html FILE.")
 
 
 def _require_rivals(rows: int, flag: str | None = None) -> None:

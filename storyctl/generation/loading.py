@@ -91,6 +91,8 @@ def _plugin_for(config: Config, model: str | None) -> Generator:
                 f"The generator {name} takes no {flag}.", hint=f"Leave out --{flag}."
             )
     if unused := shared.keys() - known:
+        keys = [f"decoder.{key}" for key in unused]
+        config.refuse_unused(keys, f"the generator {name} has no such option")
         note(f"A pretrained model has no use for decoder.{', decoder.'.join(sorted(unused))}.")
     return build_generator(name, {k: v for k, v in shared.items() if k in known} | own)
 

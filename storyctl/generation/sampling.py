@@ -14,6 +14,7 @@ from storyctl.files.atomic import check_outputs
 from storyctl.files.cache import cache_folder
 from storyctl.files.journal import Journal, digest_of, keeping
 from storyctl.files.stamps import stamp_of
+from storyctl.generation.generator import Generator
 from storyctl.generation.loading import open_generator
 from storyctl.generation.storyteller import Storyteller
 from storyctl.processes import current_group
@@ -97,6 +98,8 @@ def write_predictions(
     # Importing torch takes some seconds.
     with progress("Starting"):
         generator = open_generator(config, source, stores=stores)
+    if not config.is_shared:
+        _refuse_unused(config, generator, inputs)
     storyteller = Storyteller(generator, config, accept_refusals=accept_refusals)
     with keeping(journal), collecting_tallies():
         written = storyteller.write(
@@ -114,6 +117,15 @@ def write_predictions(
     elif journal.path and group.is_main:
         journal.path.unlink(missing_ok=True)
     return predictions
+
+
+def _refuse_unused(config: Config, generator: Generator, inputs: Inputs) -> None:
+    if not generator.reads_descriptions:
+        config.refuse_unused(["describer"], "this model reads no descriptions")
+    if not config.section("search").get("rerank", generator.usual_search.get("rerank")):
+        config.refuse_unused(["reward"], "nothing is reranked", "add --rerank REWARD")
+    if all(len(story.photos) > 1 for story in inputs.stories):
+        config.refuse_unused(["search.sentences"], "a story has one sentence for each photo")
 
 
 def _journal_path(output: Path | None, source: Run | str | None, inputs: Inputs) -> Path | None:

@@ -13,7 +13,7 @@ from functools import partial
 
 from rich.text import Text
 
-from storyctl.errors import name_some
+from storyctl.errors import StoryctlError, name_some
 from storyctl.output.console import plain, show
 from storyctl.reporting import warn
 
@@ -115,7 +115,9 @@ class Table:
 def chosen_format(output_format: Format, *, as_json: bool) -> Format:
     """The format that `--format` and `--json` ask for together."""
     if as_json and output_format not in (Format.RICH, Format.JSON):
-        warn(f"--json prints JSON, so --format {output_format} has no effect. Leave out one.")
+        raise StoryctlError(
+            f"--json prints JSON, so --format {output_format} has no effect.", hint="Leave out one."
+        )
     return Format.JSON if as_json else output_format
 
 

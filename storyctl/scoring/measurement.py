@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from storyctl import registry
+from storyctl.config import Config
 from storyctl.errors import StoryctlError, counted
 from storyctl.options import parse_options
 from storyctl.records import Floats
@@ -16,7 +17,8 @@ from storyctl.reporting import Tally, collecting_tallies, note
 from storyctl.scoring.metric import Corpus, Metric
 from storyctl.scoring.reward_metrics import RewardMetric, reward_metric_names
 
-MetricOptions = Mapping[str, Mapping[str, Any]]
+MetricOptions = Mapping[str, Mapping[str, Any]] | Config
+"""Each metric's options under its name, or the settings that hold those."""
 
 DIAGNOSTICS = ("length", "distinct", "repeated-sentences", "stock-sentences", "distinct-stories")
 _SPELLINGS = {
@@ -141,7 +143,8 @@ def choose_metrics(
 
     A name is a metric (`bleu`), one of its scores (`bleu-4`), `default` or `diagnostics`.
     """
-    rewards = reward_metric_names()
+    settings = options if isinstance(options, Config) else Config({"metric": options})
+    options, rewards = settings.section("metric"), reward_metric_names()
     installed = [*(entry.name for entry in registry.available("metric")), *rewards]
     groups = {"default": defaults, "diagnostics": DIAGNOSTICS}
     wanted: dict[str, list[str]] = {}
@@ -166,6 +169,8 @@ def choose_metrics(
         plugin = ("reward", rewards[name]) if name in rewards else ("metric", name)
         chosen.append(ChosenMetric(name=name, metric=metric, plugin=plugin, wanted=only))
     if idle := [name for name in options if name not in used]:
+        unused = [f"metric.{name}" for name in idle]
+        settings.refuse_unused(unused, "that metric is not chosen", f"add --metric {idle[0]}")
         note(f"The settings of {', '.join(idle)} go unused without --metric {idle[0]}.")
     return _without_repeats(chosen)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from storyctl import registry
 from storyctl.config import Config, Source
-from storyctl.errors import StoryctlError, name_some
+from storyctl.errors import StoryctlError
 from storyctl.models.decoder import Decoder
 from storyctl.models.learned_reward import LearnedReward
 from storyctl.models.loading import DecoderChoice, stored_options
@@ -164,7 +164,8 @@ def choose_method(config: Config, parent: Run | None = None) -> Method:
     options = config.options("train", TrainOptions)
     if options.objective:
         stage = _objective_class(options.objective).stage
-        config = config.overlaid({stage: {"objective": options.objective}})
+        source = config.source_of("train.objective") or Source.FILE
+        config = config.overlaid({stage: {"objective": options.objective}}, source)
     decoder = _choose_decoder(config, parent)
     defaults = default_settings(config, decoder.cls, parent)
     settings = config.over({name: defaults.section(name) for name in ("reward", "metric")})
@@ -187,10 +188,10 @@ def choose_method(config: Config, parent: Run | None = None) -> Method:
         metric_options=settings.section("metric"),
     )
     _check_selection(method)
-    remedy = "Add --set train.stages=mle,rl" if can_run_rl else "Add --reward NAME"
+    remedy = "add --set train.stages=mle,rl" if can_run_rl else "add --reward NAME"
     for name, choice in stages.items():
         _check_stage_settings(name, choice, method, config, remedy)
-    _tell_of_unused_sections(method, config)
+    _refuse_unused_sections(method, config)
     return method
 
 
@@ -222,14 +223,6 @@ def fitted_to(method: Method, config: Config, stories: int) -> Method:
 def decoder_name(config: Config, parent: Run | None = None) -> str:
     usual = parent.manifest.decoder if parent else registry.default_name("decoder", "train")
     return str(config.section("decoder").get("name", usual))
-
-
-def tell_of_unused(config: Config, names: Sequence[str], reason: str) -> None:
-    """Say so if these settings or sections are on the command line. A file serves many runs."""
-    prefixes = tuple(f"{name}." for name in names)
-    keys = (key for key in config.dotted() if f"{key}.".startswith(prefixes))
-    if typed := [key for key in keys if config.source_of(key) is Source.COMMAND_LINE]:
-        note(f"Nothing uses {name_some(typed)} in training, since {reason}.")
 
 
 def _inherited_from(parent: Run) -> dict[str, Any]:
@@ -322,7 +315,7 @@ def _stages_with_rl(parent: Run | None) -> tuple[str, ...]:
 def _check_stage_settings(
     stage: str, choice: ObjectiveChoice, method: Method, config: Config, remedy: str
 ) -> None:
-    """Refuse another objective's settings, and tell of those that will have no effect."""
+    """Refuse another objective's settings, and those on the command line that have no effect."""
     for key, owner in choice.foreign.items():
         if stage in method.stages or config.source_of(f"{stage}.{key}") is Source.COMMAND_LINE:
             raise StoryctlError(
@@ -333,29 +326,33 @@ def _check_stage_settings(
         changed = choice.options.model_dump(exclude_defaults=True).keys() & config.section(stage)
         for key, reason in choice.cls.unused_options(choice.options, method.rewards).items():
             if key in changed:
+                config.refuse_unused([f"{stage}.{key}"], reason)
                 warn(f"{stage}.{key} has no effect, since {reason}.")
-    elif config.source_of(f"{stage}.objective") in (Source.FILE, Source.COMMAND_LINE):
-        warn(f"The objective {choice.name} is unused, since no {stage} stage runs. {remedy}.")
-    else:
-        tell_of_unused(config, [stage], f"no {stage} stage runs. {remedy}")
+        return
+    # `--reward none` is what keeps the stage from running.
+    used = ["rewards"] if set(choice.reward_specs) <= {"none"} else []
+    idle = config.section(stage).keys() - used
+    config.refuse_unused([f"{stage}.{key}" for key in idle], f"no {stage} stage runs", remedy)
+    if config.source_of(f"{stage}.objective") is Source.FILE:
+        warn(f"The objective {choice.name} is unused, since no {stage} stage runs: {remedy}.")
 
 
-def _tell_of_unused_sections(method: Method, config: Config) -> None:
+def _refuse_unused_sections(method: Method, config: Config) -> None:
     stages = method.stages.values()
     used = {name for stage in stages for name in stage.reward_names}
     used |= {reward.name for reward in method.rewards}
     unused = [f"reward.{name}" for name in config.section("reward") if name not in used]
-    tell_of_unused(config, unused, "no stage has that reward")
+    config.refuse_unused(unused, "no stage has that reward")
     choosing = [f"search.{key}" for key in SELECTION_KEYS]
-    tell_of_unused(config, choosing, "only `sample` chooses among stories")
+    config.refuse_unused(choosing, "only `sample` chooses among stories")
     if all(stage.options.select in ("loss", "reward") for stage in stages):
-        tell_of_unused(config, ["metric"], "no metric selects the weights")
+        config.refuse_unused(["metric"], "no metric selects the weights")
     if method.decoder.own_input():
         of_features = ["encoder", "train.features", "train.standardise"]
-        tell_of_unused(config, of_features, "this decoder reads no features")
+        config.refuse_unused(of_features, "this decoder reads no features")
     if method.parent:
         made_once = ["decoder.min_count", "decoder.init_range", "train.standardise"]
-        tell_of_unused(config, made_once, "a warm start keeps its vocabulary and weights")
+        config.refuse_unused(made_once, "a warm start keeps its vocabulary and weights")
 
 
 def _check_reward_settings(config: Config) -> None:

@@ -29,7 +29,7 @@ from storyctl.reporting import note, quietly, warn
 from storyctl.storage.encoder import EncoderRecord
 from storyctl.storage.features import FeatureStore
 from storyctl.storage.runs import RUNS_FOLDER, Inputs, Invocation, Run, RunManifest, StageRecord
-from storyctl.training.method import Method, choose_method, fitted_to, tell_of_unused
+from storyctl.training.method import Method, choose_method, fitted_to
 from storyctl.training.settings import TrainOptions
 from storyctl.workspace import resolve, unresolve
 
@@ -128,7 +128,7 @@ def _settled(
             hint='Give them "sentences", or put them in the test split.',
         )
     if not data.held_out:
-        tell_of_unused(config, ["train.hold_out"], "the dataset has a validation split")
+        config.refuse_unused(["train.hold_out"], "the dataset has a validation split")
 
     describer = describer_settings(earlier.manifest.describer if earlier else {}, config)
     undescribed: dict[Photo, str] = {}
@@ -138,7 +138,7 @@ def _settled(
         described, undescribed = Describer(describer).describe(training + validation)
         training, validation = described[: len(training)], described[len(training) :]
     else:
-        tell_of_unused(config, ["describer"], "this model reads no descriptions")
+        config.refuse_unused(["describer"], "this model reads no descriptions")
     photos = _photos_of(training + validation)
     if own_input:
         store, encoder = None, own_input

@@ -4,7 +4,7 @@ import pytest
 
 from storyctl.commands.experiment.recipe import read_recipe
 from storyctl.commands.extract import RECIPE_PARTS
-from storyctl.config import Config, read_toml
+from storyctl.config import Config, Source, read_toml
 from storyctl.training.method import choose_method
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "recipes").glob("*.toml"))
@@ -73,6 +73,6 @@ def test_a_faulty_recipe_is_refused_before_any_training(workspace, storyctl, tex
 def test_every_system_of_an_example_recipe_decodes_alike(path):
     recipe, searches = read_recipe(path), set()
     for system in recipe.systems.values():
-        config = Config(recipe.shared).overlaid(system.settings)
+        config = Config(recipe.shared).overlaid(system.settings, Source.FILE)
         searches.add(choose_method(config).search)
     assert len(searches) == 1

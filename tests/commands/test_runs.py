@@ -10,7 +10,7 @@ import pytest
 from storyctl.output.plots import curves
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "v1"
-SHORT = ["--set", "search.max_length=8", "--set", "rl.max_length=8", "--steps", 1]
+SHORT = ["--set", "search.max_length=8", "--steps", 1]
 
 
 @pytest.fixture
@@ -89,6 +89,16 @@ def test_a_diff_has_the_settings_that_differ_and_no_others(workspace, storyctl):
     }
     assert "decoder.hidden 32 8" in " ".join(storyctl("runs", "diff", "a", "b").stdout.split())
     assert "the same settings" in storyctl("runs", "diff", "a", "a").stdout
+
+
+def test_the_shown_command_leaves_out_what_a_file_held_and_the_run_did_not_use(workspace, storyctl):
+    Path("more.toml").write_text(
+        "[reward.cider]\nend = false\n[train]\nhold_out = 0.2\n[metric.cider]\nfrequencies = 'a'\n"
+        "[search]\nsamples = 2\n[decoder]\nname = 'hsrl'\ntopics = 2\n[mle]\nselect = 'loss'"
+    )
+    run = storyctl("train", "--config", "more.toml", "--reward", "none", *SHORT, "--json").json
+    assert [stage["name"] for stage in run["stages"]] == ["mle"]
+    assert run_shown_command(storyctl, run["run"]) == run | {"was_finished": True}
 
 
 def test_the_shown_command_makes_the_same_run_without_any_settings_file(workspace, storyctl):

@@ -222,6 +222,6 @@ def test_a_bad_flag_says_what_is_allowed(compared, refusal, flags, message):
     assert message in refusal(compared(*flags))
 
 
-def test_json_with_another_format_warns(compared):
+def test_json_with_another_format_is_refused(compared):
     outcome = compared("--metric", "length", "--json", "--format", "latex")
-    assert outcome.json["items"] == 6 and "--format latex has no effect" in outcome.stderr
+    assert outcome.status == 1 and "--format latex has no effect" in outcome.stderr

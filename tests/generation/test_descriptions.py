@@ -60,7 +60,7 @@ def test_edited_predictions_are_told_again(storyctl):
     [
         (["--describe", "green.png=Grass."], "Use one of: red.png, blue.png"),
         (["--describe", "red.png"], "Write PHOTO=TEXT"),
-        (["--describe", "red.png=A rose.", "--generator", "pixel"], "does not read descriptions"),
+        (["--generator", "pixel"], "this model reads no descriptions"),
         (["--set", "describer.generator=echo"], "so it cannot write them"),
         (["--set", "describer.size=1"], "no setting describer.size"),
     ],
@@ -68,6 +68,11 @@ def test_edited_predictions_are_told_again(storyctl):
 def test_a_slip_is_named_before_any_photo_is_described(storyctl, flags, message):
     outcome = storyctl("sample", *PHOTOS, *ECHO, *flags)
     assert outcome.status == 1 and message in outcome.stderr and described_so_far() == 0
+
+
+def test_a_correction_is_refused_for_a_model_that_reads_no_descriptions(storyctl):
+    outcome = storyctl("sample", *PHOTOS, "--describe", "red.png=A rose.", "--generator", "pixel")
+    assert outcome.status == 1 and "does not read descriptions" in outcome.stderr
 
 
 def test_a_dataset_needs_no_photos_nor_sentences_and_blanks_are_filled(storyctl):
@@ -134,10 +139,12 @@ def test_every_lstm_trains_on_descriptions_that_a_describer_wrote(
     storyctl, workspace, colour_bert, decoder
 ):
     change_lines(workspace, lambda record: record | {"descriptions": None})
-    Path("storyctl.toml").write_text('[describer]\ngenerator = "pixel"\n')
+    Path("storyctl.toml").write_text(
+        '[describer]\ngenerator = "pixel"\n[reward.arel]\nfilters = 2\n'
+        '[rl]\nmax_length = 7\nselect = "loss"\n'
+    )
     assert storyctl("extract", "--encoder", "descriptions", "--set", colour_bert).status == 0
-    flags = "--steps 1 --set decoder.hidden=8 --set search.max_length=6 --set rl.max_length=7 "
-    flags += "--set reward.arel.filters=2 --set mle.select=loss --set rl.select=loss"
+    flags = "--steps 1 --set decoder.hidden=8 --set search.max_length=6 --set mle.select=loss"
     outcome = storyctl("train", "--decoder", decoder, *flags.split())
     assert outcome.status == 0 and described_so_far() == 5, outcome.stderr
 

@@ -123,10 +123,9 @@ def test_the_default_keeps_every_released_flag_and_setting(storyctl, tiny_storyt
 
     plain = told("data/blue.png")
     assert plain["source"]["generator"] == "storyteller" and "run" not in plain["source"]
-    assert (
-        told("data/blue.png", "--model", "default", "--set", "decoder.rank=2")["stories"]
-        == plain["stories"]
-    )
+    Path("more.toml").write_text("[decoder]\nrank = 2")
+    named = told("data/blue.png", "--model", "default", "--config", "more.toml")
+    assert named["stories"] == plain["stories"]
     for flags in (
         ["--tone", "sad"],
         ["--prompt", "Rhyme."],

@@ -91,7 +91,8 @@ def test_too_many_photos_are_refused_before_any_describing_or_weights(
     for module in ("storyteller", "requests"):
         monkeypatch.setattr(f"storyctl.generation.{module}.load_generator", pytest.fail)
     model = ["--model", "default"] if mode == "default" else ["--model", tiny_vlm, "--mode", mode]
-    outcome = storyctl("sample", "data", *model, *ECHO[2:])
+    describer = ECHO[2:] if mode in ("default", "describe") else []
+    outcome = storyctl("sample", "data", *model, *describer)
     assert outcome.status == 1 and "Add --pick 8" in outcome.stderr, outcome.stderr
     assert re.search(r"has 40\d photos, and this model has room for about \d+ ", outcome.stderr)
     assert not Path("described.log").exists()

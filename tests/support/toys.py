@@ -44,8 +44,10 @@ embedding = 16
 [mle]
 rate = 0.02
 batch_size = 8
-# An untrained model writes up to this limit, and the toy sentences have at most 8 tokens.
+# An untrained model writes up to these limits, and the toy sentences have at most 8 tokens.
 [search]
+max_length = 10
+[rl]
 max_length = 10
 """
 
@@ -155,7 +157,6 @@ class TinyTransformer(Decoder):
     def _read(self, state, embedded):
         from transformers import DynamicCache
 
-        # Not at the top, since the first release's code imports this module too.
         from storyctl_plugins.decoders.pretrained.language_model import cache_keyword
 
         cache = DynamicCache()

@@ -112,13 +112,13 @@ def test_a_files_grpo_options_do_not_stop_a_run_without_rl(workspace, storyctl):
     assert storyctl("train", *SHORT, "--config", "more.toml", *RL).status == 1
 
 
-def test_settings_that_have_no_effect_are_named(workspace, storyctl):
+def test_settings_that_have_no_effect_are_refused(workspace, storyctl):
     settings = ["rl.turn=3", "rl.block_ngrams=2", "reward.cider.end=false", "search.samples=3"]
     settings += ["metric.meteor.hter=false", "train.hold_out=0.3", "describer.prompt=x"]
-    outcome = storyctl("train", *SHORT, *RL, *(f"--set={setting}" for setting in settings))
-    told = [line for line in outcome.stderr.splitlines() if ", since " in line]
-    assert outcome.status == 0 and len(told) == len(settings)
-    assert all(any(setting.partition("=")[0] in line for line in told) for setting in settings)
+    for setting in settings:
+        outcome = storyctl("train", *SHORT, *RL, f"--set={setting}")
+        assert f"Error: Nothing uses {setting.partition('=')[0]}, since " in outcome.stderr
+    assert not Path("runs").exists()
 
 
 def test_each_layer_of_defaults_beats_those_below_it(storyctl):

@@ -13,7 +13,7 @@ from storyctl.storage.runs import Run, dataset_behind
 from storyctl.training.loop import OptimizerStep
 from support.toys import log_events
 
-SHORT = ["--set", "search.max_length=8", "--set", "rl.max_length=8"]
+SHORT = ["--set", "search.max_length=8"]
 TRAIN = ["train", "--run", "runs/a", *SHORT]
 PLUGIN = """
 from storyctl.api import PluginSpec, hookimpl
@@ -253,14 +253,21 @@ def test_a_damaged_manifest_does_not_keep_a_run_from_being_scored(workspace, sto
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--objective", "grpo"], "Warning: The objective grpo is unused"),
-        (["--set", "rl.objective=grpo"], "Warning: The objective grpo is unused"),
-        (["--set", "rl.rate=0.1"], "Nothing uses rl.max_length, rl.rate"),
+        (["--objective", "grpo"], "Nothing uses rl.objective"),
+        (["--set", "rl.objective=grpo"], "Nothing uses rl.objective"),
+        (["--set", "rl.rate=0.1"], "Nothing uses rl.rate, since no rl stage runs"),
     ],
 )
-def test_rl_settings_without_a_reward_are_not_ignored_silently(workspace, storyctl, flags, message):
+def test_rl_settings_without_a_reward_are_refused(workspace, storyctl, flags, message):
     outcome = storyctl(*TRAIN, "--steps", 0, *flags)
-    assert outcome.status == 0 and message in outcome.stderr and "--reward NAME" in outcome.stderr
+    assert outcome.status == 1 and message in outcome.stderr and "--reward NAME" in outcome.stderr
+    assert not Path("runs/a").exists()
+
+
+def test_a_file_may_hold_settings_that_a_run_does_not_use(workspace, storyctl):
+    Path("more.toml").write_text('[rl]\nrate = 0.1\nobjective = "grpo"\n')
+    outcome = storyctl(*TRAIN, "--steps", 0, "--config", "more.toml")
+    assert outcome.status == 0 and "Warning: The objective grpo is unused" in outcome.stderr
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.toys import log_events
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
-SHORT = ["--set", "search.max_length=10", "--set", "rl.max_length=10"]
+SHORT = ["--set", "search.max_length=10"]
 
 
 def same_weights(first, second, name="rl-last"):

@@ -53,6 +53,7 @@ def experiment(
     output_format = chosen_format(output_format, as_json=as_json)
     # The experiment checks every system's settings, these among them.
     chosen, workspace = read_recipe(recipe), load_config()
+    workspace.is_shared = True
 
     from storyctl.commands.experiment.run import experiment as run_recipe
 

@@ -10,6 +10,7 @@ from storyctl.commands.train import train
 from storyctl.config import TRAINING_SECTIONS, as_typed, flattened, load_config
 from storyctl.errors import name_some
 from storyctl.reporting import note, quietly, warn
+from storyctl.search.settings import SELECTION_KEYS
 from storyctl.storage.features import store_path
 from storyctl.storage.runs import RUNS_FOLDER, Invocation, Run, settings_of
 
@@ -20,7 +21,8 @@ _ONLY_FOR = {"beam": "beam", **dict.fromkeys(("temperature", "top_k", "top_p"), 
 def command_of(run: Run) -> str:
     """A shell command that needs no settings file."""
     invocation = run.manifest.invocation or _from_stored_settings(run)
-    settings = dict(invocation.settings)
+    unused = tuple(f"{name}." for name in _unused_by(run, invocation.settings))
+    settings = {k: v for k, v in invocation.settings.items() if not f"{k}.".startswith(unused)}
     if run.manifest.has_earlier_defaults:
         settings["train.defaults"] = "paper"
     if "train.run" in settings:
@@ -35,8 +37,35 @@ def command_of(run: Run) -> str:
     for key, value in settings.items():
         if key not in flags:
             words += ["--set", f"{key}={as_typed(value)}"]
-    _warn_of_newer_settings(run, settings)
+    _warn_of_newer_settings(run, invocation.settings)
     return shlex.join(words)
+
+
+def _unused_by(run: Run, given: dict[str, Any]) -> list[str]:
+    """The settings and sections that a file may have held, and that `train` refuses as flags."""
+    manifest, stored = run.manifest, run.manifest.settings
+    stages = [stored[stage.name] for stage in manifest.stages]
+    rewards = {spec.partition("=")[0] for stage in stages for spec in stage.get("rewards", ())}
+    rewards |= stored.get("reward", {}).keys()
+    unused = [f"search.{key}" for key in SELECTION_KEYS]
+    unused += [k for k in given if k.startswith("reward.") and k.split(".")[1] not in rewards]
+    if "mle" not in stored:
+        unused.append("mle")
+    if "rl" not in stored:
+        # Without `train.stages`, the rewards can only be those that turn a decoder's own off.
+        kept = () if "train.stages" in given else ("rl.rewards",)
+        unused += [key for key in given if key.startswith("rl.") and key not in kept]
+    if all(stage.get("select") in ("loss", "reward") for stage in stages):
+        unused.append("metric")
+    if not manifest.encoder.streams:
+        unused += ["train.features", "train.standardise"]
+    if not manifest.encoder.reads_descriptions:
+        unused.append("describer")
+    if not manifest.data.held_out:
+        unused.append("train.hold_out")
+    if stored["train"]["from"]:
+        unused += ["decoder.min_count", "decoder.init_range", "train.standardise"]
+    return unused
 
 
 def _train_flags() -> dict[str, str]:

@@ -34,9 +34,9 @@ def test_a_photo_whose_name_is_not_utf_8_is_saved(ask, storyctl, workspace):
     assert ask(name, "data/blue.png", "--mode=describe", "--descriptions=out.json").status == 0
 
 
-def test_settings_without_effect_are_warned_of(ask, storyctl, tiny_vlm):
+def test_settings_without_effect_are_named(ask, storyctl, tiny_vlm):
     photos = ["data/red.png", "data/blue.png"]
-    assert "--sentences counts only for one photo" in ask(*photos, "--sentences=7").stderr
+    assert "Error: Nothing uses search.sentences" in ask(*photos, "--sentences=7").stderr
     lengths = storyctl("sample", *photos, "--model", tiny_vlm, "--min-length=20", "--max-length=3")
     assert "is above search.max_length" in lengths.stderr
 

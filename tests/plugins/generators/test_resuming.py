@@ -77,7 +77,8 @@ def test_a_local_model_goes_on_after_a_failure_and_a_torn_line(
 
 @pytest.mark.parametrize("change", ["prompt", "description"])
 def test_what_was_kept_is_not_used_for_another_request(ask, server, workspace, change):
-    server.answer = lambda body: 400 if len(server.bodies) == 1 else None
+    faults = iter([400])
+    server.answer = lambda body: next(faults, None)
     assert ask("--mode=describe", "--output=out.json").status == 1
     if change == "description":
         change_lines(

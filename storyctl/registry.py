@@ -161,7 +161,7 @@ def load(kind: str, name: str) -> Any:
     entry = _entry(kind, name)
     module, _, attribute = entry.target.partition(":")
     try:
-        with redirect_stdout(sys.stderr), _collector_paused():
+        with redirect_stdout(sys.stderr), collector_paused():
             return getattr(import_module(module), attribute)
     except (Exception, SystemExit) as error:
         raise missing_package(error) or StoryctlError(
@@ -211,8 +211,8 @@ def _entry(kind: str, name: str) -> PluginEntry:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Importing torch makes many lasting objects, which the collector would scan repeatedly."""
+def collector_paused() -> Iterator[None]:
+    """Imports and datasets make many lasting objects, which the collector would keep scanning."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -9,15 +9,15 @@ import numpy as np
 
 from storyctl.comparison.controls import Entry
 from storyctl.comparison.significance import Estimate
-from storyctl.records import Story
+from storyctl.records import Floats, Story
 from storyctl.reporting import warn
-from storyctl.scoring.bootstrap import Intervals, finite_bounds
 from storyctl.scoring.checks import Finding
 from storyctl.scoring.measurement import number
 from storyctl.scoring.pairing import Pairing
 from storyctl.scoring.scorer import Scored
 
 ByScore = dict[str, float | None]
+Intervals = dict[str, tuple[float, float] | None]
 
 _USUAL_SCORE = "meteor"
 
@@ -124,9 +124,9 @@ def system_result(
         items=seeds[0].items,
         seeds=len(seeds),
         scores=scores,
-        intervals={name: finite_bounds(found.intervals.get(name)) for name in names},
+        intervals={name: _bounds(found.intervals.get(name)) for name in names},
         gaps={name: gap(against.get(name), scores[name]) for name in names},
-        gap_intervals={name: finite_bounds(found.gap_intervals.get(name)) for name in names},
+        gap_intervals={name: _bounds(found.gap_intervals.get(name)) for name in names},
         p_values={name: number(corrected.get(name, np.nan)) for name in names},
         uncorrected_p_values={name: number(found.p_values.get(name, np.nan)) for name in names},
         spread={name: _deviation(scores) for name, scores in values.items()},
@@ -146,6 +146,12 @@ def directions(scored: Scored) -> dict[str, bool | None]:
 
 def gap(first: float | None, second: float | None) -> float | None:
     return None if first is None or second is None else second - first
+
+
+def _bounds(interval: Floats | None) -> tuple[float, float] | None:
+    if interval is None or not np.isfinite(interval).all():
+        return None
+    return float(interval[0]), float(interval[1])
 
 
 def _mean_per_item(seeds: Sequence[dict[str, ByScore]]) -> dict[str, ByScore]:

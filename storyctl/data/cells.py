@@ -224,14 +224,14 @@ def filled_down(cells: Iterable[Any]) -> list[Any]:
 
 def cell_number(cell: str) -> float | None:
     """A number as a spreadsheet writes it, with a decimal point or a decimal comma."""
-    text = cell.strip().replace("\u2212", "-").replace(",", ".")
+    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-").replace(",", ".")
     return float(text) if _NUMBER.fullmatch(text) else None
 
 
 def whole_number(value: Any) -> int | None:
     if type(value) is int:
         return value if value >= 0 else None
-    number = cell_number(unicodedata.normalize("NFKC", str(value)))
+    number = cell_number(str(value))
     return int(number) if number is not None and number >= 0 and number % 1 == 0 else None
 
 

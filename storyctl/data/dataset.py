@@ -168,7 +168,8 @@ def open_dataset(
             )
         if columns:
             reader.columns = columns
-        read = list(reader.read(path))
+        with registry.collector_paused():
+            read = list(reader.read(path))
     warn_of_misspelt_splits(read, path)
     has_made_splits = is_fallback(name) and all(s.photos and not s.split for s in read)
     if has_made_splits:

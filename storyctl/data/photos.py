@@ -58,19 +58,18 @@ class PhotoFinder:
 
         A name gets none if different files fit it equally, or if its file fits another name too.
         """
-        parts_of = ((name, _parts(name)) for name in names)
-        wanted = {name: own for name, own in parts_of if own[1][0] in self._below}
-        endings = (p[:n] for p in {p for _, p in wanted.values()} for n in range(1, len(p) + 1))
-        claims, found, unsure = Counter(endings), {}, []
-        for name, (last, parts) in wanted.items():
-            files, depth = self._below[parts[0]], 1
+        wanted, found, unsure = {name: _parts(name) for name in names}, {}, []
+        claims = Counter(distinct := set(wanted.values()))
+        claims.update(p[:n] for p in distinct if len(p) > 1 for n in range(1, len(p)))
+        for name, parts in wanted.items():
+            files, depth = self._below.get(parts[0], []), 1
             while depth < len(parts) and (
                 closer := [f for f in files if _folders(f[0])[:depth] == parts[1 : depth + 1]]
             ):
                 files, depth = closer, depth + 1
-            files = _best(last, files) if claims[parts[:depth]] == 1 else []
+            files = _best(name, files) if claims[parts[:depth]] == 1 else []
             if len(files) == 1:
-                found[name] = Path(*files[0])
+                found[name] = Path("/".join(files[0]))
             elif files:
                 unsure.append(f"{name} ({name_some([Path(*file) for file in files], most=2)})")
         if unsure and not self._has_warned:
@@ -83,7 +82,7 @@ class PhotoFinder:
 
     def tells_apart(self, folder: str, name: str) -> bool:
         """Whether several folders hold a photo of this name, and one of them is called `folder`."""
-        homes = {home for home, _ in self._below.get(_parts(name)[1][0], [])}
+        homes = {home for home, _ in self._below.get(_parts(name)[0], [])}
         return len(homes) > 1 and any(_folders(home)[0] == folded(folder) for home in homes)
 
     @cached_property
@@ -103,6 +102,7 @@ def _best(name: str, files: list[_File]) -> list[_File]:
     """The files that are spelt most like `name`, without copies and without lesser endings."""
     if len(files) < 2:
         return files
+    name = _path_of(name).rpartition("/")[2]
     alike = [file for file in files if photo_stem(file[1]) == photo_stem(name)]
     files = [file for file in files if file[1] == name] or alike or files
     preferred: dict[_File, _File] = {}
@@ -125,13 +125,19 @@ def _by_stem(
     return files
 
 
-def _parts(name: str) -> tuple[str, tuple[str, ...]]:
-    """A name's last part as it is, and its plain stem followed by its folders."""
+def _parts(name: str) -> tuple[str, ...]:
+    """A name's plain stem, followed by its folders. Most datasets' names are bare numbers."""
+    if name.isdigit():
+        return (_unpadded(name),)
+    folder, _, last = _path_of(name).rpartition("/")
+    return _unpadded(photo_stem(last)), *(_folders(folder) if folder else ())
+
+
+def _path_of(name: str) -> str:
     if "://" in name:
         with suppress(ValueError):
             name = unquote(urlsplit(name).path)
-    folder, _, last = name.replace("\\", "/").rpartition("/")
-    return last, (_unpadded(photo_stem(last)), *(_folders(folder) if folder else ()))
+    return name.replace("\\", "/")
 
 
 @lru_cache(maxsize=2**16)
@@ -181,7 +187,7 @@ def is_side_folder(name: str) -> bool:
 
 
 def is_photo_name(name: str) -> bool:
-    return not name.startswith(".") and _suffix(name) in _RANK
+    return name.lower().endswith(PHOTO_SUFFIXES) and name[0] != "."
 
 
 def _suffix(name: str) -> str:

@@ -113,10 +113,9 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 def parse_json_lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
     """Yield each line's number and value, passing over blank lines."""
-    for number, line in enumerate(split_lines(text), start=1):
-        # Joining files leaves each one's byte-order mark at the start of a line.
-        if content := line.lstrip("\ufeff").strip():
-            yield number, parse_json(content, path, line=number)
+    # Joining files leaves each one's byte-order mark at the start of a line.
+    lines = enumerate((line.lstrip("\ufeff").strip() for line in split_lines(text)), start=1)
+    return ((number, parse_json(line, path, line=number)) for number, line in lines if line)
 
 
 def _is_too_deep(value: Any) -> bool:
@@ -126,7 +125,7 @@ def _is_too_deep(value: Any) -> bool:
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list))
+            if type(child) is not str and isinstance(child, (dict, list))
         ]
     return bool(level)
 

@@ -12,8 +12,6 @@ from storyctl.records import Floats
 from storyctl.scoring import defaults
 from storyctl.scoring.measurement import Measurement
 
-Intervals = dict[str, tuple[float, float] | None]
-
 _WEIGHTS_AT_ONCE = 2**20
 # Many albums give a narrow interval, which fewer resamples place well enough.
 _MOST_DRAWS = 20_000_000
@@ -71,7 +69,7 @@ def _rows(measurement: Measurement) -> Floats:
     return measurement.rows
 
 
-def intervals_of(measurements: Mapping[str, Measurement | None]) -> Intervals:
+def intervals_of(measurements: Mapping[str, Measurement | None]) -> dict[str, list[float]]:
     """One system's interval for each score that has one, drawn as `compare` draws by default."""
     usable = {name: m for name, m in measurements.items() if m and m.rows is not None}
     albums = sorted({album for found in usable.values() for album in found.albums})
@@ -81,10 +79,5 @@ def intervals_of(measurements: Mapping[str, Measurement | None]) -> Intervals:
     resamples = min(defaults.RESAMPLES, max(_LEAST_RESAMPLES, _MOST_DRAWS // len(albums)))
     samples = statistics.scores(bootstrap_sums(statistics.totals(usable), resamples, rng))
     bounds = interval(samples, defaults.CONFIDENCE).T
-    return dict(zip(statistics.names, map(finite_bounds, bounds), strict=True))
-
-
-def finite_bounds(bounds: Floats | None) -> tuple[float, float] | None:
-    if bounds is None or not np.isfinite(bounds).all():
-        return None
-    return float(bounds[0]), float(bounds[1])
+    named = zip(statistics.names, bounds, strict=True)
+    return {name: ends.tolist() for name, ends in named if np.isfinite(ends).all()}

@@ -14,7 +14,7 @@ from storyctl.errors import StoryctlError
 from storyctl.records import Story, natural_key
 from storyctl.reporting import note, progress, warn
 from storyctl.scoring import defaults
-from storyctl.scoring.bootstrap import Intervals, intervals_of
+from storyctl.scoring.bootstrap import intervals_of
 from storyctl.scoring.checks import Finding
 from storyctl.scoring.inputs import Source, open_predictions
 from storyctl.scoring.measurement import (
@@ -289,7 +289,7 @@ class ScoreResult:
     albums: int
     signature: str
     scores: dict[str, float | None]
-    intervals: Intervals
+    intervals: dict[str, list[float] | None]
     per_item: dict[str, dict[str, float | None]]
     undefined: dict[str, str]
     failures: dict[str, str]

@@ -33,6 +33,15 @@ def test_each_mode_gives_a_sentence_for_each_photo(ask, server, mode, requests, 
     assert f"to {server.url}, on this machine" in outcome.stderr
 
 
+@pytest.mark.parametrize("mode", ["photo", "album", "describe"])
+def test_the_note_and_the_tone_reach_the_story_and_not_the_descriptions(ask, server, mode):
+    flags = ["--about=Ada turns six", "--tone=warm", "--mode", mode]
+    assert ask("data/red.png", "data/blue.png", *flags).status == 0
+    *earlier, last = (json.dumps(body["messages"]) for body in server.bodies)
+    assert last.count("Ada turns six") == 1 and "Make it warm." in last
+    assert all(("Ada" in text) == (mode == "photo") for text in earlier)
+
+
 def test_requests_are_concurrent_up_to_the_limit(ask, server):
     server.delay = 0.3
     assert ask("--mode=describe", "--set=generator.concurrency=6").status == 0

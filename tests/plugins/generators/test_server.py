@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -149,14 +150,18 @@ def test_a_time_out_bounds_a_reply_that_drips_and_the_retry_is_announced(ask, se
     assert outcome.status == 1 and "did not answer in 2 s. Trying again (2 of 2)" in outcome.stderr
 
 
-def test_ctrl_c_waits_for_no_reply_and_sends_nothing_more(server):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_waits_for_no_reply_and_sends_nothing_more(server, stop):
     asked, released = threading.Event(), threading.Event()
     server.answer = lambda body: (asked.set(), released.wait(300), completion("Late."))[-1]
     command = f"-m storyctl sample --endpoint {server.url} --set generator.concurrency=1"
-    with subprocess.Popen([sys.executable, *command.split()], stderr=subprocess.PIPE) as job:
+    # A shell's background job would otherwise inherit that Ctrl-C is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    words = [sys.executable, *command.split()]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=heed) as job:
         try:
             assert asked.wait(120)
-            job.send_signal(signal.SIGTERM)
+            job.send_signal(stop)
             assert job.wait(100) != 0 and b"Traceback" not in job.stderr.read()
         finally:
             released.set()

@@ -4,7 +4,7 @@ Whatever the dataset says later, a run is not validated or tested on what it lea
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -60,12 +60,14 @@ class Seen:
         stamp: Stamper = _stamp,
     ) -> "Seen":
         """This record, once the run has also used these stories of the dataset."""
-        stamp, apart, grown = cache(stamp), dataset.stories, []
+        apart, grown = dataset.stories, []
         for before, used in ((self.trained, training), (self.validated, validation)):
-            apart = self._without(_apart_from(used, apart), before, stamp)
+            apart = self._without(_apart_from(used, apart), before, cache(stamp))
             # What they share with stories that the dataset sets apart cannot tell them from those:
             # a name such as `1.jpg` in every folder, or a photo that VIST has in two albums.
-            grown.append((before | _marks(used, stamp)) - _marks(apart, stamp))
+            (marks := _marks(used, stamp)).update(before)
+            marks -= _marks(apart, stamp)
+            grown.append(marks)
         return Seen(grown[0], grown[1])
 
     def not_trained_on(self, stories: Sequence[Story]) -> list[Story]:
@@ -289,16 +291,16 @@ def _apart_from(used: Sequence[Story], stories: Sequence[Story]) -> list[Story]:
     ]
 
 
-def _marks(stories: Iterable[Story], stamp: Stamper, *, by_name: bool = True) -> set[str]:
-    names = set()
-    for story in stories:
-        names.update([f"album {story.album}"] if story.album else [])
-        for photo in story.photos:
+def _marks(stories: Sequence[Story], stamp: Stamper, *, by_name: bool = True) -> set[str]:
+    def names() -> Iterator[str]:
+        yield from {f"album {story.album}" for story in stories if story.album}
+        for photo in {photo.id: photo for story in stories for photo in story.photos}.values():
             if found := stamp(photo):
-                names.add(f"file {found.size} {found.digest}")
+                yield f"file {found.size} {found.digest}"
             if by_name or not found:
-                names.update((f"photo {photo.id}", f"photo {file_name(photo.id)}"))
-    return {hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16] for name in names}
+                yield from (f"photo {name}" for name in {photo.id, file_name(photo.id)})
+
+    return {hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16] for name in names()}
 
 
 def _reported(stories: list[Story], kept: list[Story], split: str, reason: str) -> list[Story]:

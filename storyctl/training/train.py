@@ -123,7 +123,9 @@ def train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
     run.save_manifest()
     # Processes must agree on this, and the main one is about to write the file.
     is_recorded = current_group().broadcast(run.seen_file.exists())
-    seen = seen_by(run, plan.dataset) if is_recorded else _record_seen(plan, run)
+    tested = _without_learnt(
+        plan, seen_by(run, plan.dataset) if is_recorded else _record_seen(plan, run)
+    )
     size = sum(weight.numel() for weight in decoder.parameters() if weight.requires_grad)
     precision = accelerator.mixed_precision.replace("no", "fp32")
     note(f"Model: {size:,} parameters to train, on {accelerator.device.type} in {precision}.")
@@ -140,9 +142,10 @@ def train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
             stage, objective = _build_stage(record.name, plan, decoder)
             # An objective may learn from other stories, as DPO does from pairs about validation.
             if more := [s for s in stage.training if s.split != plan.manifest.data.train_split]:
-                (seen := seen.after(plan.dataset, more)).save(run)
+                current_group().wait()
+                (seen := seen_by(run, plan.dataset).after(plan.dataset, more)).save(run)
+                tested = _without_learnt(plan, seen)
                 note("Validation leaves out the albums that this stage learns from.")
-            tested = _without_learnt(plan, seen)
             write = partial(_write, tested, generator)
             stage = replace(stage, validate=validator(tested, objective, write))
             with collecting_tallies():
@@ -158,7 +161,7 @@ def train(plan: TrainPlan, run: Run, earlier: Run | None) -> Predictions:
                 main_only(so_far.write)(run.stage_predictions_file(record.name))
     if current_group().is_main:
         plot_curves({run.path.name: [RunLog(run.log_file).events()]}, run.curves_file)
-    return _validation_stories(_without_learnt(plan, seen), generator)
+    return _validation_stories(tested, generator)
 
 
 def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any]) -> tuple[Stage, Objective]:

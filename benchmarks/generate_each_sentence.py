@@ -57,6 +57,7 @@ def _sentences(decoder: Vlm, inputs: Any, options: SearchOptions) -> list[str]:
         do_sample=options.method == "sample",
         top_k=None,
         max_new_tokens=options.max_length,
+        eos_token_id=tokenizer.end,
         suppress_tokens=sorted(tokenizer.banned - {tokenizer.end}),
         logits_processor=[end_at_the_full_stop],
     )

@@ -25,6 +25,7 @@ def main() -> None:
         "extract": ["extract", "--backbone", given.backbone],
         "train": [
             "train",
+            "--set=train.defaults=paper",
             "--set=mle.epochs=1",
             "--set=mle.batch_size=32",
             "--set=search.max_length=20",

@@ -37,7 +37,7 @@ def main() -> None:
             if not workspace.exists():
                 _generate(workspace, PHOTOS // divisor, STORIES // divisor)
             with chdir(workspace):
-                run = ["--run", str(Path(scratch) / f"run-{divisor}")]
+                run = ["--run", str(Path(scratch) / f"run-{divisor}"), "--set=train.defaults=paper"]
                 costs.append(run_python(["-c", _FIRST_STEP, "train", *run])[0])
     torch = sorted(run_python(["-c", "import torch, os; os._exit(0)"])[0] for _ in range(3))[1]
     tenth, whole = costs

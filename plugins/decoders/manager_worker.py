@@ -9,8 +9,9 @@ the same through a story or a sentence is multiplied once.
 With a fusion, a photo is its regions as the last goal fuses them. The story mean has a zero goal.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
@@ -86,6 +87,11 @@ class ManagerWorker(RowDecoder[State, _Shared]):
 
     Options = ManagerWorkerOptions
     takes_regions = True
+    tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "decoder": {"hidden": 256},
+        "mle": {"rate": 2e-3, "patience": 3},
+        "search": {"block_ngrams": 2},
+    }
 
     def __init__(self, options: ManagerWorkerOptions, context: DecoderContext) -> None:
         super().__init__(options, context)

@@ -100,8 +100,10 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     """Its method's settings under `fusion`, `mle`, `rl`, `reward`, `search`. Users' beat them."""
 
     tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """Settings that work better than its paper's. Every other default beats them, and those of a
-    stage are for its usual objective. `train.defaults=paper` leaves them out."""
+    """Settings that work better than its paper's, which `train.defaults=paper` leaves out.
+
+    Every other default beats them. A stage's suit its usual objective, and MLE's new weights.
+    """
 
     takes_regions: ClassVar[bool] = False
     """True if it uses `DecoderContext.fusion`. It then reads that fusion's streams."""

@@ -145,6 +145,8 @@ def default_settings(
     tuned = dict(decoder.tuned) if _is_tuned(config) else {}
     if objective and objective is not _objective_class(_usual_objective(objective.stage)):
         tuned.pop(objective.stage, None)
+    if parent:
+        tuned.pop("mle", None)
     layers: list[Mapping[str, Any]] = [
         tuned,
         few_stories or {},

@@ -112,8 +112,8 @@ def test_an_lstm_learns_from_descriptions_alone_and_then_reads_new_photos(
     extract = ["extract", "--encoder", "descriptions", "--set", colour_bert, "--json"]
     assert storyctl(*extract).json["encoded"] == 5
     flags = "--steps 250 --set mle.decay=1 --set decoder.dropout=0 --set decoder.hidden=32 "
-    flags += "--set decoder.embedding=16 --set mle.rate=0.02 "
-    flags += "--set mle.batch_size=8 --set describer.generator=pixel"
+    flags += "--set decoder.embedding=16 --set mle.rate=0.02 --set mle.patience=10 "
+    flags += "--set mle.batch_size=8 --set describer.generator=pixel --set search.block_ngrams=0"
     assert "stand in for visual ones" in storyctl("train", *flags.split()).stderr
     stories = storyctl("sample", "--json").json["stories"]
     assert [s["sentences"] for s in stories] == [

@@ -44,9 +44,12 @@ embedding = 16
 [mle]
 rate = 0.02
 batch_size = 8
+patience = 10
 # An untrained model writes up to these limits, and the toy sentences have at most 8 tokens.
 [search]
 max_length = 10
+# Two toy sentences begin with the same word.
+block_ngrams = 0
 [rl]
 max_length = 10
 """

@@ -121,13 +121,22 @@ def test_settings_that_have_no_effect_are_refused(workspace, storyctl):
     assert not Path("runs").exists()
 
 
+def test_the_papers_defaults_are_one_setting_away(storyctl):
+    def chosen(defaults):
+        method = choose_method(Config({"train": {"defaults": defaults}}))
+        return method.decoder.options.hidden, method.search.block_ngrams, method.standardises
+
+    assert (chosen("tuned"), chosen("paper")) == ((256, 2, True), (512, 0, False))
+
+
 def test_each_layer_of_defaults_beats_those_below_it(storyctl):
     def options(stage, stories=10, **sections):
         config = Config().overlaid(sections)
         return fitted_to(choose_method(config), config, stories).stages[stage].options
 
-    assert options("mle", stories=5000).rate == 2e-4
-    assert options("mle").rate == 2e-3
+    paper = {"defaults": "paper"}
+    assert options("mle", stories=5000, train=paper).rate == 2e-4
+    assert options("mle", stories=5000).rate == options("mle", train=paper).rate == 2e-3
     assert options("mle", decoder={"name": "hierarchical"}).rate == 1e-3
     assert options("mle", decoder={"name": "hierarchical"}, mle={"rate": 0.5}).rate == 0.5
     learned = {"rewards": ["arel"], "select": "loss"}
@@ -135,4 +144,4 @@ def test_each_layer_of_defaults_beats_those_below_it(storyctl):
     assert options("rl", rl=learned, decoder={"name": "hsrl"}).baseline == "greedy"
     assert options("rl", rl=learned | {"objective": "grpo"}).baseline == "mean"
     assert [options("rl", rl=learned | more).epochs for more in ({}, {"steps": 9})] == [1, 100]
-    assert options("rl", rl=learned, train={"defaults": "paper"}).epochs == 3
+    assert options("rl", rl=learned, train=paper).epochs == 3

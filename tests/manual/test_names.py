@@ -4,6 +4,7 @@ import builtins
 import re
 
 import pytest
+from make_reference import PAGE, option_classes, reference
 from typer.main import get_command
 
 from manual.pages import PAGES, ROOT
@@ -86,3 +87,13 @@ def test_a_name_that_has_gone_would_be_found(missing_from):
     )
     gone = {"--width", "search.width", "mle.speed", "Prize", "letters_of", "mark"}
     assert missing_from(text) == gone
+
+
+def test_the_reference_is_current_and_whole():
+    text = PAGE.read_text("utf-8")
+    assert text == reference(), "Run `python docs/make_reference.py`."
+    absent = {name for name in surface.flags(COMMAND) - flags_in(text) if name.startswith("--")}
+    assert absent == {"--show-completion"}
+    assert {
+        f"{s}.{key}" for _, s, cls in option_classes() for key in cls.model_fields
+    } <= settings_in(text)

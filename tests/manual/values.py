@@ -4,6 +4,7 @@ import shlex
 from contextlib import suppress
 from itertools import pairwise
 
+from make_reference import option_classes
 from typer.main import get_command
 
 from storyctl import registry
@@ -14,7 +15,6 @@ from storyctl.config import SECTIONS, Config
 from storyctl.rewards import choose_rewards
 from storyctl.scoring.measurement import choose_metrics
 from storyctl.scoring.protocols import PROTOCOLS
-from support.surface import option_classes
 
 CHECKS = {
     "--decoder": lambda name: registry.load("decoder", name),

@@ -3,9 +3,9 @@
 import inspect
 from dataclasses import fields, is_dataclass
 
+from make_reference import option_classes
+
 from storyctl import api, registry, testing
-from storyctl.data.dataset import DataOptions
-from storyctl.training.settings import TrainOptions
 
 
 def flags(command):
@@ -36,21 +36,6 @@ def _inner_names(offered):
                     yield from _inner_names(member) if inspect.isfunction(member) else ()
 
 
-def built_ins():
-    return [entry for entry in registry.discover() if entry.distribution == registry.BUILT_IN]
-
-
-def option_classes():
-    """Each class of options, after its owner and the start of its `--set` keys."""
-    yield from (("core", "data", DataOptions), ("core", "train", TrainOptions))
-    yield "core", "search", api.SearchOptions
-    for entry in (entry for entry in built_ins() if entry.kind != "reader"):
-        kind = registry.load(entry.kind, entry.name)
-        sections = {"reward": f"reward.{entry.name}", "metric": f"metric.{entry.name}"}
-        section = kind.stage if entry.kind == "objective" else sections.get(entry.kind, entry.kind)
-        yield entry.name, section, kind.Options
-
-
 def settings():
     """Every dotted key that some built-in takes."""
     found = {
@@ -61,4 +46,4 @@ def settings():
         found |= {other + key.removeprefix(own) for key in found if key.startswith(own)}
     # The core reads these, before it knows whose options the others are.
     choices = [f"{section}.name" for section in ("encoder", "fusion", "decoder", "generator")]
-    return found.union(choices, ["mle.objective", "rl.objective", "describer.generator"])
+    return found.union(choices, ["mle.objective", "rl.objective"])

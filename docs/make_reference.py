@@ -1,0 +1,155 @@
+"""Writes reference.md, the list of all flags and settings. Run it after changing any of them."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from typer.main import get_command
+
+from storyctl import registry
+from storyctl.api import Options, SearchOptions
+from storyctl.commands.flags import setting_of
+from storyctl.commands.main import make_app
+from storyctl.config import SECTIONS
+from storyctl.data.dataset import DataOptions
+from storyctl.generation.describer import DescriberOptions
+from storyctl.training.settings import TrainOptions
+
+PAGE = Path(__file__).with_name("reference.md")
+
+_OPENING = """# Reference
+
+This page lists every [flag](#flags) and every [setting](#settings) of the built-in plugins.
+`python docs/make_reference.py` writes it from the code, so do not edit it by hand.
+
+## Flags
+
+A flag with `...` can be repeated. One that has a setting gives that setting its value.
+Every command has `--help`, and `storyctl --install-completion` sets up your shell's completion.
+"""
+_ON_SETTINGS = """## Settings
+
+[Settings and files](workspace.md#settings) says how to give a setting, and which page explains each
+section. The defaults here are those of the settings themselves. A decoder, a reward, a generator or
+a run [may bring others](training.md#a-stages-settings). A blank default means that the setting is
+off, or that storyctl works out a value.
+
+- `encoder.name`, `fusion.name`, `decoder.name` and `generator.name` choose those plugins.
+  `mle.objective` and `rl.objective` choose the objectives.
+- A reward's settings also serve it as a metric, under `metric` in place of `reward`.
+- `describer` also takes the settings of the generator that describes.
+"""
+_TYPERS_OWN = ("install_completion", "show_completion")
+_TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false"}
+_BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+
+
+def option_classes() -> Iterator[tuple[str, str, type[Options]]]:
+    """Each class of options, after its owner and the start of its `--set` keys."""
+    core = {"data": DataOptions, "train": TrainOptions, "search": SearchOptions}
+    for section, options in (core | {"describer": DescriberOptions}).items():
+        yield "core", section, options
+    for entry in registry.discover():
+        if entry.distribution == registry.BUILT_IN and entry.kind != "reader":
+            cls = registry.load(entry.kind, entry.name)
+            named = f"{entry.kind}.{entry.name}" if entry.kind in ("reward", "metric") else None
+            section = cls.stage if entry.kind == "objective" else named or entry.kind
+            yield entry.name, section, cls.Options
+
+
+def reference() -> str:
+    parts = [_OPENING, *_commands("storyctl", get_command(make_app())), _ON_SETTINGS, *_settings()]
+    return "\n".join(parts)
+
+
+def _commands(name: str, command: Any) -> Iterator[str]:
+    yield f"### `{name}`\n\n{inspect.cleandoc(command.help)}\n"
+    declared = inspect.signature(command.callback).parameters if command.callback else {}
+    rows = []
+    for flag in command.params:
+        if flag.name in _TYPERS_OWN:
+            continue
+        setting = setting_of(declared[flag.name]) if flag.name in declared else None
+        rows.append([f"`{_usage(flag)}`", _meaning(flag), f"`{setting.key}`" if setting else ""])
+    if rows:
+        yield _table(["Flag", "Meaning", "Setting"], rows)
+    for inner, subcommand in getattr(command, "commands", {}).items():
+        yield from _commands(f"{name} {inner}", subcommand)
+
+
+def _usage(flag: Any) -> str:
+    if flag.param_type_name == "argument":
+        return str(flag.metavar or flag.name.upper())
+    names = ", ".join([*flag.opts, *flag.secondary_opts])
+    value = "" if flag.is_flag else f" {flag.metavar or 'VALUE'}"
+    return f"{names}{value}{' ...' if flag.multiple else ''}"
+
+
+def _meaning(flag: Any) -> str:
+    default = flag.default.value if isinstance(flag.default, Enum) else flag.default
+    is_shown = (
+        default is not None and not isinstance(default, bool) and "Default" not in (flag.help or "")
+    )
+    return f"{flag.help or ''} Default: {default}".strip() if is_shown else flag.help or ""
+
+
+def _settings() -> Iterator[str]:
+    """Plugins that share a class of options share a table."""
+    owners: dict[tuple[str, type[Options]], list[str]] = {}
+    for owner, section, options in option_classes():
+        if options.model_fields:
+            owners.setdefault((section, options), []).append(owner)
+    for section, options in sorted(owners, key=lambda key: SECTIONS.index(key[0].split(".")[0])):
+        names = owners[section, options]
+        is_chosen = "." not in section and names != ["core"]
+        yield f"### `{section}`{': ' + ', '.join(names) if is_chosen else ''}\n"
+        schema = options.model_json_schema()
+        if about := schema.get("description"):
+            yield f"{about}\n"
+        rows = [
+            [f"`{key}`", _takes(schema["properties"][key], schema), _default(field)]
+            for key, field in options.model_fields.items()
+        ]
+        yield _table([f"Key under `{section}`", "Takes", "Default"], rows)
+
+
+def _takes(value: Any, schema: dict[str, Any]) -> str:
+    """A value's JSON schema in words."""
+    if "$ref" in value:
+        value = schema["$defs"][value["$ref"].rpartition("/")[2]]
+    if "anyOf" in value:
+        kinds = (_takes(kind, schema) for kind in value["anyOf"] if kind.get("type") != "null")
+        return "; or ".join(kinds)
+    if "enum" in value or "const" in value:
+        return ", ".join(map(_code, value.get("enum") or [value["const"]]))
+    kind = "path" if value.get("format") == "path" else value.get("type", "anything")
+    if kind == "array":
+        return f"list of: {_takes(value.get('items') or value['prefixItems'][0], schema)}"
+    bounds = [f"{sign} {value[key]:g}" for key, sign in _BOUNDS.items() if key in value]
+    return f"{(_TYPES | {'object': 'table'}).get(kind, kind)} {', '.join(bounds)}".strip()
+
+
+def _default(field: Any) -> str:
+    if field.is_required():
+        return "It must be given."
+    default = field.get_default(call_default_factory=True)
+    return "" if default in (None, "", (), [], {}) else _code(default)
+
+
+def _code(value: Any) -> str:
+    value = value.as_posix() if isinstance(value, Path) else value
+    is_plain = isinstance(value, str) and value.isprintable()
+    return f"`{value if is_plain else json.dumps(value, default=str)}`"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    cells = ([cell.replace("|", "\\|") for cell in line] for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), encoding="utf-8", newline="\n")

@@ -120,7 +120,7 @@ def test_the_page_shows_photos_above_their_sentences_as_text(storyctl, colours, 
         }
         Path(write_predictions(stories)).rename(f"{name}.json")
     flags = ["--references", colours / "stories.jsonl", "--protocol", "per-photo", "--subset"]
-    flags += ["--metric", "rouge-l", "--html", "page.html"]
+    flags += ["--metric", "rouge-l", "--html", "page.html", "--no-clean"]
     lines = [json.loads(line) for line in (colours / "stories.jsonl").read_text().splitlines()]
     assert any(line["photos"] == ["red.png", "green.png"] for line in lines)
     outcome = storyctl("compare", "one.json", "two.json", *flags)

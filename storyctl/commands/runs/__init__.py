@@ -107,7 +107,7 @@ def plot_runs(
         for seeds in systems.values()
     }
     plot_curves(logs, output)
-    note(f"Saved the curves of {name_some(logs)} to {output}.")
+    show_line(f"Saved the curves of {name_some(logs)} to {output}.")
 
 
 def _row(run: dict[str, Any]) -> tuple[str, ...]:

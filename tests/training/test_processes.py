@@ -22,7 +22,8 @@ from storyctl.storage.features import FeatureStore
 from support.toys import free_port, log_events
 
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-PLAIN = "--set decoder.dropout=0 --set mle.rate=2e-3 --set search.max_length=8"
+PLAIN = "--set decoder.dropout=0 --set search.max_length=8"
+MLE = f"{PLAIN} --set mle.rate=2e-3"
 
 
 def torchrun(command, environment=ON_CPU):
@@ -79,7 +80,7 @@ def largest_gap(first, second, stage):
 
 def test_two_processes_learn_the_weights_of_one_and_predict_each_story_once(workspace, storyctl):
     # 36 stories in batches of 7 leave the second process without any at each epoch's end.
-    flags = f"train --steps 20 {PLAIN} --set mle.batch_size=7 --set search.batch_size=2"
+    flags = f"train --steps 20 {MLE} --set mle.batch_size=7 --set search.batch_size=2"
     storyctl(*flags.split(), "--run", "one")
     done = torchrun(f"{flags} --set mle.accumulate=2 --run two --json")
     assert json.loads(done.stdout)["stages"][0]["steps"] == 20
@@ -188,7 +189,7 @@ def test_a_launcher_that_would_split_the_model_is_refused(storyctl, monkeypatch)
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 def test_two_gpus_learn_the_weights_of_one(workspace):
-    flags = f"train --steps 10 {PLAIN} --set train.precision=fp32"
+    flags = f"train --steps 10 {MLE} --set train.precision=fp32"
     subprocess.run([sys.executable, "-m", "storyctl", *flags.split(), "--run", "one"], check=True)
     assert "over nccl" in torchrun(f"{flags} --run two", {}).stderr
     assert largest_gap("one", "two", "mle") < 1e-3

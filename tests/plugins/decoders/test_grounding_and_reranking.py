@@ -63,7 +63,9 @@ def test_photos_are_cached_and_missing_ones_are_named(storyctl, tiny_clip, colou
 @pytest.fixture
 def sample(storyctl, tiny_vlm, tiny_clip, colours):
     def run(*flags):
-        model = ["--model", tiny_vlm, "--set", f"reward.grounding.model={tiny_clip}"]
+        model = ["--model", tiny_vlm]
+        if "--rerank" in flags:
+            model += ["--set", f"reward.grounding.model={tiny_clip}"]
         return storyctl("sample", colours, *model, "--max-length", 4, *flags, "--json")
 
     return run

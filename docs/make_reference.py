@@ -49,9 +49,10 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusi
 
 def option_classes() -> Iterator[tuple[str, str, type[Options]]]:
     """Each class of options, after its owner and the start of its `--set` keys."""
-    core = {"data": DataOptions, "train": TrainOptions, "search": SearchOptions}
-    for section, options in (core | {"describer": DescriberOptions}).items():
-        yield "core", section, options
+    yield "core", "data", DataOptions
+    yield "core", "train", TrainOptions
+    yield "core", "search", SearchOptions
+    yield "core", "describer", DescriberOptions
     for entry in registry.discover():
         if entry.distribution == registry.BUILT_IN and entry.kind != "reader":
             cls = registry.load(entry.kind, entry.name)

@@ -12,7 +12,7 @@ from typing import Any
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import atomic_path
 from storyctl.reporting import warn
-from storyctl.storage.run_log import Event, measures_of
+from storyctl.storage.runs import Event, measures_of
 
 # Without a date, the same figure gives the same file.
 _METADATA: dict[str, dict[str, None]] = {

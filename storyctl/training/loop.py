@@ -35,8 +35,7 @@ from storyctl.models.device import best_device, keep_freed_memory
 from storyctl.models.fast.linear import has_bf16
 from storyctl.processes import current_group, main_only
 from storyctl.reporting import note, progress, warn
-from storyctl.storage.run_log import Listener, RunLog
-from storyctl.storage.runs import Ending, StageRecord, TrainingFolder
+from storyctl.storage.runs import Ending, Listener, RunLog, StageRecord, TrainingFolder
 from storyctl.training.objective import Loss, LossOutput, Means, MeanStat, PreparedBatch
 from storyctl.training.settings import StageOptions, TrainOptions
 

@@ -12,8 +12,7 @@ from accelerate.tracking import TensorBoardTracker, WandBTracker
 from storyctl.errors import StoryctlError, first_line
 from storyctl.processes import current_group
 from storyctl.reporting import note, quietly
-from storyctl.storage.run_log import Event, Listener, RunLog, measures_of
-from storyctl.storage.runs import Run, settings_of
+from storyctl.storage.runs import Event, Listener, Run, RunLog, measures_of, settings_of
 
 _Send = Callable[[int, Event], None]
 """Passes on one event, given after its place in the log."""

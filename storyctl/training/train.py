@@ -34,8 +34,15 @@ from storyctl.reporting import collecting_tallies, note, warn
 from storyctl.rewards import RewardContext
 from storyctl.search.settings import SearchOptions
 from storyctl.storage.predictions import Predictions
-from storyctl.storage.run_log import Listener, RunLog
-from storyctl.storage.runs import PREDICTIONS_FILE, RUNS_FOLDER, Run, StageRecord, run_behind
+from storyctl.storage.runs import (
+    PREDICTIONS_FILE,
+    RUNS_FOLDER,
+    Listener,
+    Run,
+    RunLog,
+    StageRecord,
+    run_behind,
+)
 from storyctl.training.loop import Stage, StageLoop, make_accelerator
 from storyctl.training.objective import Objective, ObjectiveContext
 from storyctl.training.plan import TrainPlan

@@ -92,8 +92,7 @@ def plot_runs(
     """Plot several runs' curves together. The seeds of one system make a band."""
     from storyctl.files.atomic import check_outputs
     from storyctl.output.plots import plot_curves, plot_format
-    from storyctl.storage.run_log import Event, RunLog
-    from storyctl.storage.runs import Run
+    from storyctl.storage.runs import Event, Run, RunLog
 
     plot_format(output)
     check_outputs(inputs=(), files=[output])

@@ -167,8 +167,9 @@ class Expected:
         texts, cut_short = [], False
         for string in strings:
             found = sentences_of(string)
-            # The server closed a string that reached the schema's bound, wherever it stood.
-            if len(string) == self._most_characters and not string.endswith((".", "!", "?")):
+            # A string is closed at the schema's bound, or short of it if no further word fits.
+            is_at_bound = self._most_characters and len(string) > 0.9 * self._most_characters
+            if is_at_bound and not string.rstrip(" \"'\u201d\u2019)").endswith((".", "!", "?")):
                 is_whole = any(map(_LETTER.search, found[:-1]))
                 found, cut_short = found[:-1] if is_whole else found, cut_short or not is_whole
             texts.append(" ".join(found))

@@ -99,6 +99,11 @@ def test_a_string_that_the_schema_closed_loses_its_broken_end_or_is_cut_short():
     assert (whole.sentences, whole.cut_short, broken.cut_short) == (("It flew.",), False, True)
 
 
+def test_a_string_may_be_closed_a_little_short_of_its_bound():
+    near = read(json.dumps({"sentence": "It flew. It rose. It fell on to the far"}), max_length=10)
+    assert near.sentences == ("It flew. It rose.",)
+
+
 def test_a_template_may_open_the_reasoning():
     assert opens_reasoning("<|im_start|>assistant\n<think>\n")
     assert not opens_reasoning("<|im_start|>assistant\n<think>\n\n</think>\n\n")

@@ -19,10 +19,13 @@ from storyctl.processes import main_only
 from storyctl.storage.encoder import BOXES
 from storyctl.storage.runs import Run
 
+# Wider streams are scaled down to the length of one this wide, or they saturate an LSTM's gates.
+_WIDEST = 384
+
 
 @dataclass(frozen=True)
 class Standardiser:
-    """Each stream's means and standard deviations [2, D]. Other streams are left as they are."""
+    """Each stream's means and scales [2, D]. Other streams are left as they are."""
 
     statistics: Mapping[str, Tensor]
 
@@ -41,7 +44,8 @@ class Standardiser:
             deviations = (squares / count - means**2).clamp(min=0).sqrt()
             # A feature that hardly varies in these photos must not be blown up in others.
             floor = float(deviations.mean()) / 4 or 1
-            statistics[name] = torch.stack([means, deviations.clamp(min=floor)]).float()
+            scales = deviations.clamp(min=floor) * max(1, len(means) / _WIDEST) ** 0.5
+            statistics[name] = torch.stack([means, scales]).float()
         return cls(statistics)
 
     @classmethod
@@ -58,6 +62,6 @@ class Standardiser:
         streams = dict(batch.streams)
         for name in streams.keys() & self.statistics.keys():
             values, mask = streams[name].values, streams[name].mask
-            means, deviations = upload(self.statistics[name], values.device)
-            streams[name] = Stream((values - means).div_(deviations).mul_(mask[..., None]), mask)
+            means, scales = upload(self.statistics[name], values.device)
+            streams[name] = Stream((values - means).div_(scales).mul_(mask[..., None]), mask)
         return replace(batch, streams=streams)

@@ -8,7 +8,7 @@ import torch
 
 from storyctl.api import Batch, Features, Photo, Story
 from storyctl.features.standardiser import Standardiser
-from support.toys import SENTENCES, write_workspace
+from support.toys import SENTENCES, random_batch, write_workspace
 
 
 def tells_each_colour(predictions):
@@ -32,6 +32,13 @@ def test_statistics_are_of_real_regions_and_spare_padding_and_boxes():
     assert (varied.mean(), varied.std(correction=0)) == pytest.approx((0, 1), abs=1e-6)
     assert not constant.any() and not streams["visual"].values[1, 1].any()
     assert streams["boxes"].values.tolist() == values.tolist()
+
+
+@pytest.mark.parametrize("width", [384, 2048])
+def test_wide_features_come_out_no_longer_than_narrow_ones(width):
+    batch = random_batch([5] * 4, width)
+    values = Standardiser.fit([batch])(batch).streams["visual"].values
+    assert float(values.square().sum(dim=2).mean()) == pytest.approx(384, rel=1e-3)
 
 
 def test_faint_features_are_used_wherever_the_run_goes(workspace, storyctl):

@@ -17,7 +17,7 @@ git -C source add --all
 git -C source -c user.name=ci -c user.email=ci@example.invalid commit --quiet --message source
 python -m pip wheel --quiet --no-deps --wheel-dir wheels ./source
 packages='import sysconfig; print(sysconfig.get_path("purelib"))'
-borrowed=$(python -c "$packages")
+borrowed=$(python -c 'import sys; print(*sys.path, sep="\n")' | grep -e '-packages$')
 
 check() (
     python -m venv --without-pip "$1"

@@ -129,8 +129,9 @@ def tiny_narrator_run(tmp_path_factory, tiny_lm):
 
 @pytest.fixture
 def tiny_storyteller(tiny_narrator_run, monkeypatch):
-    """A random narrator in place of the one that ships."""
-    monkeypatch.setattr("storyctl_plugins.generators.storyteller.RUN", tiny_narrator_run)
+    """A random narrator in place of those that ship."""
+    for name in ("RUN", "VIST_RUN"):
+        monkeypatch.setattr(f"storyctl_plugins.generators.storyteller.{name}", tiny_narrator_run)
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,8 @@ def main() -> None:
     )
     target.chmod(0o644)
     manifest = json.loads((arguments.run / "run.json").read_text(encoding="utf-8"))
-    manifest["data"]["path"] = Path(manifest["data"]["path"]).name
+    manifest["data"] |= {"path": Path(manifest["data"]["path"]).name, "from_run": None}
+    del manifest["invocation"]
     text = json.dumps(manifest, indent=2) + "\n"
     (arguments.target / "run.json").write_text(text, encoding="utf-8")
     print(f"Packed {target.stat().st_size / 1e6:.1f} MB of weights into {arguments.target}.")

@@ -8,9 +8,15 @@ def storyctl_generators() -> list[PluginSpec]:
     return [
         PluginSpec(
             "storyteller",
-            "The default: a narrator trained on VIST, which reads the photos' descriptions",
+            "The default: a narrator that reads the photos' descriptions, a note and a tone",
             f"{__name__}.storyteller:DefaultStoryteller",
             default_for=("sample",),
+        ),
+        PluginSpec(
+            "vist",
+            "A baseline like the default, whose narrator learnt from VIST's own stories alone",
+            f"{__name__}.storyteller:VistStoryteller",
+            default_for=("model:vist",),
         ),
         PluginSpec(
             "vlm",
@@ -21,7 +27,7 @@ def storyctl_generators() -> list[PluginSpec]:
         PluginSpec(
             "captioner",
             "An image-text model that writes one short caption; the default describer",
-            f"{__name__}.vlm:Captioner",
+            f"{__name__}.captioner:Captioner",
             default_for=("describer",),
         ),
         PluginSpec(

@@ -1,9 +1,9 @@
-"""The default storyteller: a `narrator` run that ships in this package. See its model card."""
+"""The storytellers whose `narrator` runs ship in this package. See their model card."""
 
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 from safetensors.torch import load_file
@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from storyctl.api import Decoder, DecoderContext, Options, RunGenerator, note
 
 RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
+VIST_RUN = RUN.with_name("vist_run")
 
 
 class StorytellerOptions(Options):
@@ -20,7 +21,7 @@ class StorytellerOptions(Options):
     next_prompt: str | None = None
     tone: str | None = None
     dtype: Literal["auto", "fastest", "fp32", "bf16"] = "fastest"
-    copy_bonus: float = Field(0.75, ge=0)
+    copy_bonus: float = Field(0.3, ge=0)
     tiles: bool = False
     mode: Literal["describe"] = Field("describe", exclude=True)
 
@@ -30,11 +31,17 @@ class DefaultStoryteller(RunGenerator):
 
     Options = StorytellerOptions
     options: StorytellerOptions
+    # A question gets a shorter answer, with fewer wrong details, than a request for a caption.
+    describing: ClassVar[Mapping[str, Any]] = {
+        "prompt": "What is happening in this photo? Answer in one short sentence.",
+        "cautious": True,
+    }
 
-    def __init__(self, options: StorytellerOptions) -> None:
-        super().__init__(RUN, options.model_dump())
-        self.options, self.paragraph_sentences = options, 4
-        self.describer = options.model_dump(include={"dtype", "tiles"}, exclude_defaults=True)
+    def __init__(self, options: StorytellerOptions, run: Path | None = None) -> None:
+        super().__init__(run or RUN, options.model_dump())
+        self.options, self.paragraph_sentences = options, 3
+        shared = options.model_dump(include={"dtype", "tiles"}, exclude_defaults=True)
+        self.describer = {**self.describing, **shared}
 
     @classmethod
     def stand_in(cls, options: Mapping[str, Any]) -> str | None:
@@ -54,3 +61,20 @@ class DefaultStoryteller(RunGenerator):
     def record(self) -> dict[str, Any]:
         # Where the package is installed says nothing about the text.
         return {key: value for key, value in super().record().items() if key != "run"}
+
+
+class VistOptions(StorytellerOptions):
+    """The settings of `--model vist`, whose narrator strays further from the descriptions."""
+
+    copy_bonus: float = Field(0.75, ge=0)
+
+
+class VistStoryteller(DefaultStoryteller):
+    """The baseline whose narrator learnt from VIST's own stories alone, which have no notes."""
+
+    Options = VistOptions
+    describing: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(self, options: VistOptions) -> None:
+        super().__init__(options, VIST_RUN)
+        self.reads_notes, self.paragraph_sentences = False, 4

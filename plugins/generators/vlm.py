@@ -9,7 +9,6 @@ from pydantic import Field
 from storyctl.api import DecoderContext, DecoderGenerator, Options, note
 from storyctl.options import parse_options
 from storyctl_plugins.decoders.pretrained.model_choice import (
-    Dtype,
     ModelOptions,
     beyond_fast_search,
     config_of,
@@ -29,6 +28,7 @@ class VlmGenerator(DecoderGenerator):
     """The `vlm` decoder without adapters, which needs no run."""
 
     Options: ClassVar[type[Options]] = VlmGeneratorOptions
+    kind: ClassVar[type[Vlm]] = Vlm
     reads_notes = True
     usual_search: Mapping[str, Any] = Vlm.defaults["search"]
 
@@ -50,7 +50,7 @@ class VlmGenerator(DecoderGenerator):
 
     def build(self) -> Vlm:
         tokenizer = Vlm.fit_tokenizer(self._pinned, ())
-        return Vlm(self._pinned, DecoderContext(tokenizer=tokenizer, streams={}))
+        return self.kind(self._pinned, DecoderContext(tokenizer=tokenizer, streams={}))
 
     def most_photos(self) -> int | None:
         return Vlm.most_photos(self._pinned)
@@ -61,25 +61,3 @@ class VlmGenerator(DecoderGenerator):
     @cached_property
     def _pinned(self) -> VlmOptions:
         return Vlm.pinned_options(self.options.model_copy(update={"rank": 0}))
-
-
-class CaptionerOptions(VlmGeneratorOptions):
-    """The `vlm` decoder's settings, with a model that describes well."""
-
-    model: str | None = "HuggingFaceTB/SmolVLM-500M-Instruct"
-    dtype: Dtype = "fastest"
-
-
-class Captioner(VlmGenerator):
-    """A `vlm` generator that is set up for one short, whole sentence."""
-
-    Options = CaptionerOptions
-    usual_search: Mapping[str, Any] = {
-        "method": "greedy",
-        "min_length": 3,
-        "soft_length": 0,
-        "max_length": 40,
-        "whole_sentences": True,
-        "block_ngrams": 4,
-        "batch_size": 8,
-    }

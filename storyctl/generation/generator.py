@@ -193,6 +193,9 @@ def describer_over(usual: Mapping[str, Any], config: Config) -> dict[str, Any]:
     if "endpoint" in given:
         # The key and the fields that were meant for one server must not go to another.
         usual = {k: v for k, v in usual.items() if k not in ("key_variable", "body", "omit")}
+    if {"model", "endpoint"} & given.keys():
+        # Another model may well read signs.
+        usual = {k: v for k, v in usual.items() if k != "cautious"}
     return given if "generator" in given else {**usual, **given}
 
 

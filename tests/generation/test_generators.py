@@ -5,7 +5,8 @@ import pytest
 
 from storyctl.api import Generation, Generator
 from storyctl.testing import check_generator
-from storyctl_plugins.generators.vlm import Captioner, VlmGenerator
+from storyctl_plugins.generators.captioner import Captioner
+from storyctl_plugins.generators.vlm import VlmGenerator
 
 
 @pytest.mark.parametrize("kind", [VlmGenerator, Captioner])

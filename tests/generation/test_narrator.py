@@ -133,23 +133,54 @@ def test_the_default_keeps_every_released_flag_and_setting(storyctl, tiny_storyt
     ):
         assert told("data/blue.png", *flags)["stories"] != plain["stories"]
     assert told("--set", "decoder.tiles=true")["source"]["describer"]["decoder"]["tiles"]
-    assert [len(told(*f)["stories"][0]["sentences"]) for f in ([], ["--sentences", 2])] == [4, 2]
+    assert [len(told(*f)["stories"][0]["sentences"]) for f in ([], ["--sentences", 2])] == [3, 2]
     assert len(told("--samples", 3)["stories"]) == 3
     assert told("--rerank", "expressiveness")["source"]["reranking"]["scores"]
     named = told("--set", f"decoder.model={tiny_vlm}", "--max-length", 6)
     assert named["source"]["generator"] == "vlm" and "descriptions" not in named["stories"][0]
 
 
-def test_the_shipped_adapter_is_small_and_names_no_folder():
-    manifest = json.loads((storyteller.RUN / "run.json").read_text())
-    assert sum(f.stat().st_size for f in storyteller.RUN.rglob("*") if f.is_file()) <= 15e6
-    assert manifest["finished"] and manifest["data"]["path"] == "stories.jsonl"
+def test_the_vist_baseline_takes_a_tone_but_no_note(storyctl, tiny_storyteller, tiny_vlm):
+    Path("storyctl.toml").write_text(f'[describer]\nmodel = "{tiny_vlm}"\n')
+    command = ["sample", "data/red.png", "--model", "vist", "--json"]
+    plain = storyctl(*command).json
+    assert plain["source"]["generator"] == "vist" and len(plain["stories"][0]["sentences"]) == 4
+    assert plain["source"]["describer"]["decoder"]["prompt"].startswith("Write a short caption")
+    assert storyctl(*command, "--tone", "sad").json["source"]["decoder"]["tone"] == "sad"
+    refused = storyctl(*command, "--about", "Ana's day")
+    assert refused.status != 0 and "--model default" in refused.stderr
+
+
+def test_each_photo_comes_with_the_names_that_are_still_unused(tiny_lm, monkeypatch):
+    decoder, read = narrator_of(tiny_lm, rank=0, remind_names=True), []
+    ids_of = decoder.tokenizer.ids_of
+    monkeypatch.setattr(decoder.tokenizer, "ids_of", lambda text: read.append(text) or ids_of(text))
+    photos = (Photo("1", description="A car."), Photo("2", description="A swim with Oyelaran."))
+    told = ("We left with Ingrid.", "We swam.")
+    story = Story(id="", photos=photos, sentences=told, about="The trip of Ingrid and Tuomas")
+    tokens = [[*decoder.tokenizer.encode(s), decoder.tokenizer.end] for s in told]
+    decoder.log_probs(Batch.of([story], {}, torch.device("cpu")), [tokens])
+    assert [text.rpartition("\n")[2] for text in read if text.endswith("]")] == [
+        "[A car. Names: Ingrid, Tuomas.]",
+        "[Last: A swim with Oyelaran. Names: Tuomas, Oyelaran.]",
+    ]
+
+
+@pytest.mark.parametrize("run", [storyteller.RUN, storyteller.VIST_RUN], ids=lambda run: run.name)
+def test_a_shipped_adapter_is_small_and_names_no_folder(run):
+    text = (run / "run.json").read_text()
+    assert sum(f.stat().st_size for f in run.rglob("*") if f.is_file()) <= 15e6
+    assert json.loads(text)["finished"] and json.loads(text)["data"]["path"] == "stories.jsonl"
+    assert '"/' not in text
 
 
 def test_the_real_storyteller_tells_real_photos_in_prose(hub_model):
     hub_model("HuggingFaceTB/SmolVLM-500M-Instruct")
-    story = load().generate([EXAMPLES / "cat.jpg", EXAMPLES / "coffee.jpg"])
+    teller, photos = load(), [EXAMPLES / "cat.jpg", EXAMPLES / "coffee.jpg"]
+    story = teller.generate(photos)
     assert "cat" in story.photos[0].description and "coffee" in story.photos[1].description
     assert "cat" in story.sentences[0] and len(story.sentences) == 2
     assert all(re.fullmatch(r"[A-Z][^\[\]]+\w[.!?]", sentence) for sentence in story.sentences)
     assert not re.search(r"\b(?:image|location)\b", story.text)
+    noted = teller.generate(photos, about="Sunday with Ottoline and her cat Biscotti").text
+    assert "Ottoline" in noted and "Biscotti" in noted

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,8 @@ class Photo:
     """
 
     id: str
-    path: Path | None = None
+    # Hashing paths is slow, and the id tells nearly all photos apart.
+    path: Path | None = field(default=None, hash=False)
     description: str | None = None
 
 

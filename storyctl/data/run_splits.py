@@ -70,8 +70,8 @@ class Seen:
             grown.append(marks)
         return Seen(grown[0], grown[1])
 
-    def not_trained_on(self, stories: Sequence[Story]) -> list[Story]:
-        return self._without(stories, self.trained, cache(_stamp))
+    def not_trained_on(self, stories: Sequence[Story], stamp: Stamper = _stamp) -> list[Story]:
+        return self._without(stories, self.trained, cache(stamp))
 
     def never_used(self, stories: Sequence[Story]) -> list[Story]:
         return self._without(stories, self.trained | self.validated, cache(_stamp))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -90,7 +91,7 @@ class Vocabulary(Tokenizer):
 
     @classmethod
     def fit(cls, sentences: Iterable[str], options: VocabularyOptions) -> Self:
-        counts = Counter(word for sentence in sentences for word in vist_tokens(tidy(sentence)))
+        counts, _ = _count(tuple(sentences))
         least = options.min_count or _USUAL_MIN_COUNT
         # The usual threshold leaves a small dataset with little but "the" and "a".
         while options.min_count is None and _unknown_share(counts, least) > _MOST_UNKNOWN:
@@ -112,12 +113,9 @@ class Vocabulary(Tokenizer):
         _StoredVocabulary(words=self._words[len(_SPECIALS) :]).write(folder / _FILE, indent=0)
 
     def report_losses(self, sentences: Sequence[str]) -> None:
-        words = unknown = cut = 0
-        for sentence in sentences:
-            tokens = vist_tokens(tidy(sentence))
-            words += len(tokens)
-            unknown += sum(token not in self._ids for token in tokens)
-            cut += len(tokens) > (self._max_words or len(tokens))
+        counts, lengths = _count(tuple(sentences))
+        words, unknown = counts.total(), sum(n for w, n in counts.items() if w not in self._ids)
+        cut = sum(n for length, n in lengths.items() if length > (self._max_words or length))
         share = f"{unknown / max(1, words):.1%} of the training text is unknown to the vocabulary"
         if unknown > _MOST_UNKNOWN * words:
             warn(
@@ -138,6 +136,18 @@ class Vocabulary(Tokenizer):
 
     def decode(self, tokens: Sequence[int]) -> str:
         return " ".join(self._words[token] for token in tokens)
+
+
+# A new run fits its vocabulary and then reports its losses on the same sentences.
+@lru_cache(maxsize=1)
+def _count(sentences: tuple[str, ...]) -> tuple[Counter[str], Counter[int]]:
+    """How often each word occurs, and each length of sentence."""
+    counts: Counter[str] = Counter()
+    lengths: Counter[int] = Counter()
+    for sentence in sentences:
+        counts.update(words := vist_tokens(tidy(sentence)))
+        lengths[len(words)] += 1
+    return counts, lengths
 
 
 def _unknown_share(counts: Counter[str], least: int) -> float:

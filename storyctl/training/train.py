@@ -197,12 +197,19 @@ def _build_stage(name: str, plan: TrainPlan, decoder: Decoder[Any]) -> tuple[Sta
     return stage, objective
 
 
-def _record_seen(plan: TrainPlan, run: Run) -> Seen:
-    def stamp(photo: Photo) -> Stamp | None:
-        # A store has the stamps of its photos, which saves reading them all again.
-        known = None if plan.manifest.encoder.reads_descriptions else plan.loader.stamp(photo)
-        return known or stamp_of(photo.path)
+def _stamp(plan: TrainPlan, photo: Photo) -> Stamp | None:
+    """The stamp of the photo's file. A store has most, which saves reading them all again."""
+    known, store = None, plan.store
+    if store and not store.encoder.reads_descriptions:
+        if photo in plan.loader:
+            known = plan.loader.stamp(photo)
+        elif location := store.locate(photo):
+            known = store.stamp_at(location)
+    return known or stamp_of(photo.path)
 
+
+def _record_seen(plan: TrainPlan, run: Run) -> Seen:
+    stamp = partial(_stamp, plan)
     seen = plan.seen_by_parent.after(plan.dataset, plan.training, plan.validation, stamp)
     seen.save(run)
     return seen
@@ -210,7 +217,7 @@ def _record_seen(plan: TrainPlan, run: Run) -> Seen:
 
 def _without_learnt(plan: TrainPlan, seen: Seen) -> TrainPlan:
     """The plan with only those validation stories that no stage has trained on."""
-    if not (unseen := seen.not_trained_on(plan.validation)):
+    if not (unseen := seen.not_trained_on(plan.validation, partial(_stamp, plan))):
         raise StoryctlError(
             "This run has trained on every validation album.", hint="Validate on further albums."
         )

@@ -160,6 +160,18 @@ def test_a_small_dataset_lowers_the_threshold_unless_it_is_set():
         Vocabulary.fit(["a rare bird"], VocabularyOptions(min_count=2))
 
 
+def test_a_vocabulary_reports_the_losses_of_the_sentences_that_it_is_given(caplog):
+    sentences = ["a dog", "a dog ran far", "a dog"]
+    vocabulary = Vocabulary.fit(sentences, VocabularyOptions(min_count=2, max_words=2))
+    vocabulary.report_losses(sentences)
+    assert "25.0% of the training text" in caplog.text
+    assert "Cut 1 of 3 training sentences" in caplog.text
+    caplog.clear()
+    vocabulary.report_losses(["a cat"])
+    assert "50.0% of the training text" in caplog.text
+    assert "Cut" not in caplog.text
+
+
 def test_the_output_layer_in_blocks_equals_autograd_even_where_a_chance_underflows(monkeypatch):
     monkeypatch.setattr(output, "_CACHED_NUMBERS", 3 * 7)
     torch.manual_seed(0)

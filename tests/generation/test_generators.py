@@ -40,7 +40,7 @@ def test_the_contract_check_finds_faults(answer, fault):
         ("--generator echo --tone sad", "echo takes no tone"),
         ("--generator echo --model some/model", "echo takes no model"),
         ("--generator short", "The generator short from"),
-        ("--generator absent", "Installed: storyteller, vlm"),
+        ("--generator absent", "Installed: storyteller, vist, vlm"),
     ],
 )
 def test_what_a_generator_cannot_do_is_named(storyctl, flags, message):

@@ -69,7 +69,7 @@ def test_non_redundancy_equals_the_published_scores(real_data):
 )
 def test_a_text_of_too_many_sentences_is_refused_by_name(metric, text):
     texts, references = {"short": "we met . we left .", "long": text}, {"short": "a", "long": "b"}
-    options = {"sentence-order": {"context": "all"}}
+    options = {metric: {"context": "all"}} if metric == "sentence-order" else {}
     with pytest.raises(StoryctlError, match=r"at most 2,000 sentences a text, 200 .*: long\."):
         score(
             texts,

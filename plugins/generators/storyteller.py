@@ -1,6 +1,9 @@
 """The storytellers whose `narrator` runs ship in this package. See their model card."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -8,10 +11,11 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 from safetensors.torch import load_file
 
-from storyctl.api import Decoder, DecoderContext, Options, RunGenerator, note
+from storyctl.api import Decoder, DecoderContext, Options, Request, RunGenerator, note
 
 RUN = Path(str(files("storyctl_plugins.generators") / "storyteller_run"))
 VIST_RUN = RUN.with_name("vist_run")
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 class StorytellerOptions(Options):
@@ -57,6 +61,33 @@ class DefaultStoryteller(RunGenerator):
         context = DecoderContext(tokenizer=narrator.fit_tokenizer(options, ()), streams={})
         merged: Decoder[Any] = narrator(options, context, load_file(self.run.best_checkpoint()))
         return merged
+
+    def generate(self, requests: Sequence[Request], *search: Any, **review: Any) -> list[Any]:
+        answers = super().generate(requests, *search, **review)
+        if not self.reads_notes:
+            return answers
+        return [
+            replace(answer, sentences=tuple(self._respelt(s, request) for s in answer.sentences))
+            for request, answer in zip(requests, answers, strict=True)
+        ]
+
+    def _respelt(self, sentence: str, request: Request) -> str:
+        """A small model copies a rare name piece by piece, and sometimes slips."""
+        texts = [request.about, *(photo.description for photo in request.photos)]
+        given = _WORD.findall(" ".join(filter(None, texts)))
+        names, known = list(filter(str.istitle, given)), set(map(str.lower, given))
+
+        def respelt(found: re.Match[str]) -> str:
+            word, encode = found[0], self.decoder.tokenizer.encode
+            # An everyday word, such as Along or Christmas, is one token.
+            is_rare = (
+                word.istitle() and len(encode(word)) > 1 and len(encode(f"A {word.lower()}")) > 2
+            )
+            if not is_rare or word.lower() in known:
+                return word
+            return next(iter(get_close_matches(word, names, 1, cutoff=0.8)), word)
+
+        return _WORD.sub(respelt, sentence)
 
     def record(self) -> dict[str, Any]:
         # Where the package is installed says nothing about the text.

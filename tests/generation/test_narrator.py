@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from storyctl.api import Batch, DecoderContext, Photo, Story, as_prose, load, words_of
+from storyctl.api import Batch, DecoderContext, Photo, Request, Story, as_prose, load, words_of
 from storyctl.testing import check_decoder
 from storyctl_plugins.decoders.pretrained.narrator import Narrator, NarratorOptions
 from storyctl_plugins.generators import storyteller
@@ -184,3 +184,8 @@ def test_the_real_storyteller_tells_real_photos_in_prose(hub_model):
     assert not re.search(r"\b(?:image|location)\b", story.text)
     noted = teller.generate(photos, about="Sunday with Ottoline and her cat Biscotti").text
     assert "Ottoline" in noted and "Biscotti" in noted
+
+    slipped = "Along came Ottolene, Alon and Biscottis for Christmas."
+    request = Request(id="", photos=(), sentences=1, about="Ottoline, Alon, Christa and Biscotti")
+    respelt = teller._generator._respelt(slipped, request)
+    assert respelt == "Along came Ottoline, Alon and Biscotti for Christmas."

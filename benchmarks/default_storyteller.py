@@ -1,4 +1,4 @@
-"""The default storyteller on photos that it has not seen, beside a plain transformers script.
+"""The `vist` storyteller on photos that it has not seen, beside a plain transformers script.
 
     python benchmarks/default_storyteller.py DATASET [--albums 3] [--dtype auto] [--stories FILE]
 
@@ -19,7 +19,7 @@ from process_cost import Cost, run_python
 
 from storyctl.api import export
 from storyctl.data.dataset import open_dataset
-from storyctl_plugins.generators.storyteller import RUN
+from storyctl_plugins.generators.storyteller import VIST_RUN
 
 Albums = dict[str, list[str]]
 
@@ -37,7 +37,7 @@ def main() -> None:
     for story in dataset.split("test"):
         albums.setdefault(story.album or story.id, [str(photo.path) for photo in story.photos])
     with TemporaryDirectory() as name:
-        export(RUN, output=(folder := Path(name)) / "adapter")
+        export(VIST_RUN, output=(folder := Path(name)) / "adapter")
         if given.stories:
             told = json.loads(_plain(folder, albums, given.dtype)[1])
             given.stories.write_text(json.dumps({a: [" ".join(s)] for a, s in told.items()}))
@@ -53,7 +53,7 @@ def _plain(folder: Path, albums: Albums, dtype: str) -> tuple[Cost, bytes]:
 
 def _time(folder: Path, albums: Albums, dtype: str) -> None:
     costs: dict[str, list[Cost]] = {"storyctl": [], "plain": []}
-    command = ["-m", "storyctl", "sample", "--model", "default", f"--html={folder}/story.html"]
+    command = ["-m", "storyctl", "sample", "--model", "vist", f"--html={folder}/story.html"]
     for number, (album, photos) in enumerate(albums.items()):
         os.environ["STORYCTL_CACHE"] = str(folder / f"cache-{number}")
         costs["storyctl"].append(run_python([*command, *photos])[0])

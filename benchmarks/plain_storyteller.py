@@ -1,4 +1,4 @@
-"""The default storyteller as one would first write it, with transformers and peft alone.
+"""The `vist` storyteller as one would first write it, with transformers and peft alone.
 
     python benchmarks/plain_storyteller.py ADAPTER ALBUMS.json DTYPE
 
@@ -32,8 +32,7 @@ def continued(inputs: Any, **rules: Any) -> str:
 
 
 def caption(path: str) -> str:
-    question = "What is happening in this photo? Answer in one short sentence."
-    parts = [{"type": "image"}, {"type": "text", "text": question}]
+    parts = [{"type": "image"}, {"type": "text", "text": "Write a short caption for this photo."}]
     chat = [{"role": "user", "content": parts}]
     inputs = processor(
         text=processor.apply_chat_template(chat, add_generation_prompt=True),
@@ -51,7 +50,7 @@ def story(captions: list[str]) -> list[str]:
     for place, shown in enumerate(captions, start=1):
         text += f"\n[{'Last: ' * (place == len(captions))}{shown}]"
         inputs = processor(text=text, add_special_tokens=False, return_tensors="pt")
-        sentence = continued(inputs, min_new_tokens=7, max_new_tokens=60, eos_token_id=ends)
+        sentence = continued(inputs, min_new_tokens=8, max_new_tokens=60, eos_token_id=ends)
         text += sentence.rstrip()
         sentences.append(sentence.strip())
     return sentences

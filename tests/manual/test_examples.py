@@ -49,12 +49,14 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_slurm_example_runs_on_a_stand_in_for_slurm(tmp_path, hub_model):
+def test_the_slurm_example_runs_on_a_stand_in_for_slurm(tmp_path, hub_model, tiny_berts):
     hub_model("timm/resnet18.a1_in1k")
     write_workspace(tmp_path)
     (tmp_path / "storyctl.toml").write_text(
-        '[encoder]\nbackbone = "resnet18"\n[train]\nsteps = 2\nstages = "mle"\n'
-        "[decoder]\nhidden = 8\n[search]\nmax_length = 6\n"
+        '[encoder]\nbackbone = "resnet18"\n[train]\nsteps = 2\n'
+        "[decoder]\nhidden = 8\n[search]\nmax_length = 6\n[rl]\nmax_length = 6\n"
+        "[reward.relevance]\ntagger = 'textblob'\n"
+        f"[reward.coherence]\nmodel = '{tiny_berts / 'headed'}'\n"
     )
     (programs := tmp_path / "bin").mkdir()
     srun = '[ "$1" = --cpus-per-task=2 ] && shift && exec "$@"'

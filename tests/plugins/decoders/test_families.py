@@ -98,7 +98,9 @@ def test_the_generator_writes_generates_text_in_a_batch(folder, photos):
         tokens = own_tokens(
             model, own_inputs(folder, [{"role": "user", "content": content}], paths)
         )
-        assert found.sentences == (tokenizer.decode(tokens, skip_special_tokens=True).strip(),)
+        # Random weights may write a null character, which becomes a space.
+        text = tokenizer.decode(tokens, skip_special_tokens=True).replace("\0", " ")
+        assert found.sentences == (text.strip(),)
 
 
 def loss_of_the_second_sentence(decoder, folder, photos):

@@ -30,6 +30,7 @@ from storyctl.generation.requests import (
 from storyctl.options import Options, parse_options
 from storyctl.records import Photo, Story
 from storyctl.reporting import warn
+from storyctl.text.preparation import sentences_of
 
 PROMPT = "Write a short caption for this photo."
 # People's captions, on which narrators train, do not speak of the photo itself.
@@ -166,4 +167,6 @@ def _as_caption(answer: Generation) -> Generation:
         return answer
     if not (text := _LEAD_IN.sub("", " ".join(answer.sentences).strip())):
         return replace(answer, fault="the answer was empty")
+    # A narrator would spread further sentences over the photos that follow.
+    text = next(iter(sentences_of(text)), text)
     return replace(answer, sentences=(text[0].upper() + text[1:],))

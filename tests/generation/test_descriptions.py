@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from storyctl.generation.describer import _as_caption
+from storyctl.generation.generator import Generation
 from support.described import change_lines
 from support.toys import SENTENCES
 
@@ -152,3 +154,8 @@ def test_every_lstm_trains_on_descriptions_that_a_describer_wrote(
 def test_the_doctor_does_not_miss_the_file_of_a_described_photo(storyctl):
     Path("data/red.png").unlink()
     assert "4 photos decoded, and 1 known only by" in storyctl("doctor", "--data", "data").stdout
+
+
+def test_a_description_is_one_sentence():
+    answer = Generation(("In this photo, a St. Bernard sits. It is snowing. A hut is behind.",))
+    assert _as_caption(answer).sentences == ("A St. Bernard sits.",)

@@ -98,7 +98,9 @@ def test_a_setting_that_the_user_chose_is_never_dropped(ask, server):
 
 def test_the_model_is_the_one_that_the_server_names(ask, server):
     server.model, flags = "small.gguf", ["--model=huge", "--mode=album", "--output=out.json"]
-    server.answer = lambda body: 400 if len(server.bodies) == 1 else None
+    # Requests arrive together, so their count cannot single one out.
+    faults = iter([400])
+    server.answer = lambda body: next(faults, None)
     assert ask(*flags).status == 1
     server.model, server.bodies, server.answer = "other.gguf", [], lambda body: None
     source = ask(*flags, "--json").json["source"]

@@ -1,9 +1,11 @@
 """Writes reference.md, the list of all flags and settings. Run it after changing any of them."""
 
+import ast
 import inspect
 import json
 from collections.abc import Iterator
 from enum import Enum
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +42,8 @@ off, or that storyctl works out a value.
 - `encoder.name`, `fusion.name`, `decoder.name` and `generator.name` choose those plugins.
   `mle.objective` and `rl.objective` choose the objectives.
 - A reward's settings also serve it as a metric, under `metric` in place of `reward`.
-- `describer` also takes the settings of the generator that describes.
+- `describer` also takes the settings of the generator that describes, and `metric.judge` those of
+  the generator that judges.
 """
 _TYPERS_OWN = ("install_completion", "show_completion")
 _TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false"}
@@ -108,13 +111,24 @@ def _settings() -> Iterator[str]:
         is_chosen = "." not in section and names != ["core"]
         yield f"### `{section}`{': ' + ', '.join(names) if is_chosen else ''}\n"
         schema = options.model_json_schema()
-        if about := schema.get("description"):
-            yield f"{about}\n"
+        means = meanings(options)
         rows = [
-            [f"`{key}`", _takes(schema["properties"][key], schema), _default(field)]
+            [f"`{key}`", means[key], _takes(schema["properties"][key], schema), _default(field)]
             for key, field in options.model_fields.items()
         ]
-        yield _table([f"Key under `{section}`", "Takes", "Default"], rows)
+        yield _table([f"Key under `{section}`", "Meaning", "Takes", "Default"], rows)
+
+
+def meanings(options: type[Options]) -> dict[str, str]:
+    """Each setting's docstring, from the class that declares it last. It is blank if absent."""
+    found = {}
+    for base in reversed(options.__mro__[: options.__mro__.index(Options)]):
+        declared: Any = ast.parse(inspect.getsource(base)).body[0]
+        for line, after in pairwise([*declared.body, None]):
+            if isinstance(line, ast.AnnAssign):
+                text = ast.literal_eval(after.value) if isinstance(after, ast.Expr) else ""
+                found[ast.unparse(line.target)] = " ".join(text.split())
+    return found
 
 
 def _takes(value: Any, schema: dict[str, Any]) -> str:

@@ -61,9 +61,10 @@ class RewardContext:
 
 
 class RewardOptions(Options):
-    """The options that every reward has. `weight` multiplies the reward in a mix."""
+    """The options that every reward has."""
 
     weight: float = 1.0
+    """Multiplies the reward in a mix."""
 
 
 class Reward(Plugin, ABC):

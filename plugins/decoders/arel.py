@@ -26,18 +26,22 @@ from storyctl.models.fast.recurrent import packed_gru
 
 
 class ArelOptions(VocabularyOptions):
-    """The options of the `arel` decoder.
-
-    Scheduled sampling rises by `sampling_rise` every `sampling_epochs`, to `sampling_most`.
-    """
+    """The options of the `arel` decoder."""
 
     embedding: int = Field(512, ge=1, le=16384)
+    """The width of the word vectors."""
     hidden: int = Field(512, ge=2, le=16384, multiple_of=2)
+    """The width of the recurrent state."""
     photo_dropout: float = Field(0.2, ge=0, lt=1)
+    """The dropout rate on the photos' embeddings."""
     dropout: float = Field(0.5, ge=0, lt=1)
+    """The dropout rate before the output layer."""
     sampling_rise: float = Field(0.05, ge=0, le=1)
+    """How much the chance of scheduled sampling rises each time, during MLE."""
     sampling_epochs: int = Field(5, ge=1)
+    """The number of epochs between those rises."""
     sampling_most: float = Field(0.25, ge=0, le=1)
+    """The highest chance of scheduled sampling."""
 
 
 class State(NamedTuple):

@@ -35,22 +35,26 @@ from storyctl.models.fast.recurrent import pack_sequences
 
 
 class HierarchicalOptions(VocabularyOptions):
-    """The options of the `hierarchical` decoder.
-
-    `carry` keeps the sentence LSTM's state between sentences. A `stop_weight` of 0 has no head.
-
-    The paper joins the `topic` to every word. Its released code gives it once, at the start.
-    """
+    """The options of the `hierarchical` decoder."""
 
     min_count: int | None = Field(2, ge=1)
+    """How often a word must occur in training to enter the vocabulary."""
     max_words: int = Field(50, ge=1)
+    """The most words that are kept of a training sentence."""
     embedding: int = Field(512, ge=1, le=16384)
+    """The width of the word vectors."""
     hidden: int = Field(512, ge=1, le=16384)
+    """The width of the two LSTMs."""
     dropout: float = Field(0.0, ge=0, lt=1)
+    """The dropout rate on the context, the word vectors and the outputs."""
     topic: Literal["every-word", "start"] = "every-word"
+    """Gives the topic with every word, as the paper does, or at the start, as its code does."""
     carry: bool = True
+    """Keeps the sentence LSTM's state between sentences."""
     stop_weight: float = Field(5.0, ge=0)
+    """The loss weight of the stop head, which ends a paragraph. 0 leaves the head out."""
     stop_threshold: float = Field(0.5, gt=0, lt=1)
+    """The stop head's probability above which a paragraph ends."""
 
 
 class State(NamedTuple):

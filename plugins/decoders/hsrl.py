@@ -37,11 +37,17 @@ class HsrlOptions(VocabularyOptions):
     """The options of the `hsrl` decoder."""
 
     embedding: int = Field(300, ge=1, le=16384)
+    """The width of the word vectors."""
     hidden: int = Field(512, ge=1, le=16384)
+    """The width of the recurrent state."""
     factors: int = Field(512, ge=1, le=16384)
+    """The inner width of the worker's matrices, which the topics weight."""
     topics: int = Field(64, ge=1, le=16384)
+    """The number of topics, which are k-means clusters of the photos' features."""
     dropout: float = Field(0.3, ge=0, lt=1)
+    """The dropout rate on the word vectors and the outputs."""
     topic_weight: float = Field(1.0, ge=0)
+    """The weight of the manager's cross-entropy on the topics."""
 
 
 class State(NamedTuple):

@@ -39,16 +39,18 @@ from storyctl.api import (
 
 
 class ManagerWorkerOptions(VocabularyOptions):
-    """The options of the `manager-worker` decoder.
-
-    `dropout` acts on embeddings and outputs. `feature_dropout` is not in the paper.
-    """
+    """The options of the `manager-worker` decoder."""
 
     embedding: int = Field(300, ge=1, le=16384)
+    """The width of the word vectors."""
     hidden: int = Field(512, ge=1, le=16384)
+    """The width of the two LSTMs."""
     dropout: float = Field(0.3, ge=0, lt=1)
+    """The dropout rate on the word vectors and the outputs, but never on cell states."""
     feature_dropout: float = Field(0.0, ge=0, lt=1)
+    """The dropout rate on the photos' features, which the paper does not have."""
     init_range: float = Field(0.1, gt=0)
+    """The first weights are drawn uniformly between plus and minus this number."""
 
 
 class State(NamedTuple):

@@ -24,9 +24,10 @@ _FILES_IN_FINGERPRINT = 8
 
 
 class ArelOptions(Options):
-    """The importer's options. `path` is the folder of AREL's ResNet features."""
+    """The options of the `arel` importer."""
 
     path: Path = Path("data/resnet_features")
+    """The folder of AREL's ResNet features, which holds `fc/<split>/<photo id>.npy`."""
 
 
 class ArelImporter(Encoder):

@@ -44,21 +44,24 @@ _MOST_WORKERS = 16
 
 
 class BackboneOptions(Options):
-    """The options of the `backbone` encoder.
-
-    `resize` squeezes the whole photo into the network's square, or crops its centre. With
-    `autocast`, CUDA computes in float16, which is the type that features are stored in. `strides`
-    says which of the two kinds of ResNet a file of `weights` is for.
-    """
+    """The options of the `backbone` encoder."""
 
     backbone: str = Field("resnet152", min_length=1)
+    """A torchvision ResNet, a timm name, a name on the Hugging Face hub, or a folder."""
     weights: str | None = None
+    """Other weights, as a hub name or a file of safetensors or of a PyTorch state dict."""
     revision: str | None = None
+    """The model's revision on the hub. The default is the latest."""
     strides: Strides | None = None
+    """Which kind of ResNet `weights` is for. `caffe` strides in a block's first convolution."""
     resize: Literal["whole", "crop"] = "whole"
+    """`whole` squeezes the photo into a square, and `crop` takes its centre."""
     size: int | None = Field(None, ge=32, le=4096)
+    """The square's side in pixels. The default is the backbone's own."""
     batch_size: int | None = Field(None, ge=1)
+    """The number of photos that are encoded at once. The default depends on the device."""
     autocast: bool = True
+    """Has CUDA compute in float16, the type in which features are stored."""
 
 
 class Square(NamedTuple):
@@ -248,12 +251,10 @@ def _is_folder(name: str) -> bool:
 
 
 class GridOptions(BackboneOptions):
-    """The options of the `grid` encoder.
-
-    A map with more than `side` cells a side is averaged down to that.
-    """
+    """The options of the `grid` encoder."""
 
     side: int = Field(7, ge=1, le=64)
+    """The most cells on a side. A larger feature map is averaged down to this."""
 
 
 class GridEncoder(BackboneEncoder):

@@ -33,10 +33,12 @@ _MOST_BYTES_A_PHOTO = 2**26
 
 
 class BottomUpOptions(Options):
-    """The importer's options. `path` is a TSV file, or a folder of them or of NPZ files."""
+    """The options of the `bottom-up` importer."""
 
     path: Path
+    """A TSV file, or a folder of TSV or `.npz` files."""
     regions: int = Field(50, ge=1, le=1000)
+    """The most regions that are kept of a photo."""
 
 
 class BottomUpImporter(Encoder):

@@ -137,21 +137,22 @@ def _listed(path: Path) -> list[str]:
 
 
 class DenseCapOptions(Options):
-    """The options of the `densecap` importer.
-
-    `path` is the HDF5 file, `photos` lists its rows, and `results` holds the phrases.
-
-    A phrase's states are summed over `all` steps, as in the release, or over its `words` alone.
-    Either sum is divided by its number of words.
-    """
+    """The options of the `densecap` importer."""
 
     path: Path | None = None
+    """DenseCap's HDF5 file (`feats`, `boxes`), or the paper's, which adds hidden states."""
     photos: Path | None = None
+    """The list of photos that DenseCap was given, unless the file has `image_ids`."""
     results: Path | None = None
+    """DenseCap's `results.json`, or a JSON object from photo ids to phrases."""
     regions: int = Field(50, ge=1, le=1000)
+    """The most regions that are kept of a photo."""
     steps: Literal["all", "words"] = "all"
+    """Sums a phrase's states over `all` steps, as the paper's code does, or over its words."""
     image_size: int = Field(LONGER_SIDE, ge=1)
+    """The longer side, in pixels, of the photos that the boxes refer to."""
     text_encoder: str = TEXT_ENCODER
+    """The model that encodes the phrases, if `path` has no hidden states."""
 
 
 class _Loaded(NamedTuple):

@@ -75,10 +75,12 @@ class TextEncoder:
 
 
 class DescriptionsOptions(Options):
-    """The encoder's settings. `text_encoder` is a BERT-like hub model or folder."""
+    """The options of the `descriptions` encoder."""
 
     text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """A BERT-like hub model or folder, whose mean hidden state is the feature."""
     text_encoder_revision: str | None = None
+    """That model's revision on the hub."""
 
 
 class DescriptionsEncoder(Encoder):

@@ -194,22 +194,30 @@ class CropCaptioner:
 
 
 class RegionsOptions(Options):
-    """The options of the `regions` encoder.
-
-    `size` is the photo's shorter side. `revisions` pins each hub model, by its option.
-    """
+    """The options of the `regions` encoder."""
 
     detector: str = "facebook/detr-resnet-50"
+    """A DETR-like model. A box's visual feature is the last state of its query."""
     regions: int = Field(50, ge=1, le=1000)
+    """The most boxes that are kept of a photo."""
     threshold: float = Field(0.05, ge=0, le=1)
+    """The lowest score of a box. The best box is always kept."""
     size: int | None = Field(None, ge=64, le=4096)
+    """The photo's shorter side in pixels. The default is the detector's own."""
     phrases: Literal["label", "caption", "densecap"] = "label"
+    """A box's phrase: the detector's label, a slow caption of the crop, or DenseCap's."""
     captioner: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    """The model that describes the crops, with `phrases=caption`."""
     results: Path | None = None
+    """DenseCap's `results.json`. A box takes the phrase whose box overlaps it most."""
     text_encoder: str = TEXT_ENCODER
+    """The model whose mean hidden state over the phrase is the language feature."""
     revisions: dict[str, str] = Field(default_factory=dict)
+    """The hub revision of `detector`, `captioner` and `text_encoder`, under those keys."""
     batch_size: int = Field(8, ge=1)
+    """The number of photos that are encoded at once."""
     autocast: bool = True
+    """Has CUDA compute in float16, the type in which features are stored."""
 
 
 class _Loaded(NamedTuple):

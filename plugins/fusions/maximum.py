@@ -10,9 +10,10 @@ from storyctl.api import Fused, ProjectedFusion, ProjectedOptions, Stream
 
 
 class MaximumOptions(ProjectedOptions):
-    """The options of the `max` fusion, which has no gate by default."""
+    """The options of the `max` fusion."""
 
     gate: Literal["scalar", "vector", "none"] = "none"
+    """How the decoder's state scales the pooled regions, if it does."""
 
 
 class _Pooled(NamedTuple):

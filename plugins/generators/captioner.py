@@ -65,9 +65,12 @@ class CaptionerOptions(VlmGeneratorOptions):
     """The `vlm` decoder's settings, with a model that describes well."""
 
     model: str | None = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    """The image-text model's name on the Hugging Face hub, or its folder."""
     dtype: Dtype = "fastest"
+    """The weights' type. `fastest` is `bf16` where the processor has it, and else `fp32`."""
     # A journal's keys, which are stored, hold this only where set.
     cautious: bool = Field(False, exclude_if=lambda value: not value)
+    """Ends a caption before a sign, a number or a name, or where a second one disagrees."""
 
 
 class Captioner(VlmGenerator):

@@ -19,15 +19,22 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 
 class StorytellerOptions(Options):
-    """The storyteller's settings. `tiles` is the describer's, and the others the narrator's."""
+    """The storyteller's settings."""
 
     prompt: str | None = None
+    """Replaces the usual request, "Tell the story of these photos"."""
     next_prompt: str | None = None
+    """A request that is added to each photo after the first."""
     tone: str | None = None
+    """Adds "Make it TONE." to the prompt and to each photo."""
     dtype: Literal["auto", "fastest", "fp32", "bf16"] = "fastest"
+    """The weights' type. `fp32` takes twice the memory, but depends less on the machine."""
     copy_bonus: float = Field(0.3, ge=0)
+    """Favours the descriptions' words. More reads like captions, and 0 is freer and blander."""
     tiles: bool = False
+    """Lets the describer cut each photo into parts, which shows more at many times the cost."""
     mode: Literal["describe"] = Field("describe", exclude=True)
+    """The storyteller always describes first. With another mode, a chat model writes."""
 
 
 class DefaultStoryteller(RunGenerator):
@@ -98,6 +105,7 @@ class VistOptions(StorytellerOptions):
     """The settings of `--model vist`, whose narrator strays further from the descriptions."""
 
     copy_bonus: float = Field(0.75, ge=0)
+    """Favours the descriptions' words. More reads like captions, and 0 is freer and blander."""
 
 
 class VistStoryteller(DefaultStoryteller):

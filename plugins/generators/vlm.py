@@ -19,9 +19,10 @@ from storyctl_plugins.decoders.pretrained.vlm import Vlm, VlmOptions
 
 
 class VlmGeneratorOptions(VlmOptions):
-    """The `vlm` decoder's settings. Its only `mode` is a photo at a time."""
+    """The `vlm` decoder's settings, for writing without a run."""
 
     mode: Literal["photo"] = Field("photo", exclude=True)
+    """It shows one photo at a time. With another mode, the `transformers` generator writes."""
 
 
 class VlmGenerator(DecoderGenerator):

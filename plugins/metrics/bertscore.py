@@ -148,19 +148,20 @@ _PUBLISHED |= {name.partition("/")[2]: found for name, found in _PUBLISHED.items
 
 
 class BertScoreOptions(Options):
-    """BERTScore's options.
-
-    `idf` weighs tokens by their rarity in the references. `rescale` moves the model's published
-    baseline to 0. `text` is as it was written, or in the protocol's tokens. `prefix_space` starts
-    a text with a space for RoBERTa, as `bert-score` did before transformers 5.
-    """
+    """BERTScore's options."""
 
     model: str = "FacebookAI/roberta-large"
+    """A BERT-like hub model or folder."""
     layer: NonNegativeInt | None = None
+    """The layer to read: by default `bert-score`'s for nine common models, or else the last."""
     idf: bool = False
+    """Weights tokens by their rarity in the references."""
     rescale: bool = False
+    """Moves the published baseline score to 0, for those nine models."""
     text: Literal["written", "tokens"] = "written"
+    """`tokens` applies the protocol's tokeniser first, which suits VIST's references."""
     prefix_space: bool = False
+    """Starts each text with a space, as `bert-score` did for RoBERTa before transformers 5."""
 
 
 class BertScore(Metric):

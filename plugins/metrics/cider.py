@@ -16,9 +16,10 @@ from storyctl.api import (
 
 
 class CiderOptions(Options):
-    """CIDEr's options. `frequencies` is a reference file to count document frequencies in."""
+    """CIDEr's options."""
 
     frequencies: Path | None = None
+    """A reference file to count n-gram frequencies in. Scoring a single item needs one."""
 
 
 class Cider(Metric):

@@ -68,9 +68,10 @@ class ClipModel(Towers):
 
 
 class ClipScoreOptions(Options):
-    """The options of CLIPScore and RefCLIPScore. `model` is a CLIP-like hub model or folder."""
+    """The options of CLIPScore and RefCLIPScore."""
 
     model: str = CLIP
+    """A CLIP-like hub model or folder. Scores under different models do not compare."""
 
 
 class _Caption(NamedTuple):

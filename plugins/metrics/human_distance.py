@@ -14,7 +14,9 @@ class HumanDistanceOptions(Options):
     """The options of the sentence-order and grounding measures that the distance uses."""
 
     order_model: str | None = None
+    """The model that judges the order of sentences, as in `sentence-order`."""
     grounding: PhraseGroundingOptions = Field(default_factory=PhraseGroundingOptions)
+    """The options of `phrase-grounding`, as a table."""
 
 
 class HumanDistance(Metric):

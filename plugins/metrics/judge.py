@@ -36,22 +36,24 @@ _FOR_STORIES = ("prompt", "next_prompt", "tone", "mode", "examples")
 
 
 class JudgeOptions(Options):
-    """The judge's options. `model`, `endpoint` and all that are not listed go to its `generator`.
-
-    `photos` shows it each story's photos. `against` is `references` or another system's file, and
-    asks for preferences in place of ratings. `answer_tokens` limits the length of an answer.
-    With `accept_refusals`, a story that the model itself gives no verdict on is left out.
-    """
+    """The judge's options. Any that is not listed, such as `dtype`, goes to its generator."""
 
     model_config = ConfigDict(extra="allow")
 
     generator: str | None = None
+    """A generator plugin that answers questions. The default depends on `endpoint`."""
     model: str | None = None
+    """A local or served chat model. The default is that of the `transformers` generator."""
     endpoint: str | None = None
+    """The address of the server that has the model."""
     photos: bool = False
+    """Shows each story's photos, and also asks about faithfulness to them."""
     against: str | None = Field(None, min_length=1)
+    """Asks for preferences over the stories in this file, or over the `references`."""
     answer_tokens: int = Field(32, ge=1, le=32768)
+    """The longest answer. A local model that reasons first needs far more."""
     accept_refusals: bool = False
+    """Leaves out the stories on which the model itself gives no verdict."""
 
 
 class Judge(Metric):

@@ -15,13 +15,12 @@ _MOST_PIECES = 256
 
 
 class SentenceOrderOptions(Options):
-    """The options of the sentence-order metric.
-
-    `model` tells pairs that are in order from others. `context` is what a sentence follows.
-    """
+    """The options of the sentence-order metric."""
 
     model: str | None = None
+    """A next-sentence model. The default, BERT-base, knows topic better than order."""
     context: Literal["previous", "all"] = "previous"
+    """Judges a sentence against the one before it, or against all before it."""
 
 
 class SentenceOrder(StoryMeasure):

@@ -69,19 +69,20 @@ class RegionVectors:
 
 
 class PhraseGroundingOptions(Options):
-    """The options of the phrase-grounding metric.
-
-    With 0 `regions`, each photo is its own one region. `size` is the detector's.
-
-    A phrase that scores under `threshold` counts against its story.
-    """
+    """The options of the phrase-grounding metric."""
 
     model: str = SIGLIP
+    """A CLIP-like hub model or folder."""
     detector: str = "facebook/detr-resnet-50"
+    """A DETR-like model, which finds the regions."""
     regions: int = Field(10, ge=0, le=100)
+    """The most regions of a photo. 0 takes the whole photo, which is much faster."""
     size: int | None = Field(None, ge=64, le=4096)
+    """The photo's shorter side in pixels, for the detector. The default is its own."""
     threshold: float | Literal["references"] | None = None
+    """The score under which a phrase counts against its story, or the references' mean."""
     concreteness: Path | None = None
+    """A table of words' concreteness, such as Brysbaert et al.'s, to weight the phrases by."""
 
 
 class PhraseGrounding(StoryMeasure):

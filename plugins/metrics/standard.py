@@ -89,10 +89,12 @@ class Meteor(Metric):
 
 
 class SpiceOptions(Options):
-    """SPICE's options: the folder of CoreNLP's jars, and Java's time limit in seconds."""
+    """SPICE's options."""
 
     corenlp: Path | None = None
+    """The folder of CoreNLP 3.6.0's jars, unless they are in pycocoevalcap's `spice/lib`."""
     timeout: PositiveFloat = 3600
+    """The seconds that SPICE's Java may take, whatever `--timeout` says."""
 
 
 class Spice(Metric):

@@ -27,13 +27,12 @@ _MOST_WORDS = 2500
 
 
 class WordMoversOptions(Options):
-    """The options of the word mover's metric.
-
-    `vectors` is a word2vec or GloVe file. Without one, `model`'s word embeddings stand in.
-    """
+    """The options of the word mover's metric."""
 
     vectors: Path | None = None
+    """A word2vec or GloVe file, gzipped or not. Ilinykh and Dobnik 2020 used word2vec."""
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The model whose word embeddings stand in where there is no such file."""
 
 
 class WordMovers(Metric):

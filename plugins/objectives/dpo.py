@@ -36,15 +36,14 @@ from storyctl_plugins.objectives.pairs import Pair, read_pairs, split_pairs
 
 
 class DpoOptions(RlOptions):
-    """DPO's settings.
-
-    `beta` says how strongly the decoder is held near the policy that the stage began with. Without
-    a file of `pairs`, a pair is the best and the worst of `samples` stories under the rewards.
-    """
+    """DPO's settings."""
 
     beta: float = Field(0.1, gt=0)
+    """How strongly the decoder is held near the one that the stage began with."""
     pairs: Path | None = None
+    """A table of chosen and rejected stories. Without one, the rewards make the pairs."""
     samples: int = Field(4, ge=2, le=1000)
+    """The number of sampled stories, of which the best and the worst make a pair."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -26,15 +26,14 @@ _MOST_LOG_RATIO = 20.0
 
 
 class GrpoOptions(ReinforceOptions):
-    """GRPO's settings.
-
-    Each rollout gives `passes` updates, whose probability ratios are clipped at `ratio_clip`.
-    `kl_weight` holds the decoder near the policy that the stage began with.
-    """
+    """GRPO's settings."""
 
     passes: int = Field(2, ge=1, le=100)
+    """The number of updates from one set of samples. With 1, clipping never acts."""
     ratio_clip: float = Field(0.2, gt=0, lt=1)
+    """How far a token's probability may move from the one that it was sampled with."""
     kl_weight: float = Field(0.04, ge=0)
+    """The weight on the KL divergence from the decoder that the stage began with."""
 
     @field_validator("baseline")
     @classmethod

@@ -18,9 +18,10 @@ from storyctl.api import (
 
 
 class MleOptions(StageOptions):
-    """The likelihood's settings. `normalise` names what a batch's loss is divided by."""
+    """The likelihood's settings."""
 
     normalise: Literal["sentences", "tokens"] = "sentences"
+    """Whether a batch's loss is divided by its number of sentences or of tokens."""
 
 
 class MaximumLikelihood(Objective):

@@ -38,20 +38,20 @@ from storyctl_plugins.objectives.mle import mle_loss, normaliser
 
 
 class ReinforceOptions(RlOptions):
-    """The policy gradient's settings.
-
-    The loss is `mle_weight` times the likelihood's plus `rl_weight` times the policy gradient's.
-    `normalise` divides both by their sentences, both by their tokens, or, as the released code
-    does, only the policy gradient's by its tokens. A learned reward and the decoder each take
-    `turn` updates at a time.
-    """
+    """The policy gradient's settings."""
 
     baseline: Literal["mean", "greedy", "critic"] = "mean"
+    """What is taken off a reward: the samples' mean, the greedy story's, or a learnt value."""
     samples: int | None = Field(None, ge=1, le=1000)
+    """The stories that are sampled for each input: by default 5 with `mean`, and else 1."""
     mle_weight: float = Field(1.0, ge=0)
+    """The weight of the likelihood's term in the loss."""
     rl_weight: float = Field(1.0, ge=0)
+    """The weight of the policy gradient's term in the loss."""
     normalise: Literal["sentences", "tokens", "rl-tokens"] = "sentences"
+    """What both terms are divided by. `rl-tokens` divides only the second by its tokens."""
     turn: int = Field(50, ge=1)
+    """The number of updates that a learned reward and the decoder each take in turn."""
 
     @property
     def group_size(self) -> int:

@@ -25,18 +25,20 @@ _PHOTO_WIDTH = 300
 
 
 class ArelOptions(RewardOptions):
-    """The options of AREL's reward.
-
-    `vectors` is a text file in GloVe's form. The paper has `widths` 2-4 and 128 `filters`.
-    """
+    """The options of AREL's reward."""
 
     vectors: Path | None = None
+    """A GloVe text file to use in place of the decoder's word vectors."""
     widths: Annotated[tuple[Annotated[int, Field(ge=1, le=30)], ...], LISTED] = Field(
         (2, 3, 4, 5), min_length=1
     )
+    """The widths of the convolutions' kernels. The paper has 2, 3 and 4."""
     filters: int = Field(512, ge=1, le=16384)
+    """The number of filters of each width. The paper has 128."""
     dropout: float = Field(0.5, ge=0, lt=1)
+    """The dropout rate before the score."""
     squash: Literal["softsign", "tanh"] = "softsign"
+    """The function that brings the score to between -1 and 1."""
 
 
 class Arel(LearnedReward):

@@ -23,15 +23,12 @@ _END = "<end of sentence>"
 
 
 class CiderOptions(RewardOptions):
-    """The options of the CIDEr reward.
-
-    At the level `story`, every sentence earns its whole story's score against the album's.
-
-    Counting the `end` of a sentence as a word makes a dangling `with a` cost something.
-    """
+    """The options of the CIDEr reward."""
 
     level: Literal["story", "sentence"] = "story"
+    """Scores the whole story against the album's, or each sentence against its photo's."""
     end: bool = True
+    """Counts a sentence's end as a word, so that a dangling "with a" costs something."""
 
 
 class _Vector(NamedTuple):

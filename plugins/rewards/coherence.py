@@ -35,14 +35,14 @@ _FEWEST_STORIES = 1000
 
 
 class CoherenceOptions(FitOptions, RewardOptions):
-    """The options of the coherence reward.
-
-    `model` is a hub name or a folder. The paper's `head` has a tanh before the softmax.
-    """
+    """The options of the coherence reward."""
 
     model: str | None = None
+    """A BERT-like hub model or folder. A folder that is already fitted is used as it is."""
     fit: Literal["auto", "always", "never"] = "auto"
+    """Whether to fit the model first. `auto` does so before training on 1,000 stories or more."""
     head: Literal["standard", "tanh"] = "standard"
+    """`tanh` puts a tanh before the softmax, as the paper does."""
 
 
 class Coherence(Reward):

@@ -8,9 +8,10 @@ from storyctl_plugins.rewards.dual_encoder import SIGLIP, DualEncoder, Vectors, 
 
 
 class GroundingOptions(RewardOptions):
-    """The grounding reward's options. `model` is a CLIP-like hub model or folder."""
+    """The grounding reward's options."""
 
     model: str = SIGLIP
+    """A CLIP-like hub model or folder."""
 
 
 class Grounding(Reward):

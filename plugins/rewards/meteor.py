@@ -14,9 +14,10 @@ from storyctl.api import (
 
 
 class MeteorOptions(RewardOptions):
-    """The METEOR reward's options. `hter` chooses VIST's settings over COCO's."""
+    """The METEOR reward's options."""
 
     hter: bool = True
+    """Chooses VIST's parameters for METEOR, and not COCO's."""
 
 
 class Meteor(Reward):

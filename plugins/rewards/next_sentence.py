@@ -225,17 +225,20 @@ def _runs_of_like_length(order: list[int], lengths: list[int]) -> Iterator[list[
 
 
 class FitOptions(Options):
-    """The options for fine-tuning the next-sentence classifier.
-
-    `rate` is 2e-5 for a model that has a next-sentence head, and else 1e-4.
-    """
+    """The options for fine-tuning the next-sentence classifier."""
 
     negatives: Annotated[tuple[Negative, ...], LISTED] = Field(("album",), min_length=1)
+    """The kinds of false pair that fitting teaches the model to refuse."""
     rate: float | None = Field(None, gt=0)
+    """AdamW's peak rate: by default 2e-5, or 1e-4 for a model with no next-sentence head."""
     epochs: int = Field(3, ge=1)
+    """The most epochs of fitting. Validation accuracy picks the weights."""
     steps: int | None = Field(None, ge=1)
+    """The most steps of fitting."""
     batch_size: int = Field(32, ge=1)
+    """The number of pairs in a batch of fitting."""
     max_pieces: int = Field(128, ge=8)
+    """The most tokens in a pair of sentences."""
 
 
 class Fitted(Manifest):

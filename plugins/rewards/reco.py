@@ -34,21 +34,24 @@ class Reco(CombinedReward):
 
 
 class RelevanceOptions(RewardOptions):
-    """The options of the relevance reward.
-
-    The released code has `exponents` 0.4, 0.3, 0.2, 0.1, and `own` unlemmatised references.
-
-    The paper has neither `smoothing` nor a `least_length` for the brevity penalty.
-    """
+    """The options of the relevance reward."""
 
     beta: float = Field(5.0, ge=0)
+    """An n-gram weighs 1, plus this times the shares of the photo's entities in it."""
     exponents: tuple[float, ...] = Field((0.5, 0.5), min_length=1, max_length=4)
+    """The exponents of the precisions of words, of word pairs and so on."""
     smoothing: float = Field(1.0, ge=0)
+    """Is added above and below the line of each precision."""
     least_length: int = Field(5, ge=0)
+    """The brevity penalty takes the references to be at least this long."""
     references: Literal["photo", "own"] = "photo"
+    """Takes all the sentences about the `photo`, or only the story's `own`."""
     lemmatise_references: bool = True
+    """Lemmatises the references too, and not only the decoder's words."""
     tagger: TaggerName = "auto"
+    """What finds the nouns. `auto` tries stanza, and else warns and uses TextBlob."""
     stanza_folder: Path | None = None
+    """The folder of stanza's models."""
 
 
 class _Target(NamedTuple):
@@ -138,16 +141,14 @@ def _stanza_identity() -> str:
 
 
 class ExpressivenessOptions(RewardOptions):
-    """The options of the expressiveness reward.
-
-    The released code has `lowest_order` 1, and gives an `empty` sentence 1.
-
-    At the level `story`, each sentence earns the mean over its whole story or paragraph.
-    """
+    """The options of the expressiveness reward."""
 
     level: Literal["sentence", "story"] = "sentence"
+    """`story` gives each sentence the mean of its whole story or paragraph."""
     lowest_order: int = Field(2, ge=1, le=4)
+    """The length of the shortest n-grams that count. The longest have four words."""
     empty: float = Field(0.0, ge=0, le=1)
+    """The value of an empty sentence."""
 
 
 class Expressiveness(Reward):

@@ -40,14 +40,12 @@ def _by_part(columns: Any) -> Any:
 
 
 class TableOptions(Options):
-    """The `data` settings for any table.
-
-    `columns` names the column of each part of a story. `system` chooses among several systems'
-    predictions in one table, and `scale` holds the lowest and the highest rating.
-    """
+    """The `data` settings for any table."""
 
     columns: Annotated[dict[str, str], BeforeValidator(_by_part)] = {}  # noqa: RUF012
+    """The column of each part of a story, as in `data.columns.text=caption`."""
     system: Annotated[str, BeforeValidator(str)] | None = None
+    """The system to score, in a table that holds several systems' predictions."""
     scale: (
         Annotated[
             tuple[float, float],
@@ -55,6 +53,7 @@ class TableOptions(Options):
         ]
         | None
     ) = None
+    """The lowest and the highest rating. A value outside them counts as no rating."""
 
 
 @dataclass

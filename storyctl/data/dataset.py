@@ -31,18 +31,18 @@ SharedAlbums = Literal["stop", "first", "keep"]
 
 
 class DataOptions(TableOptions):
-    """The `data` settings.
-
-    `reader` is detected from the path unless it is named. `shared_albums` says what becomes of an
-    album that is in several splits: it stops the command, stays in the first, or is kept in all.
-    `limit` is the albums of each split that `extract`, `train` and `sample` read in a trial.
-    """
+    """The `data` settings."""
 
     path: Path | None = None
+    """The dataset's folder or file. The default is `data`."""
     reader: str | None = None
+    """The reader plugin for the dataset's format, which is otherwise detected."""
     limit: int | None = Field(None, ge=1)
+    """Makes a trial on the first so many albums of each split."""
     bad_photos: Literal["skip", "stop", "empty"] = "skip"
+    """Skips bad photos or stops at them. `empty` also lets a story with none stay empty."""
     shared_albums: SharedAlbums = "stop"
+    """An album in several splits stops the command, stays in the first, or is kept in all."""
 
     @field_validator("columns")
     @classmethod

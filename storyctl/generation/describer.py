@@ -42,15 +42,14 @@ _LEAD_IN = re.compile(
 
 
 class DescriberOptions(Options):
-    """The `describer` settings that are not its generator's own.
-
-    `max_length` limits a description's tokens. With `accept_refusals`, a photo that the model
-    itself will not describe counts as a bad photo, and does not stop the command.
-    """
+    """The `describer` settings that are not its generator's own."""
 
     generator: str | None = None
+    """Any generator plugin that looks at photos. The default is `captioner`."""
     max_length: int | None = Field(None, ge=1)
+    """The most tokens in a description. The default is the generator's own."""
     accept_refusals: bool = False
+    """Takes a photo that the model will not describe for a bad photo, and does not stop."""
 
 
 class Described(NamedTuple):

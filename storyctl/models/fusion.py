@@ -16,12 +16,10 @@ Memory = TypeVar("Memory")
 
 
 class FusionOptions(Options):
-    """The options that every fusion mode has.
-
-    `streams` defaults to whichever of `visual` and `language` the features have.
-    """
+    """The options that every fusion mode has."""
 
     streams: Annotated[tuple[str, ...], LISTED] | None = Field(None, min_length=1)
+    """The streams to use: by default `visual` and `language`, where they are stored."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,13 +68,12 @@ class Fusion(Plugin, nn.Module, ABC, Generic[Memory]):
 
 
 class ProjectedOptions(FusionOptions):
-    """The options that the built-in fusion modes share.
-
-    The paper's `gate` is a scalar, and its released code's a vector.
-    """
+    """The options that the built-in fusion modes share."""
 
     width: int = Field(512, ge=1, le=16384)
+    """The width to which each stream is projected."""
     gate: Literal["scalar", "vector", "none"] = "scalar"
+    """How the decoder's state scales the pooled regions. The paper's code uses `vector`."""
 
 
 class ProjectedFusion(Fusion[Memory]):

@@ -60,13 +60,12 @@ class Tokenizer(ABC):
 
 
 class VocabularyOptions(Options):
-    """The options of decoders that learn a vocabulary of whole words.
-
-    Words seen under `min_count` times are unknown. Human sentences keep `max_words`.
-    """
+    """The options of decoders that learn a vocabulary of whole words."""
 
     min_count: int | None = Field(None, ge=1)
+    """How often a word must occur to enter the vocabulary: by default 6, or less on small data."""
     max_words: int = Field(29, ge=1)
+    """The most words that are kept of a training sentence."""
 
 
 class _StoredVocabulary(Manifest):

@@ -17,38 +17,54 @@ _METHOD_KEYS = _SAMPLING_KEYS | {"method", "beam"}
 
 
 class SearchOptions(Options):
-    """The settings of a search. Lengths count a sentence's tokens, without its end token.
-
-    `sentences` is a paragraph's count, or where it comes from: the decoder's `stop` head or the
-    `reference`, either way up to `max_sentences`. The rewards in `rerank` choose among `samples`,
-    after each sentence or after the whole story. `reuse_penalty` is taken off the log-probability
-    of each token that an earlier sentence has. `frequency_penalty` is taken off for each earlier
-    use in the story, and `function_word_share` of it for words such as `the` and for marks.
-    """
+    """The settings of a search. Lengths count a sentence's tokens, without its end token."""
 
     method: Literal["beam", "greedy", "sample"] = "beam"
+    """How words are chosen. A temperature, top-k or top-p implies `sample`."""
     beam: int = Field(5, ge=1, le=1000)
+    """The width of the beam."""
     temperature: float = Field(1.0, gt=0)
+    """The temperature for sampling, which applies before top-k and top-p."""
     top_k: int | None = Field(None, ge=1)
+    """Samples from only this many of the likeliest tokens."""
     top_p: float = Field(1.0, gt=0, le=1)
+    """Samples from only the likeliest tokens that together have this probability."""
     seed: int = Field(0, ge=0)
+    """Decides the random draws, together with the story's id. The batch plays no part."""
     min_length: int = Field(5, ge=0)
+    """The fewest tokens in a sentence."""
     soft_length: int = Field(30, ge=0)
+    """Past this many tokens, a sentence ends at the next `.`, `!` or `;`."""
     max_length: int = Field(100, ge=1)
+    """The most tokens in a sentence. A cut sentence gets a warning, and is recorded."""
     length_penalty: float = Field(1.0, ge=0, le=10)
+    """The power of its length by which a sentence's score is divided. 0 favours short ones."""
     block_ngrams: int = Field(0, ge=0)
+    """Forbids repeating any run of this many tokens within a story. 0 turns it off."""
     block_doubles: bool = False
+    """Forbids the same word twice in a row."""
     reuse_penalty: float = Field(0.0, ge=0)
+    """Lowers the log-probability of each token that an earlier sentence has."""
     frequency_penalty: float = Field(0.0, ge=0)
+    """Lowers a token's log-probability for each use in this sentence and the five before."""
     function_word_share: float = Field(0.25, ge=0, le=1)
+    """The share of the frequency penalty that commas and words such as "the" get."""
     whole_sentences: bool = False
+    """Ends a sentence only at a mark such as a full stop, and allows none before `min_length`."""
     distinct_sentences: bool = False
+    """Forbids the same sentence twice in a story."""
     samples: int | None = Field(None, ge=1, le=1000)
+    """The number of stories to sample for each input: by default 1, or 5 with `rerank`."""
     rerank: Annotated[tuple[str, ...], LISTED] = ()
+    """The rewards that choose among the samples, each as `NAME` or `NAME=WEIGHT`."""
     rerank_by: Literal["sentence", "story"] = "sentence"
+    """Whether the choice is made after each sentence, or once among whole stories."""
     sentences: int | Literal["stop", "reference"] | None = None
+    """A paragraph's number of sentences, or its source: the `stop` head or the `reference`."""
     max_sentences: int = Field(6, ge=1, le=1000)
+    """The most sentences in a paragraph whose number comes from either of those."""
     batch_size: int = Field(64, ge=1)
+    """The number of stories that are written at once."""
 
     @field_validator("sentences", mode="before")
     @classmethod

@@ -4,7 +4,7 @@ import builtins
 import re
 
 import pytest
-from make_reference import PAGE, option_classes, reference
+from make_reference import PAGE, meanings, option_classes, reference
 from typer.main import get_command
 
 from manual.pages import PAGES, ROOT
@@ -97,3 +97,13 @@ def test_the_reference_is_current_and_whole():
     assert {
         f"{s}.{key}" for _, s, cls in option_classes() for key in cls.model_fields
     } <= settings_in(text)
+
+
+def test_every_setting_has_a_meaning():
+    unexplained = {
+        f"{section}.{key}"
+        for _, section, cls in option_classes()
+        for key in cls.model_fields
+        if not meanings(cls)[key].endswith(".")
+    }
+    assert unexplained == set(), "Write a sentence as a docstring under the field."

@@ -35,35 +35,34 @@ Dtype = Literal["auto", "fastest", "fp32", "bf16"]
 
 
 class ModelOptions(Options):
-    """The settings that name a pretrained model, and say how to hold its weights.
-
-    `dtype` is their type: `auto` is bfloat16 on a GPU that has it, and `fastest` on a CPU too.
-    `quantise` stores the linear layers in fewer bits, with bitsandbytes. `trust_remote_code` is
-    never stored, so that opening someone's run cannot run code.
-    """
+    """The settings that name a pretrained model, and say how to hold its weights."""
 
     model: str | None = None
+    """The model's name on the Hugging Face hub, or its folder."""
     revision: str | None = None
+    """The model's revision on the hub."""
     # A journal's keys, which are stored, hold these two only where set.
     dtype: Dtype = Field("auto", exclude_if=lambda value: value == "auto")
+    """The weights' type. `auto` is `bf16` on a GPU that has it, and `fastest` on a CPU too."""
     quantise: Literal["none", "8bit", "4bit"] = Field(
         "none", exclude_if=lambda value: value == "none"
     )
+    """Shrinks the frozen linear layers, with bitsandbytes. `4bit` is QLoRA's NF4."""
     trust_remote_code: bool = Field(False, exclude=True)
+    """Lets the model run its own Python. It is never stored, so opening a run runs no code."""
 
 
 class PretrainedOptions(ModelOptions):
-    """The settings that the pretrained decoders share.
-
-    `rank` is LoRA's, and 0 leaves the model as it is. A sentence keeps `max_tokens`.
-    `checkpointing` recomputes activations to save memory. It changes no result, so it is not
-    stored, and may be turned on when a run is resumed.
-    """
+    """The settings that the pretrained decoders share."""
 
     rank: int = Field(8, ge=0, le=1024)
+    """LoRA's rank in training. 0 leaves the language model as it is."""
     alpha: int = Field(16, gt=0)
+    """LoRA's scale in training."""
     max_tokens: int = Field(60, ge=1)
+    """The most tokens that are kept of a training sentence."""
     checkpointing: bool = Field(False, exclude=True)
+    """Saves memory by recomputing activations. It changes no result, so it is not stored."""
 
 
 OptionsT = TypeVar("OptionsT", bound=ModelOptions)

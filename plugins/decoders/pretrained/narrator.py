@@ -65,24 +65,25 @@ for cue in {cues!r}:
 
 
 class NarratorOptions(PretrainedOptions):
-    """The narrator's settings.
-
-    `prompt` follows the album, and `next_prompt` each later photo. A description keeps
-    `description_tokens`. With `prose`, human sentences in VIST's token form are learnt as ordinary
-    prose. `copy_bonus` is added to the logits of the words in the present photo's description,
-    function words aside, which keeps the story close to the photos. With `remind_names`, each
-    photo comes with the names that the story has yet to use.
-    """
+    """The narrator's settings."""
 
     prompt: str | None = None
+    """Replaces "Tell the story of these photos.", which follows the album's descriptions."""
     next_prompt: str | None = None
+    """A request that is added to each photo after the first."""
     tone: str | None = None
+    """Adds "Make it TONE." to the prompt and to each photo."""
     description_tokens: int = Field(40, ge=1)
+    """The most tokens that are kept of a description."""
     prose: bool = True
+    """Turns lower-case, tokenised training text into ordinary prose."""
     copy_bonus: float = Field(0.0, ge=0)
+    """Is added to the logits of the present description's words, except function words."""
     banned_words: Annotated[tuple[str, ...], LISTED] = ()
+    """Words of one token that it never writes, besides square brackets and double quotes."""
     # A journal's keys, which are stored, hold this only where set.
     remind_names: bool = Field(False, exclude_if=lambda value: not value)
+    """Shows with each photo the names that the story has yet to use."""
 
 
 class Narrator(CausalDecoder, Exportable):

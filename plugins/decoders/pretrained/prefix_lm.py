@@ -27,16 +27,16 @@ _GUIDE_SCALE = 0.25
 
 
 class PrefixLmOptions(PretrainedOptions):
-    """The `prefix-lm` decoder's settings.
-
-    A photo becomes `prefix` embeddings. Its `guide` is added to the states that give its words.
-    The guide is a direct path, through which a short training already learns what to mention.
-    """
+    """The `prefix-lm` decoder's settings."""
 
     prefix: int = Field(4, ge=1, le=256)
+    """The number of embeddings that a photo becomes."""
     hidden: int = Field(512, ge=1, le=16384)
+    """The width of the mapping network."""
     guide: bool = True
+    """Adds the photo to the states that predict its words, so that a short training uses it."""
     dropout: float = Field(0.2, ge=0, lt=1)
+    """The dropout rate in the mapping network."""
 
 
 class PrefixLm(CausalDecoder):

@@ -85,19 +85,19 @@ for photo, prompt in [("first.jpg", {story!r}), ("second.jpg", {next!r})]:
 
 
 class VlmOptions(PretrainedOptions):
-    """The `vlm` decoder's settings.
-
-    `prompt` goes with the first photo, and `next_prompt` with each later one.
-    `tiles` lets the model cut a photo into parts, which shows more detail at many times the cost.
-    `own_forward` runs even a model that suits the fast search through its own forward pass.
-    """
+    """The `vlm` decoder's settings."""
 
     prompt: str | None = None
+    """What the model is asked with each photo."""
     next_prompt: str | None = None
+    """What it is asked instead with each photo after the first."""
     tone: str | None = None
+    """Adds "Make it TONE." to the prompts."""
     tiles: bool = False
+    """Lets the model cut each photo into parts, which shows more at many times the cost."""
     # A journal's keys, which are stored, hold this only where set.
     own_forward: bool = Field(False, exclude_if=lambda value: not value)
+    """Uses the model's own forward pass, which is slower but takes every search setting."""
 
     @property
     def prompts(self) -> dict[Turn, str]:

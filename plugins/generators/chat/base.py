@@ -47,21 +47,22 @@ _PLACEHOLDER = re.compile(r"\{(count|number|descriptions)\}")
 
 
 class PromptOptions(Options):
-    """How a chat model is asked.
-
-    `prompt` replaces the usual request, and `next_prompt` the one for each later photo in the mode
-    `photo`. They may hold `{count}`, `{number}` and `{descriptions}`. `system` is a system message.
-    `examples` is the number of training stories to show first. A photo is shrunk until its longer
-    side is at most `photo_size` pixels.
-    """
+    """How a chat model is asked."""
 
     mode: Mode | None = None
+    """Shows one `photo` in each turn, the whole `album` at once, or only descriptions."""
     prompt: str | None = None
+    """Replaces the usual request. It may hold `{count}`, `{number}` and `{descriptions}`."""
     next_prompt: str | None = None
+    """The request for each photo after the first, in the mode `photo`."""
     tone: str | None = None
+    """Adds "Make it TONE." to the prompts."""
     system: str | None = None
+    """A system message."""
     examples: int = Field(0, ge=0, le=100)
+    """The number of training stories, from other albums, to show as earlier turns."""
     photo_size: int = Field(768, ge=16)
+    """The most pixels on a photo's longer side."""
 
 
 class Message(NamedTuple):

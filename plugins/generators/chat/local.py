@@ -30,9 +30,10 @@ _ROLE = "a chat model"
 
 
 class TransformersOptions(ModelOptions, PromptOptions):
-    """A local chat model's settings. With `tiles`, it sees a photo at full size, and in parts."""
+    """A local chat model's settings."""
 
     tiles: bool = False
+    """Shows the model each photo at full size and in parts, at many times the cost."""
 
 
 class TransformersGenerator(ChatGenerator):

@@ -49,24 +49,27 @@ _NEUTRAL: dict[str, Any] = {
 
 
 class ServedOptions(PromptOptions):
-    """A served model's settings.
-
-    `key_variable` names the environment variable that holds the server's key. `concurrency`
-    requests are under way at once. Each has `timeout` seconds, and is tried `retries` more times.
-    A model that runs out of tokens, as one that reasons does, gets `reasoning_tokens` more. `body`
-    adds fields to each request, and `omit` names those to leave out.
-    """
+    """A served model's settings."""
 
     endpoint: str
+    """The address of a server that speaks OpenAI's chat API."""
     model: str | None = None
+    """The model's name on the server. It can be left out if the server lists only one."""
     body: dict[str, Any] = Field(default_factory=dict)
+    """Fields to add to each request, as in `generator.body.reasoning_effort=low`."""
     omit: Annotated[tuple[str, ...], LISTED] = ()
+    """Fields to leave out of each request. Omitting `response_format` asks for plain text."""
     # These change no text, so they are neither stored nor a reason to pay for an answer again.
     key_variable: str | None = Field(None, exclude=True)
+    """The environment variable that holds this server's API key."""
     concurrency: int = Field(8, ge=1, le=1024, exclude=True)
+    """The number of requests that are under way at once."""
     timeout: float | None = Field(None, gt=0, exclude=True)
+    """The seconds that a request may take: by default 120, or 1800 on your own machine."""
     retries: int = Field(4, ge=0, le=100, exclude=True)
+    """The further tries after a rate limit, a server error or a time-out."""
     reasoning_tokens: int = Field(8192, ge=0, exclude=True)
+    """The further tokens that a model gets once it has run out, as one that reasons does."""
 
 
 class ServedGenerator(ChatGenerator):

@@ -29,17 +29,16 @@ _SENTENCES_A_PREMISE = 5
 
 
 class FaithfulnessOptions(RewardOptions):
-    """The options of the faithfulness reward. Each model is a hub name or a folder.
-
-    `support=auto` takes the descriptions if there are any, and otherwise the references. With
-    references, `entailment` also asks whether they bear the whole sentence out. That is slow, so
-    by default it is on except in training.
-    """
+    """The options of the faithfulness reward."""
 
     support: Literal["auto", "descriptions", "references"] = "auto"
+    """What a sentence is checked against. `auto` takes the descriptions if there are any."""
     model: str = MINILM
+    """The encoder that compares words. The thresholds were chosen for the default."""
     entailment: bool | None = None
+    """Asks if the references bear out the whole sentence. It is on, except in training."""
     entailment_model: str = DEBERTA
+    """The hub model or folder that answers that question."""
 
 
 class _Finding(NamedTuple):

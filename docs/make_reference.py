@@ -1,4 +1,4 @@
-"""Writes reference.md, the list of all flags and settings. Run it after changing any of them."""
+"""Writes reference.md, from the commands, settings and plugins. Run it after changing any."""
 
 import ast
 import inspect
@@ -11,11 +11,11 @@ from typing import Any
 
 from typer.main import get_command
 
-from storyctl import registry
+from storyctl import api, registry
 from storyctl.api import Options, SearchOptions
 from storyctl.commands.flags import setting_of
 from storyctl.commands.main import make_app
-from storyctl.config import SECTIONS
+from storyctl.config import SECTIONS, flattened
 from storyctl.data.dataset import DataOptions
 from storyctl.generation.describer import DescriberOptions
 from storyctl.training.settings import TrainOptions
@@ -24,7 +24,8 @@ PAGE = Path(__file__).with_name("reference.md")
 
 _OPENING = """# Reference
 
-This page lists every [flag](#flags) and every [setting](#settings) of the built-in plugins.
+This page lists every [flag](#flags), every [setting](#settings), the method and defaults of each
+[built-in plugin](#built-in-plugins), and the [contracts](#contracts) for plugins of your own.
 `python docs/make_reference.py` writes it from the code, so do not edit it by hand.
 
 ## Flags
@@ -45,6 +46,16 @@ off, or that storyctl works out a value.
 - `describer` also takes the settings of the generator that describes, and `metric.judge` those of
   the generator that judges.
 """
+_ON_PLUGINS = """## Built-in plugins
+
+Each entry gives the plugin's method, and any defaults that it brings for other sections.
+"""
+_ON_CONTRACTS = """## Contracts
+
+These are the base classes that a [plugin](python.md) extends. In the shapes, N counts rows, P
+photos, R regions and V the vocabulary, and D, Q and W are widths.
+"""
+_KINDS = ("reader", "encoder", "fusion", "decoder", "generator", "objective", "reward", "metric")
 _TYPERS_OWN = ("install_completion", "show_completion")
 _TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -66,7 +77,7 @@ def option_classes() -> Iterator[tuple[str, str, type[Options]]]:
 
 def reference() -> str:
     parts = [_OPENING, *_commands("storyctl", get_command(make_app())), _ON_SETTINGS, *_settings()]
-    return "\n".join(parts)
+    return "\n".join([*parts, _ON_PLUGINS, *_plugins(), _ON_CONTRACTS, *_contracts()])
 
 
 def _commands(name: str, command: Any) -> Iterator[str]:
@@ -121,14 +132,56 @@ def _settings() -> Iterator[str]:
 
 def meanings(options: type[Options]) -> dict[str, str]:
     """Each setting's docstring, from the class that declares it last. It is blank if absent."""
-    found = {}
-    for base in reversed(options.__mro__[: options.__mro__.index(Options)]):
-        declared: Any = ast.parse(inspect.getsource(base)).body[0]
-        for line, after in pairwise([*declared.body, None]):
-            if isinstance(line, ast.AnnAssign):
-                text = ast.literal_eval(after.value) if isinstance(after, ast.Expr) else ""
-                found[ast.unparse(line.target)] = " ".join(text.split())
-    return found
+    bases = reversed(options.__mro__[: options.__mro__.index(Options)])
+    return {name: text for base in bases for name, _, text in _members(base)}
+
+
+def _members(cls: type) -> Iterator[tuple[str, str, str]]:
+    """The name, declaration and docstring of each attribute and method in a class's source."""
+    declared: Any = ast.parse(inspect.getsource(cls)).body[0]
+    for line, after in pairwise([*declared.body, None]):
+        if isinstance(line, ast.AnnAssign):
+            name = ast.unparse(line.target)
+            text = ast.literal_eval(after.value) if isinstance(after, ast.Expr) else ""
+            value = f" = {ast.unparse(line.value)}" if line.value else ""
+            yield name, name + value, " ".join(text.split())
+        elif isinstance(line, ast.FunctionDef):
+            names = [argument.arg for argument in [*line.args.args, *line.args.kwonlyargs]]
+            marks = " ".join(map(ast.unparse, line.decorator_list))
+            call = "" if "property" in marks else f"({', '.join(names)})"
+            result = f" -> {ast.unparse(line.returns)}" if line.returns else ""
+            needed = "**Required.** " if "abstractmethod" in marks else ""
+            text = needed + (ast.get_docstring(line) or "")
+            yield line.name, line.name + call + result, " ".join(text.split())
+
+
+def _plugins() -> Iterator[str]:
+    for kind in _KINDS:
+        for entry in registry.available(kind):
+            if entry.distribution == registry.BUILT_IN:
+                cls = registry.load(kind, entry.name)
+                yield f"### {kind.capitalize()} `{entry.name}`\n\n{inspect.getdoc(cls)}\n"
+                yield from _brought_defaults(kind, cls)
+
+
+def _brought_defaults(kind: str, cls: Any) -> Iterator[str]:
+    own = getattr(cls, "defaults", {})
+    own = {cls.stage: own} if kind == "objective" else own
+    own = {"search": cls.usual_search} if kind == "generator" else own
+    for label, settings in (("defaults", own), ("tuned defaults", getattr(cls, "tuned", {}))):
+        pairs = [f"`{key}={_code(value).strip('`')}`" for key, value in flattened(settings)]
+        if pairs:
+            yield f"It brings these {label}: {', '.join(pairs)}.\n"
+
+
+def _contracts() -> Iterator[str]:
+    for kind in _KINDS:
+        cls = getattr(api, kind.capitalize())
+        yield f"### The `{cls.__name__}` class\n\n{inspect.getdoc(cls)}\n"
+        bases = (base for base in reversed(cls.__mro__) if base.__module__ == cls.__module__)
+        members = {name: (form, text) for base in bases for name, form, text in _members(base)}
+        rows = [[f"`{form}`", text] for form, text in members.values() if text and form[0] != "_"]
+        yield _table(["Member", "Meaning"], rows)
 
 
 def _takes(value: Any, schema: dict[str, Any]) -> str:

@@ -78,7 +78,7 @@ class Reward(Plugin, ABC):
     Options: ClassVar[type[Options]] = RewardOptions
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """Its method's settings in the section `rl`. Users' beat them."""
+    """Its method's settings in the section `rl`. Users can override."""
 
     needs_references: bool = True
     """False if it reads no human text, and so can judge stories about anyone's photos."""

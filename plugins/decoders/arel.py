@@ -63,7 +63,10 @@ SearchState = RowState[State, _Photos]
 
 
 class Arel(RowDecoder[State, _Photos]):
-    """AREL's decoder, which reads the photos in context and writes each sentence independently."""
+    """AREL's decoder, which reads the photos in context and writes each sentence independently.
+
+    A bidirectional GRU reads the photos, and another GRU writes. MLE uses scheduled sampling.
+    """
 
     Options = ArelOptions
     options: ArelOptions

@@ -78,7 +78,11 @@ SearchState = RowState[State, _Shared]
 
 
 class Hierarchical(RowDecoder[State, _Shared]):
-    """A paragraph decoder in which one LSTM chooses topics and another writes the sentences."""
+    """A paragraph decoder in which one LSTM chooses topics and another writes the sentences.
+
+    It is the model of Ilinykh and Dobnik 2020, with the stop head of Krause et al. 2017. Weight
+    decay acts only on the sentence LSTM.
+    """
 
     Options = HierarchicalOptions
     options: HierarchicalOptions

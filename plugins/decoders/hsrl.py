@@ -91,7 +91,12 @@ class _Composed(nn.Module):
 
 
 class Hsrl(RowDecoder[State, _Photos]):
-    """A story decoder whose manager chooses each photo's topics, for its worker to write from."""
+    """A story decoder whose manager chooses each photo's topics, for its worker to write from.
+
+    The topics weight the worker's matrices. The manager learns them by cross-entropy, and the
+    worker mixes MLE with self-critical sentence CIDEr. The sizes and the optimiser are storyctl's
+    choices, since this is a reimplementation from a description.
+    """
 
     Options = HsrlOptions
     options: HsrlOptions

@@ -85,7 +85,10 @@ SearchState = RowState[State, _Shared]
 
 
 class ManagerWorker(RowDecoder[State, _Shared]):
-    """A story decoder whose manager sets each sentence's goal, and whose worker writes it."""
+    """A story decoder whose manager sets each sentence's goal, and whose worker writes it.
+
+    Both are LSTMs (Hu et al. 2020). The manager reads each photo and the last sentence's state.
+    """
 
     Options = ManagerWorkerOptions
     takes_regions = True

@@ -42,7 +42,11 @@ class BottomUpOptions(Options):
 
 
 class BottomUpImporter(Encoder):
-    """An encoder that reads each photo's regions from files of bottom-up features."""
+    """An encoder that reads each photo's regions from files of bottom-up features.
+
+    It gives the streams `visual` and `boxes`. `42`, `42.jpg` and `COCO_val2014_000000000042.jpg`
+    all name the same photo.
+    """
 
     Options = BottomUpOptions
     options: BottomUpOptions

@@ -11,10 +11,9 @@ from storyctl.api import Affine, Fused, FusionContext, ProjectedFusion, Projecte
 class LateAttention(ProjectedFusion[Stream]):
     """A fusion that joins the streams and attends once over the regions.
 
-    A region scores u·tanh(z + Wh), where z joins its streams.
-
-    The paper prints u·tanh([z; Wh]). There h adds one constant to every score, which the softmax
-    cancels, so that attention could never move.
+    A region scores u·tanh(z + Wh), where z joins its streams, h is the decoder's state, and u and W
+    are learnt. The paper prints u·tanh([z; Wh]). There h adds one constant to every score, which
+    the softmax cancels, so that attention could never move.
     """
 
     def __init__(self, options: ProjectedOptions, context: FusionContext) -> None:

@@ -74,7 +74,12 @@ class CaptionerOptions(VlmGeneratorOptions):
 
 
 class Captioner(VlmGenerator):
-    """A `vlm` generator that is set up for one short, whole sentence."""
+    """The default describer: a `vlm` generator that is set up for one short, whole sentence.
+
+    Its usual prompt is "Write a short caption for this photo." The default storyteller asks "What
+    is happening in this photo? Answer in one short sentence.", and sets `cautious` unless you name
+    another model.
+    """
 
     Options = CaptionerOptions
     kind = _AskedVlm

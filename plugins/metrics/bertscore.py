@@ -167,7 +167,8 @@ class BertScoreOptions(Options):
 class BertScore(Metric):
     """The BERTScore metric: the F1 of matching each token with the likest one in the other text.
 
-    An item takes its best reference. References are encoded once for all the systems.
+    Tokens are compared by the cosine of their states in one layer of a text encoder. An item takes
+    its best reference. References are encoded once for all the systems.
     """
 
     Options = BertScoreOptions

@@ -23,7 +23,10 @@ class CiderOptions(Options):
 
 
 class Cider(Metric):
-    """The CIDEr-D metric: n-gram similarity to the references, with rare n-grams weighing more."""
+    """The CIDEr-D metric: n-gram similarity to the references, with rare n-grams weighing more.
+
+    The n-gram frequencies come from the scored items, unless `frequencies` names a file.
+    """
 
     Options = CiderOptions
     options: CiderOptions

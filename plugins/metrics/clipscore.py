@@ -85,8 +85,9 @@ class _Caption(NamedTuple):
 class ClipScore(Metric):
     """The CLIPScore metric: 2.5 times the cosine of a text and its photo, and at least 0.
 
-    A text about one photo is scored whole. A story's score is the mean over its sentences, each
-    with its own photo. A sentence whose photo is unknown or bad takes the best of its story's.
+    The text follows the words "A photo depicts". A text about one photo is scored whole. The paper
+    does not cover stories, so a story's score is the mean over its sentences, each with its own
+    photo. A sentence whose photo is unknown or bad takes the best of its story's.
     """
 
     Options = ClipScoreOptions

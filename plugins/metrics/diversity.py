@@ -26,7 +26,7 @@ _TOKENS_AT_ONCE = 1_000_000
 
 
 class Length(Metric):
-    """The mean number of tokens in a story."""
+    """The mean number of tokens in a story. It is not multiplied by 100."""
 
     scale = 1.0
     whole_stories = True
@@ -38,7 +38,7 @@ class Length(Metric):
 
 
 class Distinct(Metric):
-    """Distinct n-grams over all n-grams in the corpus (Li et al. 2016).
+    """The share of the corpus's 1- to 4-grams that are distinct (Li et al. 2016).
 
     An n-gram used k times gives each use 1/k, so that the items' rows add up to the count.
     """
@@ -64,7 +64,7 @@ class Distinct(Metric):
 
 
 class RepeatedSentences(Metric):
-    """Sentences that equal an earlier one in their story, over all sentences."""
+    """The share of sentences that equal an earlier one in their story."""
 
     higher_is_better = False
     whole_stories = True
@@ -98,7 +98,10 @@ class DistinctStories(Metric):
 
 
 class StockSentences(Metric):
-    """The share of a system's sentences that it also wrote, word for word, for another album."""
+    """The share of a system's sentences that it also wrote, word for word, for another album.
+
+    It shows blandness that CIDEr does not, and grows with the number of albums.
+    """
 
     higher_is_better = False
     whole_stories = True
@@ -183,9 +186,9 @@ class MutualBleu(_WithinParagraphs):
 
 
 class SelfCider(_WithinParagraphs):
-    """A paragraph's diversity, from the spectrum of its sentences' pairwise CIDEr-D.
+    """A paragraph's diversity: the spread of the eigenvalues of its sentences' pairwise CIDEr-D.
 
-    Higher is more diverse.
+    Higher is more diverse. A paragraph of one sentence has neither this score nor `mbleu`.
     """
 
     higher_is_better = True

@@ -57,11 +57,20 @@ class JudgeOptions(Options):
 
 
 class Judge(Metric):
-    """A metric of what a model thinks of the stories. Its scores are model-rated.
+    """A metric of what a chat model thinks of the stories. Its scores are model-rated.
 
-    `judge` is the mean rating from 1 to 5, or the percentage of preferences that the stories won.
-    A missing verdict is an error, unless refusals are accepted: `judge-unparsed` then counts them.
-    `judge-flips` is the percentage of pairs whose order changed the verdict.
+    `judge` is the mean rating from 1 to 5 for coherence, detail and natural writing. With
+    `against`, it is the percentage of preferences that the stories won, with a tie as a half. Pairs
+    are asked in both orders, since models favour a position, and `judge-flips` is the percentage
+    whose verdict changed with the order.
+
+    An empty story gets 1 or loses its pair, and equal stories tie. A missing verdict is an error,
+    unless refusals are accepted: `judge-unparsed` then counts them. Answers are greedy, and are
+    cached by model, options, question and photos. The rubric is fixed, in
+    `plugins/metrics/rubric.py`, and the signature holds its version.
+
+    A story is shown as one quoted line with its brackets made round, so it cannot imitate a chat
+    template. Its words can still sway a model, and VIST's placeholders can give a human story away.
     """
 
     Options = JudgeOptions

@@ -27,6 +27,10 @@ class SentenceOrder(StoryMeasure):
     """A metric of how likely each sentence is to follow what comes before it.
 
     It is the mean over a story's later sentences. An exact repeat of the one before scores 0.
+
+    For a better model than the default, run `storyctl fit coherence` with
+    `reward.coherence.negatives=swapped`, and name its folder as `metric.sentence-order.model` or
+    `metric.human-distance.order_model`.
     """
 
     Options = SentenceOrderOptions

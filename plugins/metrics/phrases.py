@@ -34,7 +34,7 @@ from storyctl_plugins.rewards.dual_encoder import CLIP, SIGLIP, DualEncoder, Vec
 from storyctl_plugins.rewards.taggers import PRONOUNS, PatternTagger, penn_tags
 
 _SCALE = 2.5
-# The mean score of VIST's human phrases: the paper's figure, and the one in docs/metrics.md.
+# The mean score of VIST's human phrases: see `PhraseGrounding` for where each comes from.
 _THRESHOLDS = {CLIP: 0.616, SIGLIP: 0.150}
 
 _KINDS = {"DT": "d", "PRP$": "d", "CD": "a", "JJ": "a", "JJR": "a", "JJS": "a"}
@@ -86,7 +86,15 @@ class PhraseGroundingOptions(Options):
 
 
 class PhraseGrounding(StoryMeasure):
-    """A metric of how well a story's noun phrases match regions of its photos."""
+    """A metric of how well a story's noun phrases match regions of its photos.
+
+    A phrase scores 2.5 times its best cosine with a region. One under the threshold counts against
+    its story, by its shortfall. The story's score is the tanh of its phrases' mean.
+
+    The default threshold is the mean score of VIST's human phrases, so use `references` on other
+    data. It is the paper's 0.616 for CLIP ViT-B/32. For SigLIP it is 0.150, from 29 stories about
+    ten training sequences, with the default regions.
+    """
 
     Options = PhraseGroundingOptions
     options: PhraseGroundingOptions

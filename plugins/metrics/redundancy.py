@@ -26,8 +26,10 @@ class _Abbreviations:
 class NonRedundancy(StoryMeasure):
     """A metric of how little a story repeats itself.
 
-    It is 1 minus the mean of the overlap between sentences and the overlap within them. Sentences
-    and words are cut by NLTK's rules under every protocol, and keep their letter case.
+    It is 1 minus the mean of two overlaps: that between all pairs of sentences, and that between a
+    sentence's adjacent chunks of four tokens. Sentences and words are cut by NLTK's rules under
+    every protocol and keep their case, and each sentence loses its last token. The signature names
+    these rules as `rule:2`, and a score without that part does not compare.
     """
 
     higher_is_better = True

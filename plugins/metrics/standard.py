@@ -14,7 +14,7 @@ _BETA_SQUARED = 1.2**2
 
 
 class Bleu(Metric):
-    """The BLEU-1 to BLEU-4 metrics, with counts pooled over the corpus."""
+    """BLEU-1 to BLEU-4, from counts pooled over the corpus and the closest reference length."""
 
     higher_is_better = True
     reads = ()
@@ -28,7 +28,10 @@ class Bleu(Metric):
 
 
 class RougeL(Metric):
-    """The ROUGE-L metric, from the longest common subsequences with the references."""
+    """The ROUGE-L metric, from the longest common subsequences with the references.
+
+    It is the F-score (β = 1.2) of the best precision and the best recall over the references.
+    """
 
     higher_is_better = True
     reads = ()
@@ -66,9 +69,17 @@ def rouge_l(prediction: str, references: Sequence[str]) -> float:
 
 
 class Meteor(Metric):
-    """The METEOR metric.
+    """METEOR 1.5, which matches English words exactly, by stem, by synonym and by paraphrase.
 
-    Counts are pooled over the corpus, but the VIST challenge takes the mean of item scores.
+    Each item keeps the match counts of its best reference. The corpus score comes from their sum,
+    except that the VIST challenge takes the mean of the items' scores. NLTK's METEOR is a different
+    metric.
+
+    The setting `default-norm` is the Java program's `-l en -norm`, which lower-cases text and
+    splits off punctuation. Its alpha, beta, gamma and delta are 0.85, 0.2, 0.6 and 0.75, and the
+    four kinds of match weigh 1, 0.6, 0.8 and 0.6. The setting `hter` is `-l en -t hter`, which
+    splits text at spaces. Its parameters are 0.4, 1.5, 0.35 and 0.55, and its weights 1, 0.2, 0.6
+    and 0.8.
     """
 
     higher_is_better = True
@@ -98,7 +109,11 @@ class SpiceOptions(Options):
 
 
 class Spice(Metric):
-    """The SPICE metric, which compares the scene graphs of a prediction and its references."""
+    """The SPICE metric, which compares the scene graphs of a prediction and its references.
+
+    It needs Java 8 to 14, or a newer full JDK, and may take 8 GB. It also needs
+    `stanford-corenlp-3.6.0.jar` and `stanford-corenlp-3.6.0-models.jar`. Parses are not cached.
+    """
 
     Options = SpiceOptions
     options: SpiceOptions

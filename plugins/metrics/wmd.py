@@ -36,7 +36,10 @@ class WordMoversOptions(Options):
 
 
 class WordMovers(Metric):
-    """A metric of similarity to the references, by the word mover's distance."""
+    """A metric of similarity to the references, by the word mover's distance.
+
+    It is exp(-d), where d is the distance to the nearest reference, without stop words.
+    """
 
     Options = WordMoversOptions
     options: WordMoversOptions

@@ -68,7 +68,11 @@ class Dpo(Objective):
     """The logistic loss of how much more the decoder has come to prefer each chosen story.
 
     Training samples its pairs from the decoder as it stands. Validation samples from the starting
-    policy, so that `accuracy` is always measured on the same held-out pairs.
+    policy, so that it always has the same `pairs`. Its `accuracy` is how often the decoder has
+    moved further towards the chosen story than towards the rejected one.
+
+    Of given pairs, those about validation photos are held out, or else a tenth of the albums is. If
+    all are about validation photos, the albums that are trained on leave the run's validation.
     """
 
     Options = DpoOptions

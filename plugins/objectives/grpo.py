@@ -44,7 +44,17 @@ class GrpoOptions(ReinforceOptions):
 
 
 class Grpo(Reinforce):
-    """The clipped policy gradient of rewards that are standardised within each group."""
+    """The clipped policy gradient of rewards that are standardised within each group.
+
+    A group is the samples of one input, at one sentence's position. Each reward is standardised
+    before the weighted sum, so none counts for more by having a wider range.
+
+    Given the same advantages and tokens, the loss equals that of TRL's `GRPOTrainer` with
+    `use_bias_correction_kl=False`. TRL's advantages differ: it rewards whole completions, sums
+    rewards before standardising them, and divides a variance by N - 1 and not by N. Here the
+    probabilities also leave out banned tokens, and an end token that a length limit forced is
+    counted but has no loss.
+    """
 
     Options = GrpoOptions
     options: GrpoOptions

@@ -88,6 +88,10 @@ class Reinforce(Objective):
     """Maximum likelihood plus the policy gradient of the rewards.
 
     Each sentence earns its own reward, with no credit from later ones (Hu et al. 2020).
+
+    Samples are drawn without dropout. The `mean` baseline is taken at each sentence's position and
+    includes the sample itself, so with N samples the expected gradient is (N - 1) / N of the exact
+    one. The `critic` is a learnt affine function of the decoder's state.
     """
 
     Options: ClassVar[type[Options]] = ReinforceOptions

@@ -42,7 +42,15 @@ class ArelOptions(RewardOptions):
 
 
 class Arel(LearnedReward):
-    """A learned reward that is trained to tell human sentences from the decoder's."""
+    """A learned reward that is trained to tell human sentences from the decoder's.
+
+    It is a convolutional network, which minimises the sampled sentences' mean score minus the human
+    sentences'. `arel-prefers-human` in the log is how often it ranks the human one higher. It works
+    with any decoder, but cannot score a file, since it is learnt with that decoder.
+
+    Unlike the released code, storyctl trains the convolutions. It also hides unknown words from the
+    reward, since only people write them.
+    """
 
     Options = ArelOptions
     options: ArelOptions

@@ -78,7 +78,8 @@ class References:
 class Bleu(Reward):
     """A reward of each sentence's BLEU against the human sentence that it stands in for.
 
-    As a metric it is the mean over the human stories, which training takes one at a time.
+    The k-th n-gram length that has no match counts as 1/2^k of a match. As a metric it is the mean
+    over the human stories, which training takes one at a time.
     """
 
     reads = ("references",)

@@ -40,7 +40,10 @@ class _Vector(NamedTuple):
 
 
 class Cider(Reward):
-    """A reward of CIDEr-D against the human texts, for each sentence or for its whole story."""
+    """A reward of CIDEr-D against the human texts, for each sentence or for its whole story.
+
+    The n-gram frequencies are the training data's.
+    """
 
     Options = CiderOptions
     options: CiderOptions

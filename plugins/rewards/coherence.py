@@ -46,7 +46,18 @@ class CoherenceOptions(FitOptions, RewardOptions):
 
 
 class Coherence(Reward):
-    """A reward of the probability that each sentence follows the one before it."""
+    """A reward of the probability that each sentence follows the one before it.
+
+    It comes from BERT's next-sentence classifier, which sees an empty text before a story's first
+    sentence. The model to fit is `google-bert/bert-base-uncased` on CUDA, and
+    `sentence-transformers/all-MiniLM-L6-v2` on a CPU. Scoring, and training on under 1,000 stories,
+    use BERT-base without fitting. The paper gives no settings for fitting.
+
+    Fitting sets true pairs of sentences against false ones, the `negatives`. An `album` negative
+    takes its second sentence from another album, or from over 50 lines away if the file names no
+    albums. That teaches topic but not order, which `swapped` adds. `scrambled` and `truncated`
+    teach the model to refuse word salad and cut-off sentences, which expressiveness would reward.
+    """
 
     Options = CoherenceOptions
     options: CoherenceOptions

@@ -28,7 +28,10 @@ from storyctl_plugins.rewards.taggers import Tagger, TaggerName, choose_tagger
 
 
 class Reco(CombinedReward):
-    """The sum of the relevance, coherence and expressiveness rewards."""
+    """The sum of the relevance, coherence and expressiveness rewards.
+
+    Each part keeps its own options and `weight`, and gives an empty sentence 0.
+    """
 
     parts = ("relevance", "coherence", "expressiveness")
 
@@ -62,7 +65,17 @@ class _Target(NamedTuple):
 
 
 class Relevance(Reward):
-    """A reward of each sentence's BLEU, in which n-grams with its photo's entities weigh more."""
+    """A reward of each sentence's BLEU, in which n-grams with its photo's entities weigh more.
+
+    A photo's entities are the lemmas of the common nouns in its human sentences, and each has a
+    share of their total count. The value is BLEU's brevity penalty times the geometric mean of the
+    weighted precisions, or 0 if no word matches. In a file that does not tie sentences to photos,
+    all the reference sentences count.
+
+    A tagger finds the nouns once. The decoder's words are lemmatised by their commonest reading in
+    the training data, so no tagger runs during RL. The run and the signature record the tagger, and
+    a run does not resume with another. The authors' code uses spaCy, which storyctl does not.
+    """
 
     Options = RelevanceOptions
     options: RelevanceOptions
@@ -152,7 +165,10 @@ class ExpressivenessOptions(RewardOptions):
 
 
 class Expressiveness(Reward):
-    """A reward for sentences that share few n-grams with those before them."""
+    """A reward for sentences that share few n-grams with those before them.
+
+    It is 1 minus the sentence's BLEU against the story's earlier sentences. The first gets 1.
+    """
 
     Options = ExpressivenessOptions
     options: ExpressivenessOptions

@@ -97,7 +97,7 @@ class Generator(Plugin, ABC):
     """
 
     usual_search: Mapping[str, Any] = {}
-    """Its own `search` settings. Users' beat them."""
+    """Its own `search` settings. Users can override."""
 
     reads_descriptions: bool = False
     """True if it reads `Photo.description`, which a describer then writes where it is lacking."""
@@ -106,7 +106,7 @@ class Generator(Plugin, ABC):
     """True if it acts on each request's `about` and `tone`. Otherwise `--about` is refused."""
 
     describer: Mapping[str, Any] = {}
-    """Its own `describer` settings. Users' beat them."""
+    """Its own `describer` settings. Users can override."""
 
     paragraph_sentences: int = 4
     """The sentences of a paragraph, unless the user or a stop head decides."""

@@ -97,7 +97,7 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     """The streams of features that it reads. With none, it opens `Batch.photos` itself."""
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """Its method's settings under `fusion`, `mle`, `rl`, `reward`, `search`. Users' beat them."""
+    """Its method's settings under `fusion`, `mle`, `rl`, `reward`, `search`. Users can override."""
 
     tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Settings that work better than its paper's, which `train.defaults=paper` leaves out.

@@ -3,6 +3,13 @@
 The rules are version 3.4.1's, checked against the jar. At each position the longest match wins, and
 the earlier rule on a tie. A rule's first group, if it has one, is the token; what follows is
 context, which counts towards the length.
+
+Brackets become `-lrb-` and the like, emoji are dropped, and `1 1/2` is one token, as in Java. Five
+cases differ from the jar. A word of over 300 characters is cut into pieces. The vowel signs of some
+scripts, such as Bengali and Tamil, are dropped. The Arabic decimal separator splits a number.
+Letters that are newer than Java's Unicode tables are kept. A text that ends in an initial always
+keeps its full stop: pycocoevalcap gives Java all texts as one file, so there the next text decides,
+while here the order of texts cannot change a score.
 """
 
 import re

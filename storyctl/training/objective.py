@@ -125,7 +125,7 @@ class Objective(Plugin, Loss):
     """The stage that it runs in, which is also the section of its settings. `rl` has rewards."""
 
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Settings of that section that beat the decoder's and the rewards' own. Users' beat them."""
+    """Settings of that section that beat the decoder's and the rewards' own. Users can override."""
 
     learns_likelihood: bool = True
     """False if it ignores the human sentences, so that a rise in their loss is no collapse."""
@@ -148,7 +148,7 @@ class Objective(Plugin, Loss):
     def unused_options(cls, options: Any, rewards: Sequence[WeightedReward]) -> Mapping[str, str]:
         """The options that have no effect beside these others, each with the reason.
 
-        A user who sets one is warned.
+        One on the command line is refused, and one in a file gets a warning.
         """
         return {}
 

@@ -87,7 +87,12 @@ class NarratorOptions(PretrainedOptions):
 
 
 class Narrator(CausalDecoder, Exportable):
-    """A decoder that writes a sentence for each photo from the photos' descriptions."""
+    """A decoder that writes a sentence for each photo from the photos' descriptions.
+
+    It takes any causal language model, or the one inside an image-text model. The model reads the
+    whole album first, and then each description again just before its sentence. Without the
+    frequency penalty, small models repeat themselves.
+    """
 
     Options = NarratorOptions
     options: NarratorOptions

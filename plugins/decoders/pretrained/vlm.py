@@ -118,7 +118,13 @@ class _EmbeddedError(Exception):
 
 
 class Vlm(CausalDecoder, Exportable):
-    """A decoder that shows a chat model one photo in each turn, and takes one sentence."""
+    """A decoder that shows a chat model one photo in each turn, and takes one sentence.
+
+    A model that reads a photo as embeddings from left to right, such as SmolVLM, LLaVA,
+    LLaVA-OneVision or InternVL, takes a fast route, which checks on its first photo that it gets
+    the model's own logits. Others, such as Qwen-VL, Gemma 3 and LFM2-VL, run through their own
+    forward pass, which rereads the story for each sentence. Encoder-decoders cannot be trained.
+    """
 
     Options = VlmOptions
     options: VlmOptions

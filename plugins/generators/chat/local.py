@@ -37,7 +37,12 @@ class TransformersOptions(ModelOptions, PromptOptions):
 
 
 class TransformersGenerator(ChatGenerator):
-    """A generator that batches each turn of all its stories into one call of `generate`."""
+    """A generator that runs any local chat model through transformers' own `generate`.
+
+    Each turn of all a batch's stories is one call. An answer about a whole album is cut at its
+    numbers, lines or sentences, whichever are as many as the photos. If no cut fits, the text is
+    kept whole and reported as unaligned.
+    """
 
     Options = TransformersOptions
     options: TransformersOptions

@@ -75,8 +75,19 @@ class ServedOptions(PromptOptions):
 class ServedGenerator(ChatGenerator):
     """A generator that asks a server for each turn in a JSON schema, and journals sound replies.
 
+    A text may have four characters for each token of `search.max_length`. If the server refuses or
+    ignores the schema, a plain reply counts only if it ended by itself and has just the sentences
+    that were asked for.
+
     A server may ignore the model's name in a request, so the model is the one that its replies
     name. A kept reply is used only if it came from that model.
+
+    Every sampling setting is sent, so that the server's defaults add nothing. A field that the
+    server refuses by name is dropped, unless the user chose it. OpenAI's reasoning models refuse a
+    temperature of 0, so their stories are sampled.
+
+    A prompt that does not fit in the server's context is an error. Ollama would drop its oldest
+    photos instead, so it is asked through its own API, which can forbid that.
     """
 
     Options = ServedOptions

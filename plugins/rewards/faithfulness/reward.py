@@ -55,7 +55,28 @@ class _Finding(NamedTuple):
 class Faithfulness(Reward):
     """A reward of whether what each sentence names is supported.
 
-    The value is 0.5 to the power of the sentence's doubts. A sentence without words earns 0.
+    Support comes from the descriptions of all the story's photos and from the owner's note, or else
+    from the references. Each word has a doubt from 0 to 1, and a sentence's value is 0.5 to the
+    power of their sum. A sentence without words earns 0. A word whose doubt is at least 0.5 is
+    marked as unsupported.
+
+    A word has no doubt if the support has its stem, or if it is a function word or a word of
+    telling, such as "day" or "fun". Otherwise a name, a placeholder, a relative or a placing has a
+    doubt of 1, and a colour or a number 0.5. Any other word has its weight, times a share that
+    falls from 1 to 0 as its cosine with the nearest word of the support rises from 0.4 to 0.8.
+    Listed words such as "restaurant" weigh 1, and other weights come from a linear regression on
+    the word lists, which are model-written.
+
+    With `entailment`, a sentence that names something gets a further doubt of 1 + P(contradiction)
+    - P(entailment), scaled down if its words weigh less than 1 in all. The premise is the five
+    references that share the most words with it. This is slow, and helps on captions but not on
+    VIST's stories.
+
+    It never sees the photos, so a describer's mistake counts as support, and a true detail that no
+    one mentioned counts as invented. Apart from entailment, it ignores negation, who does what, and
+    which photo shows a thing. Near words such as "cat" and "dog" pass for each other in part,
+    figures of speech are taken literally, and a lower-case name such as "jack" is read as a word.
+    Systems that wrote from different descriptions are each judged by their own.
     """
 
     Options = FaithfulnessOptions

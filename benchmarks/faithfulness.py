@@ -1,9 +1,9 @@
 """How well `faithfulness`, from references, finds the captions that people marked in HAT.
 
-    python benchmarks/faithfulness.py hat.jsonl
+    python benchmarks/faithfulness.py hat-trainval.json
 
-HAT (Petryk et al. 2024) has 400 machine captions. Each line holds a `caption`, its `references`,
-whether it is `hallucinated`, and the marked `words`. It is a test set: choose nothing on it.
+HAT (Petryk et al. 2024) has 400 machine captions. The file is its authors' own, in which
+`grounding` says of each word whether people marked it. It is a test set: choose nothing on it.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.stats import bootstrap
 
 from storyctl.api import Photo, RewardContext, Story, words_of
-from storyctl.files.text import read_json_lines
+from storyctl.files.text import read_json
 from storyctl.rewards import Examples
 from storyctl_plugins.rewards.faithfulness.reward import Faithfulness, FaithfulnessOptions
 
@@ -29,10 +29,10 @@ def average_precision(values: NDArray[np.float64], is_marked: NDArray[np.float64
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("hat", type=Path)
-    records = [record for _, record in read_json_lines(parser.parse_args().hat)]
+    records = read_json(parser.parse_args().hat)
     photos = [(Photo(str(number)),) for number in range(len(records))]
     captions = [(record["caption"],) for record in records]
-    is_marked = np.array([record["hallucinated"] for record in records], dtype=float)
+    is_marked = np.array([record["contains_hallucination"] for record in records], dtype=float)
     humans = Examples(
         Story(id="", sentences=(text,), photos=photo)
         for record, photo in zip(records, photos, strict=True)
@@ -62,9 +62,11 @@ def main() -> None:
 
     found = reward.unsupported_words(examples, captions)
     hits = [
-        not set(words).isdisjoint(words_of(" ".join(record["words"])))
+        not set(words).isdisjoint(
+            words_of(" ".join(w for w, marked in record["grounding"] if marked))
+        )
         for record, words in zip(records, found, strict=True)
-        if record["hallucinated"]
+        if record["contains_hallucination"]
     ]
     alarms = [bool(words) for words, marked in zip(found, is_marked, strict=True) if not marked]
     print(f"A word that people marked is found in {np.mean(hits):.0%} of the marked captions.")

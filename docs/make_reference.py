@@ -35,10 +35,9 @@ Every command has `--help`, and `storyctl --install-completion` sets up your she
 """
 _ON_SETTINGS = """## Settings
 
-[Settings and files](workspace.md#settings) says how to give a setting, and which page explains each
-section. The defaults here are those of the settings themselves. A decoder, a reward, a generator or
-a run [may bring others](training.md#a-stages-settings). A blank default means that the setting is
-off, or that storyctl works out a value.
+[Files and limits](files.md#settings) says how to give a setting. The defaults here are those of the
+settings themselves. A run, or a [plugin](#built-in-plugins), may bring others. A blank default
+means that the setting is off, or that storyctl works out a value.
 
 - `encoder.name`, `fusion.name`, `decoder.name` and `generator.name` choose those plugins.
   `mle.objective` and `rl.objective` choose the objectives.

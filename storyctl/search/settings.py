@@ -20,7 +20,7 @@ class SearchOptions(Options):
     """The settings of a search. Lengths count a sentence's tokens, without its end token."""
 
     method: Literal["beam", "greedy", "sample"] = "beam"
-    """How words are chosen. A temperature, top-k or top-p implies `sample`."""
+    """How words are chosen. Any setting for sampling or reranking implies `sample`."""
     beam: int = Field(5, ge=1, le=1000)
     """The width of the beam."""
     temperature: float = Field(1.0, gt=0)

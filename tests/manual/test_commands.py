@@ -28,10 +28,12 @@ from study.conftest import write_answers
 from support.tiny_models import save_tiny_lm
 from support.toys import SENTENCES, write_workspace
 
-# These need the real datasets or Java, and hours. Their flags and values are checked.
-ONLY_PARSED = {"benchmarks.md", "results.md", "metrics.md", "storyteller.md"}
+# These need the real datasets, and hours. Their flags and values are checked.
+ONLY_PARSED = [ROOT / "benchmarks" / "README.md", ROOT / "docs" / "storyteller.md"]
+# So are those of single commands that need Java or a real judge.
+NOT_RUN = ("--engine reference", "--metric spice", "--metric judge")
 # This one runs on the example workspace, in test_getting_started.py.
-RUN_ELSEWHERE = {"getting-started.md"}
+RUN_ELSEWHERE = [ROOT / "docs" / "getting-started.md"]
 SETTINGS = """
 [train]
 steps = 1
@@ -140,7 +142,7 @@ def write_imports():
 
 
 def write_texts():
-    for name in ("mine", "a0", "a1", "b0", "b1", "arel", "arel-xe", "prediction_test"):
+    for name in ("mine", "a0", "a1", "b0", "b1", "prediction_test"):
         shutil.copy("baseline.json", f"{name}.json")
     references = {}
     for story in json.loads(Path("baseline.json").read_text())["references"]:
@@ -184,8 +186,7 @@ def example_package(tmp_path_factory, monkeypatch):
     [
         p
         for p in PAGES
-        if p.name not in ONLY_PARSED | RUN_ELSEWHERE
-        and (storyctl_lines(p) or code_blocks(p, "python"))
+        if p not in ONLY_PARSED + RUN_ELSEWHERE and (storyctl_lines(p) or code_blocks(p, "python"))
     ],
     ids=lambda p: p.name,
 )
@@ -195,7 +196,7 @@ def test_a_pages_commands_run(
     shutil.copytree(prepared, ".", dirs_exist_ok=True)
     for device in vlm.DEFAULT_MODELS:
         monkeypatch.setitem(vlm.DEFAULT_MODELS, device, str(tiny_vlm))
-    if page.name in ("README.md", "pretrained.md", "stories.md"):
+    if page.name in ("README.md", "stories.md"):
         shutil.rmtree("runs")
     for code in code_blocks(page, "python"):
         if code.startswith("# "):
@@ -203,6 +204,9 @@ def test_a_pages_commands_run(
         else:
             exec(code, {})
     for line in storyctl_lines(page):
+        if any(flag in line for flag in NOT_RUN):
+            assert faults_in(line) == [], line
+            continue
         for large, small in SMALLER.items():
             line = line.replace(large, small)
         line = line.replace("{server}", server.url)
@@ -214,9 +218,8 @@ def test_a_pages_commands_run(
         assert outcome.status == 0 and outcome.stdout, f"{line}\n{outcome.stdout}{outcome.stderr}"
 
 
-@pytest.mark.parametrize("name", sorted(ONLY_PARSED))
-def test_the_other_pages_name_real_flags_values_and_scripts(name):
-    page = ROOT / "docs" / name
+@pytest.mark.parametrize("page", ONLY_PARSED, ids=lambda page: page.name)
+def test_the_other_pages_name_real_flags_values_and_scripts(page):
     for line in storyctl_lines(page):
         assert faults_in(line) == [], line
     words = page.read_text("utf-8").replace("`", " ").split()

@@ -9,7 +9,8 @@ import pytest
 from manual.pages import PAGES, ROOT, code_blocks, commands
 
 PAGE = ROOT / "docs" / "getting-started.md"
-INSTALL, COPY, ENTER, TELL, SCORE, *TRAIN_AND_COMPARE = map(shlex.split, commands(PAGE))
+INSTALL, COPY, ENTER, *LATER = map(shlex.split, commands(PAGE))
+TELL, SCORE, *TRAIN_AND_COMPARE = (words for words in LATER if words[0] != "pip")
 
 
 @pytest.fixture

@@ -36,11 +36,12 @@ def check_setting(assignment):
     section, _, key = assignment.partition("=")[0].rpartition(".")
     values = Config().with_assignments([assignment]).section(section.partition(".")[0])
     values = values[section.partition(".")[2]] if "." in section else values
-    # A reward's options serve it as a metric too, and a describer's are a generator's.
+    # A reward's options serve it as a metric too. A describer and a judge take a generator's.
     names = {
         section,
         section.replace("metric.", "reward."),
         section.replace("describer", "generator"),
+        section.replace("metric.judge", "generator"),
     }
     for _, owned, kind in option_classes():
         if owned in names and key in kind.model_fields:

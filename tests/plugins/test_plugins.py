@@ -189,7 +189,7 @@ def test_a_plugin_can_be_one_file_under_any_name(captions, storyctl, forget_file
 
 
 def test_the_tutorials_plugin_works_as_written(storyctl, forget_files):
-    [code] = (c for c in code_blocks(ROOT / "docs" / "plugins.md", "python") if "# brevity" in c)
+    [code] = (c for c in code_blocks(ROOT / "docs" / "python.md", "python") if "# brevity" in c)
     Path("brevity.py").write_text(code)
     Path("texts.json").write_text('{"1": "we left . we came home very late ."}')
     command = "--plugin brevity.py score texts.json --references texts.json --metric brevity --json"

@@ -139,6 +139,10 @@ class PairClassifier(nn.Module):
                 hint="Name a BERT-like text encoder, such as google-bert/bert-base-uncased.",
             ) from error
         speed_up_linears(self.model)
+        if self.model.config.model_type == "bert":
+            # The head reads only the first token, so the last layer need not finish the others.
+            last = self.model.bert.encoder.layer[-1].attention.output
+            last.register_forward_pre_hook(lambda _, states: tuple(s[:, :1] for s in states))
         positions = getattr(self.model.config, "max_position_embeddings", max_pieces + 2)
         self._max_pieces = min(max_pieces, positions - 2)
 

@@ -48,7 +48,8 @@ _NEIGHBOURS = 50
 _TRIES = 20
 
 _MOST_TOKENS_AT_ONCE = 2048
-_MOST_PADDING = 96
+# Each further run costs a pass over all gradients, which is worth more padding.
+_MOST_PADDING, _MOST_PADDING_IN_FITTING = 96, 512
 
 RECORD = "coherence.json"
 _VALIDATION_PAIRS = 1000
@@ -157,7 +158,8 @@ class PairClassifier(nn.Module):
         lengths = list(map(len, encoded["input_ids"]))
         order = sorted(range(len(pairs)), key=lambda row: -lengths[row])
         logits = []
-        for rows in _runs_of_like_length(order, lengths):
+        padding = _MOST_PADDING_IN_FITTING if self.training else _MOST_PADDING
+        for rows in _runs_of_like_length(order, lengths, padding):
             inputs = {
                 name: self._padded([values[row] for row in rows], name)
                 for name, values in encoded.items()
@@ -215,13 +217,15 @@ def _load(folder: Path) -> tuple[Any, Any, bool]:
     return tokenizer, model, not (report["missing_keys"] or report["mismatched_keys"])
 
 
-def _runs_of_like_length(order: list[int], lengths: list[int]) -> Iterator[list[int]]:
+def _runs_of_like_length(
+    order: list[int], lengths: list[int], most_padding: int
+) -> Iterator[list[int]]:
     rows: list[int] = []
     padding = 0
     for row in order:
         width = lengths[rows[0] if rows else row]
         padding += width - lengths[row]
-        if rows and (padding > _MOST_PADDING or width * (len(rows) + 1) > _MOST_TOKENS_AT_ONCE):
+        if rows and (padding > most_padding or width * (len(rows) + 1) > _MOST_TOKENS_AT_ONCE):
             yield rows
             rows, padding = [], 0
         rows.append(row)

@@ -43,7 +43,7 @@ class ModelOptions(Options):
     """The model's revision on the hub."""
     # A journal's keys, which are stored, hold these two only where set.
     dtype: Dtype = Field("auto", exclude_if=lambda value: value == "auto")
-    """The weights' type. `auto` is `bf16` on a GPU that has it, and `fastest` on a CPU too."""
+    """The weights' type. Both `auto` and `fastest` prefer `bf16`, but `auto` only on a GPU."""
     quantise: Literal["none", "8bit", "4bit"] = Field(
         "none", exclude_if=lambda value: value == "none"
     )

@@ -1,5 +1,6 @@
 """Language features: a text encoder's mean hidden state over a phrase or a photo's description."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,12 @@ from storyctl.api import (
     tidy,
 )
 from storyctl.files.hub import TOKENIZER_FILES
+from storyctl.models.fast.linear import multiply_in_tiles
 from storyctl_plugins.encoders.network import weights_digest
 
 _MOST_PIECES = 64
 _REMEMBERED = 20_000
-_GPU_BATCH_SIZE = 256
+_TOKENS_AT_ONCE = 1024
 
 
 class TextEncoder:
@@ -45,33 +47,36 @@ class TextEncoder:
             weights = self._model.state_dict()
             self.digest = weights_digest({k: v for k, v in weights.items() if "pooler." not in k})
             self._model.to(best_device())
-            self.width = len(self._encode(["a photo"])[0])
-        # On a CPU, encoding each phrase by itself keeps its bits independent of any batch.
-        self._batch_size = 1 if best_device().type == "cpu" else _GPU_BATCH_SIZE
+            if self._model.device.type == "cpu":
+                multiply_in_tiles(self._model)
+            self.width = len(self._encode(["a photo"])["a photo"])
         self._known: dict[str, NDArray[np.float32]] = {}
 
     def __call__(self, phrases: Sequence[str]) -> NDArray[np.float32]:
         if len(self._known) > _REMEMBERED:
             self._known.clear()
-        new = [phrase for phrase in dict.fromkeys(phrases) if phrase not in self._known]
-        for start in range(0, len(new), self._batch_size):
-            batch = new[start : start + self._batch_size]
-            self._known.update(zip(batch, self._encode(batch), strict=True))
+        if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in self._known]:
+            self._known.update(self._encode(new))
         return np.array([self._known[phrase] for phrase in phrases]).reshape(-1, self.width)
 
     @torch.inference_mode()
-    def _encode(self, phrases: list[str]) -> list[NDArray[np.float32]]:
-        pieces = self._tokenizer(
-            phrases,
-            padding=len(phrases) > 1,
-            truncation=True,
-            max_length=_MOST_PIECES,
-            return_attention_mask=True,
-            return_tensors="pt",
-        )
-        is_real = pieces["attention_mask"].bool()
-        states = self._model(**pieces.to(self._model.device)).last_hidden_state.cpu()
-        return [row[real].mean(dim=0).numpy() for row, real in zip(states, is_real, strict=True)]
+    def _encode(self, phrases: list[str]) -> dict[str, NDArray[np.float32]]:
+        """Phrases of one length run together, so that there is no padding to compute."""
+        pieces = self._tokenizer(phrases, truncation=True, max_length=_MOST_PIECES)
+        by_length = defaultdict(list)
+        for row, ids in enumerate(pieces["input_ids"]):
+            by_length[len(ids)].append(row)
+        found = {}
+        for length, alike in by_length.items():
+            size = _TOKENS_AT_ONCE // length
+            for rows in (alike[start : start + size] for start in range(0, len(alike), size)):
+                inputs = {
+                    name: torch.tensor([values[row] for row in rows], device=self._model.device)
+                    for name, values in pieces.items()
+                }
+                states = self._model(**inputs).last_hidden_state.cpu()
+                found |= {phrases[r]: s.mean(dim=0).numpy() for r, s in zip(rows, states, strict=True)}
+        return found
 
 
 class DescriptionsOptions(Options):
@@ -89,7 +94,7 @@ class DescriptionsEncoder(Encoder):
     Options = DescriptionsOptions
     options: DescriptionsOptions
     reads_descriptions = True
-    batch_size = 256
+    batch_size = 1024
 
     def __init__(self, options: DescriptionsOptions) -> None:
         super().__init__(options)

@@ -150,6 +150,25 @@ def _linear_forward(layer: Any, inputs: Tensor, *, may_pack: bool) -> Tensor:
     return product if inputs.dim() == 2 else product.reshape(*inputs.shape[:-1], -1)
 
 
+def multiply_in_tiles(model: nn.Module) -> None:
+    """Have a frozen model's linear layers multiply a fixed number of rows at a time.
+
+    A library picks its kernel by the shape, so a row's last bits would else depend on its batch.
+    """
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            product = PackedMatmul(module.weight.t(), None, packed_for=_FEW_ROWS)
+            module.forward = partial(_tiled_forward, product, module.bias)
+
+
+def _tiled_forward(product: PackedMatmul, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    rows = inputs.flatten(0, -2)
+    *tiles, last = rows.split(_FEW_ROWS)
+    tiles.append(nn.functional.pad(last, (0, 0, 0, _FEW_ROWS - len(last))))
+    found = torch.cat(list(map(product, tiles)))[: len(rows)].unflatten(0, inputs.shape[:-1])
+    return found if bias is None else found.add_(bias)
+
+
 def _can_pack(matrix: Tensor) -> bool:
     if matrix.dtype == torch.bfloat16 and matrix.is_cpu:
         return bool(torch.backends.mkldnn.enabled) and _onednn_works() and has_bf16()

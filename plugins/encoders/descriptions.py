@@ -75,7 +75,9 @@ class TextEncoder:
                     for name, values in pieces.items()
                 }
                 states = self._model(**inputs).last_hidden_state.cpu()
-                found |= {phrases[r]: s.mean(dim=0).numpy() for r, s in zip(rows, states, strict=True)}
+                found |= {
+                    phrases[r]: s.mean(dim=0).numpy() for r, s in zip(rows, states, strict=True)
+                }
         return found
 
 

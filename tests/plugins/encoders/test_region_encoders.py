@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from storyctl.api import Photo
+from storyctl.api import Photo, find_model
 from storyctl.testing import check_encoder
 from storyctl_plugins.encoders.backbone import (
     BackboneEncoder,
@@ -15,6 +15,7 @@ from storyctl_plugins.encoders.backbone import (
     GridOptions,
 )
 from storyctl_plugins.encoders.densecap_phrases import TEXT_ENCODER
+from storyctl_plugins.encoders.descriptions import TextEncoder
 from storyctl_plugins.encoders.regions import RegionsEncoder, RegionsOptions
 
 PHOTOS = Path(__file__).parents[3] / "examples" / "workspace" / "data" / "photos"
@@ -67,6 +68,15 @@ def test_phrases_can_come_from_densecap_or_a_captioner(detr, tiny_vlm, tmp_path)
     assert np.array_equal(theirs["visual"], captioned["visual"])
     phrases = captions._captioner(Image.open(CAT), captioned["boxes"])
     assert all(phrases) and np.array_equal(captioned["language"], captions._text(phrases))
+
+
+def test_a_phrases_features_do_not_depend_on_its_batch(hub_model):
+    hub_model(TEXT_ENCODER)
+    phrases = [f"{'very ' * (number % 5)}many cats, {number} in all" for number in range(150)]
+    together = TextEncoder(find_model(TEXT_ENCODER))(phrases)
+    alone = TextEncoder(find_model(TEXT_ENCODER))
+    for row in (0, 76, 149):
+        assert np.array_equal(alone([phrases[row]])[0], together[row])
 
 
 def test_a_grids_cells_average_to_the_pooled_vector_and_tile_the_photo(hub_model):

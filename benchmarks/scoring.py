@@ -56,9 +56,10 @@ def _report(costs: dict[str, Cost]) -> None:
     print(f"{'':22}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
     for name, cost in costs.items():
         print(f"{name:22}{cost.seconds:8.2f}{cost.cpu:8.2f}{cost.megabytes:9.0f}")
-    for name in ("pycocoevalcap", "score, cold", "score, 10x the items", "compare"):
-        wall, cpu, _ = (a / b for a, b in zip(costs[name], costs["score"], strict=True))
-        print(f"{name} takes {wall:.1f}x as long as score, {cpu:.1f}x in CPU")
+    pairs = [(name, "score") for name in ("pycocoevalcap", "score, 10x the items", "compare")]
+    for name, other in [("pycocoevalcap", "score, cold"), *pairs]:
+        wall, cpu, _ = (a / b for a, b in zip(costs[name], costs[other], strict=True))
+        print(f"{name} takes {wall:.1f}x as long as {other}, {cpu:.1f}x in CPU")
 
 
 def _storyctl(command: str, files: list[Path], references: Path) -> list[str | Path]:

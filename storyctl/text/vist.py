@@ -7,6 +7,7 @@ The rules are read off the pairs of `original_text` and `text` in the dataset, q
 import re
 import string
 from functools import lru_cache
+from itertools import chain
 
 from storyctl.text.sentences import is_abbreviation
 
@@ -40,9 +41,7 @@ _LONGEST_CLITIC = 3
 def vist_tokens(text: str) -> list[str]:
     """Bring prose to VIST's form. Text that is already in that form is only split at spaces."""
     words = text.split()
-    tokens: list[str] = []
-    for word in words:
-        tokens += _word_tokens(word)
+    tokens = list(chain.from_iterable(map(_word_tokens, words)))
     added = len(tokens) - len(words)
     if added and _is_tokenised(text, words, attached_stops=added):
         return words
@@ -78,6 +77,8 @@ def _has_stop(word: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def _word_tokens(word: str) -> tuple[str, ...]:
+    if word.isascii() and word.isalpha():
+        return _TWO_WORDS.get(word.lower(), (word.lower(),))
     return tuple(_pieces(word, split_stop=True))
 
 

@@ -94,7 +94,7 @@ def test_an_unusable_cache_folder_is_reported(diagnose, tmp_path):
     assert "STORYCTL_CACHE" in diagnose()[1]["cache"]["fix"]
 
 
-@pytest.mark.parametrize(("library", "check"), [("torch", "device"), ("numba", "meteor")])
+@pytest.mark.parametrize(("library", "check"), [("torch", "device"), ("llvmlite", "meteor")])
 def test_a_broken_library_fails(diagnose, monkeypatch, library, check):
     monkeypatch.setitem(sys.modules, library, None)
     status, faults = diagnose()

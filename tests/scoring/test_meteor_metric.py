@@ -123,7 +123,7 @@ def test_mismatched_input_is_refused(references, message):
         Meteor().statistics(["a", "b"], references)
 
 
-def test_a_warm_run_needs_neither_numba_torch_nor_java():
+def test_a_run_needs_neither_numba_torch_nor_java():
     expected = score("a dog", "a cat")
     script = (
         "import sys; from storyctl.scoring.meteor import Meteor; meteor = Meteor();"

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -8,15 +7,15 @@ import numpy as np
 import pytest
 
 from storyctl.errors import StoryctlError
-from storyctl.files.cache import cache_folder
-from storyctl.scoring.meteor import HTER, Meteor, native
+from storyctl.scoring.meteor import HTER, Meteor, build, native
 from storyctl.scoring.meteor.layout import MAX_WORDS
 
-SCRIPT = """
+FROM_SOURCE = """
 import json, sys
 from storyctl.errors import StoryctlError
-from storyctl.scoring.meteor import HTER, Meteor
+from storyctl.scoring.meteor import HTER, Meteor, kernels, native
 
+native.load = lambda: ({name: getattr(kernels, name).address for name in native.KERNELS}, None)
 for text, reference in json.load(sys.stdin):
     try:
         print(Meteor(HTER).statistics([text], [[reference]]).tolist())
@@ -29,30 +28,16 @@ def longest(words):
     return " ".join((words.split() * MAX_WORDS)[:MAX_WORDS])
 
 
-@pytest.fixture
-def run_without_kernels(tmp_path):
-    """Score pairs in a new process, whose cache has the tables but no compiled code."""
-    Meteor().statistics(["a"], [["a"]])
-    (tmp_path / "meteor").mkdir()
-    for tables in cache_folder().glob("meteor/tables-*.bin"):
-        shutil.copy(tables, tmp_path / "meteor")
-
-    def run(pairs, **variables):
-        process = subprocess.run(
-            [sys.executable, "-c", SCRIPT],
-            input=json.dumps(pairs),
-            env=os.environ | {"STORYCTL_CACHE": str(tmp_path)} | variables,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-        return [*map(json.loads, process.stdout.splitlines())], process.stderr
-
-    return run
+def test_the_bitcode_was_built_from_these_sources():
+    names = [
+        variable.name
+        for variable in native.llvm.parse_bitcode(native.BITCODE.read_bytes()).global_variables
+    ]
+    assert build.source_digest() in names, "Run python -m storyctl.scoring.meteor.build"
 
 
 @pytest.mark.slow
-def test_texts_at_every_limit_stay_in_bounds_and_the_fallback_agrees(run_without_kernels):
+def test_texts_at_every_limit_stay_in_bounds_and_the_sources_agree():
     numbers = [f"w{number}" for number in range(MAX_WORDS)]
     pairs = [
         ("", ""),
@@ -63,17 +48,18 @@ def test_texts_at_every_limit_stay_in_bounds_and_the_fallback_agrees(run_without
         (longest("at the end of the day ,"), "in the end , at the end of a day"),
     ]
     too_many = (longest("break cut"), longest("broken cuts"))
-    # Bounds checks need numba's runtime, so they also force the fallback.
-    (refusal, *rows), stderr = run_without_kernels([too_many, *pairs], NUMBA_BOUNDSCHECK="1")
-    assert stderr.strip().endswith("METEOR is compiled anew in every run.")
-    assert "IndexError" not in stderr
+    process = subprocess.run(
+        [sys.executable, "-c", FROM_SOURCE],
+        input=json.dumps([too_many, *pairs]),
+        env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    refusal, *rows = map(json.loads, process.stdout.splitlines())
+    assert "IndexError" not in process.stderr
     assert "limit of 5,000,000" in refusal
     assert rows == [Meteor(HTER).statistics([text], [[other]]).tolist() for text, other in pairs]
-
-
-def test_a_disabled_compiler_is_named(run_without_kernels):
-    (message,), _ = run_without_kernels([("a", "a")], NUMBA_DISABLE_JIT="1")
-    assert "Unset NUMBA_DISABLE_JIT" in message
 
 
 def test_a_ban_on_executable_memory_is_explained(monkeypatch):

@@ -102,16 +102,16 @@ def _meteor() -> str:
     packaged(METEOR_PARAPHRASES)
     _require_whole(jar, hint=REINSTALL_HINT)
     try:
-        import numba
+        import llvmlite
 
         from storyctl.scoring.meteor.native import require_executable_memory
     except (ImportError, OSError) as error:
         raise StoryctlError(
-            f"numba does not work: {first_line(error)}",
-            hint="Run `pip install --upgrade numba`, which also picks a NumPy that suits it.",
+            f"llvmlite does not work: {first_line(error)}",
+            hint="Run `pip install --force-reinstall llvmlite`.",
         ) from error
     require_executable_memory()
-    return f"numba {numba.__version__}, tables in {jar.parent}"
+    return f"llvmlite {llvmlite.__version__}, tables in {jar.parent}"
 
 
 def _java() -> str:

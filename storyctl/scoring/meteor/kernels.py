@@ -1,6 +1,6 @@
 """METEOR's alignment, as loops that numba compiles when this module is imported.
 
-They allocate nothing and raise nothing: see `native`.
+Users run them from `kernels.bc`, which `build.py` writes, so they allocate and raise nothing.
 """
 
 from typing import Any

@@ -1,7 +1,7 @@
-"""Compiles the kernels with numba once, and afterwards runs them without importing numba.
+"""Runs the kernels as machine code, which llvmlite makes once from `kernels.bc`.
 
-numba's own cache would cost over half a second in every process, more than scoring a whole test
-set, and it keeps pickles beside the source. Its code generator, llvmlite, loads in a tenth of that.
+That file is `kernels.py` as LLVM bitcode, which suits any 64-bit processor. It comes with the
+package because numba takes many seconds to write it: see `build.py`.
 """
 
 import ctypes
@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 from storyctl.errors import StoryctlError
 from storyctl.files.atomic import atomic_path
 from storyctl.files.cache import cache_folder
-from storyctl.reporting import progress, warn
+from storyctl.reporting import warn
 
-_KERNELS = ("align_items", "hash_lines")
+KERNELS = ("align_items", "hash_lines")
+BITCODE = Path(__file__).with_name("kernels.bc")
 
 _CHECKSUM_BYTES = 4
 
@@ -41,20 +42,21 @@ def load() -> tuple[dict[str, int], object]:
     require_executable_memory()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name = f"kernels-{_fingerprint()}.bin"
-    if (code := read_cached(name)) and (linked := _link(code)):
-        return linked
-    with progress("Compiling METEOR (first run only)"):
-        compiled = _compile()
-        try:
-            code = _object_code(compiled)
-        except (AttributeError, RuntimeError, TypeError):  # llvmlite's interface often changes.
-            code = None
-    if code and (linked := _link(code)):
+    bitcode, triple = BITCODE.read_bytes(), llvm.get_process_triple()
+    # No CPU is named, so machines that share a cache folder can share the code.
+    machine = llvm.Target.from_triple(triple).create_target_machine(jit=True)
+    digest = hashlib.sha256(f"{triple} {llvmlite.__version__}".encode() + bitcode)
+    name = f"kernels-{digest.hexdigest()[:16]}.bin"
+    code = read_cached(name)
+    if code is None:
+        module = llvm.parse_bitcode(bitcode)
+        module.triple, module.data_layout = triple, str(machine.target_data)
+        code = memoryview(machine.emit_object(module))
         write_cached(name, code)
-        return linked
-    warn("With this version or set-up of numba, METEOR is compiled anew in every run.")
-    return {kernel: function.address for kernel, function in compiled.items()}, compiled
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(bytes(code)))
+    engine.finalize_object()
+    return {kernel: engine.get_function_address(kernel) for kernel in KERNELS}, engine
 
 
 def require_executable_memory() -> None:
@@ -74,64 +76,6 @@ def _as_in_c(value: NDArray[Any] | int) -> ctypes.c_void_p | ctypes.c_int64:
     if not (value.flags.c_contiguous and value.flags.aligned):
         raise ValueError("a kernel needs contiguous, aligned arrays")
     return ctypes.c_void_p(value.ctypes.data)
-
-
-def _machine() -> llvm.TargetMachine:
-    # No CPU is named, so machines that share a cache folder can share the code.
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-
-
-def _link(code: memoryview) -> tuple[dict[str, int], object] | None:
-    """As `load`, or None if the code lacks a kernel."""
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(bytes(code)))
-    engine.finalize_object()
-    addresses = {kernel: engine.get_function_address(kernel) for kernel in _KERNELS}
-    return (addresses, engine) if all(addresses.values()) else None
-
-
-def _fingerprint() -> str:
-    package = Path(__file__).parent
-    digest = hashlib.sha256(f"{llvm.get_process_triple()} {llvmlite.__version__}".encode())
-    for source in [package / "layout.py", package / "kernels.py", Path(__file__)]:
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-def _compile() -> dict[str, Any]:
-    import numba
-
-    config: Any = numba.config
-    if config.DISABLE_JIT:
-        raise StoryctlError("METEOR cannot be compiled.", hint="Unset NUMBA_DISABLE_JIT.")
-    # numba would vectorise for this CPU, in ways (Arm's SVE) that a plain one cannot express.
-    chosen, config.LOOP_VECTORIZE = config.LOOP_VECTORIZE, 0
-    try:
-        from storyctl.scoring.meteor import kernels
-    finally:
-        config.LOOP_VECTORIZE = chosen
-    return {kernel: getattr(kernels, kernel) for kernel in _KERNELS}
-
-
-def _object_code(compiled: dict[str, Any]) -> memoryview | None:
-    """The kernels as one object file, or None if they call into numba's or Python's runtime."""
-    machine, module = _machine(), llvm.parse_assembly("")
-    module.triple = machine.triple
-    for kernel, function in compiled.items():
-        part = llvm.parse_assembly(function.inspect_llvm())
-        part.get_function(function.native_name).name = kernel
-        module.link_in(part)
-    symbols = [*module.functions, *module.global_variables]
-    for symbol in symbols:
-        if not symbol.is_declaration and symbol.name not in compiled:
-            symbol.linkage = "internal"
-    # Seen whole, the kernels raise nothing, so the optimiser drops numba's error handling.
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-    builder.getModulePassManager().run(module, builder)
-    for symbol in [*module.functions, *module.global_variables]:
-        if symbol.is_declaration and not symbol.name.startswith("llvm."):
-            return None
-    return memoryview(machine.emit_object(module))
 
 
 def hash_lines(text: bytes) -> NDArray[np.int64]:

@@ -7,6 +7,7 @@ import gzip
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -170,14 +171,24 @@ def _entries(path: Path) -> Iterator[NDArray[np.int64]]:
         path.open("rb") as packed,
         gzip.open(packed) as file,
         progress("Indexing METEOR's paraphrases (first run only)", megabytes) as task,
+        ThreadPoolExecutor(1) as unpacker,
     ):
-        shown = 0
-        while text := file.read(_BLOCK_BYTES) + file.readline():
-            # An entry is three lines, the first a probability that METEOR does not use.
-            rest = b"".join(file.readline() for _ in range(-text.count(b"\n") % 3))
-            yield hash_lines(text + rest).reshape(-1, 3)[:, 1:]
+        shown, ahead = 0, unpacker.submit(_whole_lines, file)
+        rest = np.empty(0, np.int64)
+        while text := ahead.result():
             task.advance(packed.tell() // _MEGABYTE - shown)
-            shown = packed.tell() // _MEGABYTE
+            shown, ahead = packed.tell() // _MEGABYTE, unpacker.submit(_whole_lines, file)
+            # An entry is three lines, the first a probability that METEOR does not use.
+            hashes = np.concatenate([rest, hash_lines(text)])
+            whole, rest = np.split(hashes, [len(hashes) // 3 * 3])
+            if len(whole):
+                yield whole.reshape(-1, 3)[:, 1:]
+    if len(rest):
+        raise ValueError("the last paraphrase is cut short")
+
+
+def _whole_lines(file: gzip.GzipFile) -> bytes:
+    return file.read(_BLOCK_BYTES) + file.readline()
 
 
 def _directory(

@@ -167,7 +167,10 @@ def _brought_defaults(kind: str, cls: Any) -> Iterator[str]:
     own = getattr(cls, "defaults", {})
     own = {cls.stage: own} if kind == "objective" else own
     own = {"search": cls.usual_search} if kind == "generator" else own
-    for label, settings in (("defaults", own), ("tuned defaults", getattr(cls, "tuned", {}))):
+    brought = {"defaults": own, "tuned defaults": getattr(cls, "tuned", {})}
+    for reward, settings in getattr(cls, "tuned_for", {}).items():
+        brought[f"tuned defaults for the reward `{reward}`"] = settings
+    for label, settings in brought.items():
         pairs = [f"`{key}={_code(value).strip('`')}`" for key, value in flattened(settings)]
         if pairs:
             yield f"It brings these {label}: {', '.join(pairs)}.\n"
@@ -203,7 +206,8 @@ def _default(field: Any) -> str:
     if field.is_required():
         return "It must be given."
     default = field.get_default(call_default_factory=True)
-    return "" if default in (None, "", (), [], {}) else _code(default)
+    is_blank = isinstance(default, Options) or default in (None, "", (), [], {})
+    return "" if is_blank else _code(default)
 
 
 def _code(value: Any) -> str:

@@ -97,6 +97,17 @@ class ManagerWorker(RowDecoder[State, _Shared]):
         "mle": {"rate": 2e-3, "patience": 3},
         "search": {"block_ngrams": 2},
     }
+    tuned_for: ClassVar[Mapping[str, Mapping[str, Mapping[str, Any]]]] = {
+        "reco": {
+            "rl": {"rl_weight": 5, "temperature": 0.6, "rate": 2e-4, "epochs": 1},
+            # Among one sentence's samples coherence varies far more, and would else decide alone.
+            "reward": {
+                "relevance": {"weight": 10},
+                "expressiveness": {"weight": 20},
+                "coherence": {"steps": 1000},
+            },
+        }
+    }
 
     def __init__(self, options: ManagerWorkerOptions, context: DecoderContext) -> None:
         super().__init__(options, context)

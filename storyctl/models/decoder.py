@@ -105,6 +105,9 @@ class Decoder(Plugin, nn.Module, ABC, Generic[State]):
     Every other default beats them. A stage's suit its usual objective, and MLE's new weights.
     """
 
+    tuned_for: ClassVar[Mapping[str, Mapping[str, Mapping[str, Any]]]] = {}
+    """More tuned settings, for RL with the usual objective and with the named reward alone."""
+
     takes_regions: ClassVar[bool] = False
     """True if it uses `DecoderContext.fusion`. It then reads that fusion's streams."""
 

@@ -21,7 +21,7 @@ from storyctl.rewards import WeightedReward, choose_rewards
 from storyctl.search.settings import SELECTION_KEYS, SearchOptions, search_options
 from storyctl.storage.runs import Run
 from storyctl.training.objective import Objective
-from storyctl.training.settings import STAGE_OPTIONS, StageOptions, TrainOptions
+from storyctl.training.settings import STAGE_OPTIONS, RlOptions, StageOptions, TrainOptions
 
 _FEW_STORIES = 1000
 _RL_EPOCHS_ON_FEW_STORIES = {"tuned": 1, "paper": 3}
@@ -149,6 +149,7 @@ def default_settings(
         tuned.pop("mle", None)
     layers: list[Mapping[str, Any]] = [
         tuned,
+        _tuned_for_reward(config, decoder),
         few_stories or {},
         *(reward.reward.defaults for reward in reversed(rewards)),
         decoder.defaults,
@@ -256,6 +257,19 @@ def _choose_decoder(config: Config, parent: Run | None) -> DecoderChoice:
 
 def _is_tuned(config: Config) -> bool:
     return config.options("train", TrainOptions).defaults == "tuned"
+
+
+def _tuned_for_reward(config: Config, decoder: type[Decoder[Any]]) -> dict[str, Any]:
+    """A limit on the steps that the user sets takes the place of the tuned one on the epochs."""
+    given, usual = config.section("rl"), _usual_objective("rl")
+    if not _is_tuned(config) or given.get("objective", usual) != usual:
+        return {}
+    named = {key: value for key, value in given.items() if key == "rewards"}
+    rewards = ",".join(parse_options(RlOptions, named, section="rl").rewards)
+    tuned = {name: dict(values) for name, values in decoder.tuned_for.get(rewards, {}).items()}
+    if "steps" in given.keys() | config.section("train").keys():
+        tuned.get("rl", {}).pop("epochs", None)
+    return tuned
 
 
 def _usual_objective(stage: str) -> str:

@@ -129,6 +129,22 @@ def test_the_papers_defaults_are_one_setting_away(storyctl):
     assert (chosen("tuned"), chosen("paper")) == ((256, 2, True), (512, 0, False))
 
 
+def test_recos_tuned_defaults_are_for_its_own_method_alone(storyctl):
+    def chosen(rl, **sections):
+        method = choose_method(Config().overlaid({"rl": rl, **sections}))
+        options, weights = method.stages["rl"].options, [r.weight for r in method.rewards]
+        return weights, options.temperature, options.epochs
+
+    reco, plain = {"rewards": "reco"}, ([1, 1, 1], 1, 100)
+    assert chosen(reco) == ([10, 1, 20], 0.6, 1)
+    assert chosen(reco, reward={"relevance": {"weight": 2}})[0] == [2, 1, 20]
+    assert chosen(reco | {"steps": 9})[2] == chosen(reco, train={"steps": 9})[2] == 100
+    assert chosen(reco, train={"defaults": "paper"}) == plain
+    assert chosen(reco, train={"objective": "grpo"}) == plain
+    assert chosen(reco, decoder={"name": "hierarchical"}) == plain
+    assert chosen({"rewards": "relevance,coherence,expressiveness"}) == plain
+
+
 def test_each_layer_of_defaults_beats_those_below_it(storyctl):
     def options(stage, stories=10, **sections):
         config = Config().overlaid(sections)

@@ -49,6 +49,8 @@ class HierarchicalOptions(VocabularyOptions):
     """The dropout rate on the context, the word vectors and the outputs."""
     topic: Literal["every-word", "start"] = "every-word"
     """Gives the topic with every word, as the paper does, or at the start, as its code does."""
+    batch_norm: bool = False
+    """Standardises the pooled regions, whose common part else saturates the discourse LSTM."""
     carry: bool = True
     """Keeps the sentence LSTM's state between sentences."""
     stop_weight: float = Field(5.0, ge=0)
@@ -87,6 +89,7 @@ class Hierarchical(RowDecoder[State, _Shared]):
     Options = HierarchicalOptions
     options: HierarchicalOptions
     takes_regions = True
+    tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {"decoder": {"batch_norm": True}}
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "fusion": {"name": "late-attention"},
         "mle": {
@@ -114,6 +117,7 @@ class Hierarchical(RowDecoder[State, _Shared]):
         self.fusion = context.fusion(width)
         self.streams, self.state_width = self.fusion.streams, width
         self.has_stop_head = options.stop_weight > 0
+        self.norm = nn.BatchNorm1d(self.fusion.width, affine=False) if options.batch_norm else None
         # Input rows: the context, then the last topic.
         self.discourse = Affine.xavier(self.fusion.width + width, gates)
         self.stop = Affine.xavier(width, 1) if self.has_stop_head else None
@@ -199,6 +203,9 @@ class Hierarchical(RowDecoder[State, _Shared]):
 
     def _next_topic(self, rows: State, memory: Any, position: int) -> tuple[State, Any]:
         context, weights = self.fusion(memory, rows.photos[:, position], rows.topic)
+        if self.norm is not None:
+            # One photo has no variance of its own, so it takes the running statistics.
+            context = self.norm.train(self.training and len(context) > 1)(context)
         gates = self.discourse(torch.cat([self.dropout(context), rows.topic], dim=1))
         topic, cell = lstm_cell(gates, rows.topic_cell)
         return rows._replace(topic=topic, topic_cell=cell), weights

@@ -146,7 +146,7 @@ def default_settings(
     if objective and objective is not _objective_class(_usual_objective(objective.stage)):
         tuned.pop(objective.stage, None)
     if parent:
-        tuned.pop("mle", None)
+        tuned = {name: part for name, part in tuned.items() if name not in ("decoder", "mle")}
     layers: list[Mapping[str, Any]] = [
         tuned,
         _tuned_for_reward(config, decoder),

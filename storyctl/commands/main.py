@@ -86,9 +86,6 @@ def main() -> None:
     gc.set_threshold(50_000)
     # Without huge pages, Linux spends a tenth of a CPU training step mapping fresh tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # oneDNN keeps code for 1,024 shapes, which takes a gigabyte where every batch has its own.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
     # Idle OpenMP threads spin for milliseconds by default, and so starve any other job's threads.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")

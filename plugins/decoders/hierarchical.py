@@ -51,6 +51,8 @@ class HierarchicalOptions(VocabularyOptions):
     """Gives the topic with every word, as the paper does, or at the start, as its code does."""
     batch_norm: bool = False
     """Standardises the pooled regions, whose common part else saturates the discourse LSTM."""
+    zipf_bias: bool = False
+    """Starts with words as common as Zipf's law says. Learning that would saturate the LSTMs."""
     carry: bool = True
     """Keeps the sentence LSTM's state between sentences."""
     stop_weight: float = Field(5.0, ge=0)
@@ -89,7 +91,9 @@ class Hierarchical(RowDecoder[State, _Shared]):
     Options = HierarchicalOptions
     options: HierarchicalOptions
     takes_regions = True
-    tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {"decoder": {"batch_norm": True}}
+    tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "decoder": {"batch_norm": True, "zipf_bias": True}
+    }
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "fusion": {"name": "late-attention"},
         "mle": {
@@ -130,6 +134,9 @@ class Hierarchical(RowDecoder[State, _Shared]):
         self.dropout = nn.Dropout(options.dropout)
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         nn.init.zeros_(self.output.weight[-1])
+        if options.zipf_bias:
+            ranks = torch.arange(1, context.tokenizer.size + 1)
+            self.output.weight.data[-1] = -ranks.log()
 
     def decayed_parameters(self) -> Iterable[nn.Parameter]:
         layers = self.embedding, self.from_word, self.from_topic, self.writer, self.output

@@ -367,7 +367,12 @@ def _refuse_unused_sections(method: Method, config: Config) -> None:
         of_features = ["encoder", "train.features", "train.standardise"]
         config.refuse_unused(of_features, "this decoder reads no features")
     if method.parent:
-        made_once = ["decoder.min_count", "decoder.init_range", "train.standardise"]
+        made_once = [
+            "decoder.min_count",
+            "decoder.init_range",
+            "decoder.zipf_bias",
+            "train.standardise",
+        ]
         config.refuse_unused(made_once, "a warm start keeps its vocabulary and weights")
 
 

@@ -3,13 +3,15 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from storyctl import registry
 from storyctl.config import Config
 from storyctl.storage.runs import Run, RunManifest, upgraded
-from storyctl.training.method import choose_method, fitted_to
+from storyctl.training.method import choose_method, default_settings, fitted_to
+from storyctl_plugins.decoders.hierarchical import Hierarchical
 
 SHORT = ["--set", "search.max_length=6", "--steps", 1, "--json"]
 RL = ["--reward", "bleu", "--set", "rl.max_length=6"]
@@ -143,6 +145,13 @@ def test_recos_tuned_defaults_are_for_its_own_method_alone(storyctl):
     assert chosen(reco, train={"objective": "grpo"}) == plain
     assert chosen(reco, decoder={"name": "hierarchical"}) == plain
     assert chosen({"rewards": "relevance,coherence,expressiveness"}) == plain
+
+
+def test_a_warm_start_takes_no_tuned_layers_that_its_run_lacks():
+    manifest = SimpleNamespace(decoder="hierarchical", decoder_options={}, fusion={}, search={})
+    earlier = SimpleNamespace(manifest=manifest, path=Path("runs/earlier"))
+    new, warm = (default_settings(Config(), Hierarchical, run) for run in (None, earlier))
+    assert new.section("decoder")["batch_norm"] and "batch_norm" not in warm.section("decoder")
 
 
 def test_each_layer_of_defaults_beats_those_below_it(storyctl):

@@ -33,6 +33,8 @@ from storyctl.api import (
 )
 from storyctl.models.fast.recurrent import pack_sequences
 
+_LEAST_BATCH = 16
+
 
 class HierarchicalOptions(VocabularyOptions):
     """The options of the `hierarchical` decoder."""
@@ -50,7 +52,7 @@ class HierarchicalOptions(VocabularyOptions):
     topic: Literal["every-word", "start"] = "every-word"
     """Gives the topic with every word, as the paper does, or at the start, as its code does."""
     batch_norm: bool = False
-    """Standardises the pooled regions, whose common part else saturates the discourse LSTM."""
+    """Standardises the pooled regions, with statistics from batches of 16 photos or more."""
     zipf_bias: bool = False
     """Starts with words as common as Zipf's law says. Learning that would saturate the LSTMs."""
     carry: bool = True
@@ -211,8 +213,8 @@ class Hierarchical(RowDecoder[State, _Shared]):
     def _next_topic(self, rows: State, memory: Any, position: int) -> tuple[State, Any]:
         context, weights = self.fusion(memory, rows.photos[:, position], rows.topic)
         if self.norm is not None:
-            # One photo has no variance of its own, so it takes the running statistics.
-            context = self.norm.train(self.training and len(context) > 1)(context)
+            # A few photos' own statistics are mostly noise, so they take the running ones.
+            context = self.norm.train(self.training and len(context) >= _LEAST_BATCH)(context)
         gates = self.discourse(torch.cat([self.dropout(context), rows.topic], dim=1))
         topic, cell = lstm_cell(gates, rows.topic_cell)
         return rows._replace(topic=topic, topic_cell=cell), weights

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from safetensors.torch import load_file
 
 from fixtures.paragraphs import ANIMALS
 from support.toys import log_events
@@ -36,6 +37,19 @@ def test_the_count_comes_from_the_stop_head_the_user_or_the_reference(run, story
     assert storyctl("score", "preds.json", "--json").json["protocol"] == "paragraph"
 
 
+def test_a_part_that_all_photos_share_does_not_reach_the_discourse_lstm(imported, storyctl):
+    flags = ["--fusion", "max", "--set", "mle.batch_size=18", "--steps", 60, "--run", "run"]
+    assert storyctl("train", "--decoder", "hierarchical", *SMALL, *flags).status == 0
+    weights = load_file("run/checkpoints/mle-best.safetensors")
+    [means] = (values for name, values in weights.items() if name.endswith("norm.running_mean"))
+    # A maximum over regions lies above their mean.
+    assert means.mean() > 0.2
+    written = storyctl("sample", "--run", "run", "--json").json["stories"]
+    assert [story["sentences"] for story in written[:3]] == [
+        ANIMALS[k] for k in ("cat", "cow", "dog")
+    ]
+
+
 def test_attended_regions_are_drawn_on_the_photo(run, storyctl):
     assert storyctl("sample", "--run", run, "--attention", "pictures").status == 0
     assert sorted(file.name for file in Path("pictures").iterdir()) == [
@@ -51,7 +65,7 @@ def test_rl_works_on_whole_paragraphs(imported, storyctl):
     flags = "--reward cider --reward expressiveness --set reward.expressiveness.level=story "
     flags += "--set rl.baseline=greedy --set rl.block_ngrams=3 --set search.block_ngrams=3"
     outcome = storyctl(
-        "train", "--decoder", "hierarchical", *SMALL, *flags.split(), "--steps", 10, "--run", "run"
+        "train", "--decoder", "hierarchical", *SMALL, *flags.split(), "--steps", 20, "--run", "run"
     )
     assert outcome.status == 0, outcome.stderr
     last = log_events("run", "validation")[-1]

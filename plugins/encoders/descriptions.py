@@ -66,7 +66,7 @@ class TextEncoder:
         by_length = defaultdict(list)
         for row, ids in enumerate(pieces["input_ids"]):
             by_length[len(ids)].append(row)
-        found = {}
+        found: dict[str, NDArray[np.float32]] = {}
         for length, alike in by_length.items():
             size = _TOKENS_AT_ONCE // length
             for rows in (alike[start : start + size] for start in range(0, len(alike), size)):

@@ -155,10 +155,10 @@ def multiply_in_tiles(model: nn.Module) -> None:
 
     A library picks its kernel by the shape, so a row's last bits would else depend on its batch.
     """
-    for module in model.modules():
-        if type(module) is nn.Linear:
-            product = PackedMatmul(module.weight.t(), None, packed_for=_FEW_ROWS)
-            module.forward = partial(_tiled_forward, product, module.bias)
+    layers: list[Any] = [module for module in model.modules() if type(module) is nn.Linear]
+    for layer in layers:
+        product = PackedMatmul(layer.weight.t(), None, packed_for=_FEW_ROWS)
+        layer.forward = partial(_tiled_forward, product, layer.bias)
 
 
 def _tiled_forward(product: PackedMatmul, bias: Tensor | None, inputs: Tensor) -> Tensor:
